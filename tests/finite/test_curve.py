@@ -101,6 +101,19 @@ def test_few_nodes_meet_the_tolerance(selection, options, share):
             np.testing.assert_allclose(found, exact, rtol=tolerance)
 
 
+@pytest.mark.parametrize(
+    ("usual", "burst", "first", "last"), [(0.1, 1.6, 27, 27.15), (0, 0.8, 29.7, 30)]
+)
+def test_a_burst_of_the_rate_is_not_stepped_over(usual, burst, first, last):
+    data, test = uneven_sets(60, 12)
+    largest = LinearTheory(data, Sitewise(0.02)).max_rate
+    rule = Optimiser(lambda time: largest * (burst if first < time < last else usual))
+    problem = forecast.Forecast(data, Sitewise(0.02), np.array([30.0]), np.zeros(12), test)
+    exact = problem.values(rule, 0, exact_work=np.inf)
+    for tolerance in 1e-2, 1e-3:
+        np.testing.assert_allclose(problem.values(rule, tolerance, 0), exact, rtol=tolerance)
+
+
 def test_a_large_problem_meets_its_tolerance():
     linear, times = LinearTheory(uneven_sets(1500, 120)[0], Minibatch(4)), [0.2, 1]
     exact = linear.energy_curve(1.0, times, tolerance=1e-9)

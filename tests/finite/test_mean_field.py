@@ -116,6 +116,39 @@ def test_hebbs_rule_counts_the_picks(selection, variance):
     assert_near(curve, "Q", Q, precision=0.04 * Q)
 
 
+FAST_SCHEDULES = {
+    "restarts": lambda time: (1 + np.cos(np.pi * (20 * time % 1))) / 2,
+    "square wave": lambda time: 1.5 * (64 * time % 1 < 0.3),
+    "fast decay": lambda time: 1 / (1 + 200 * time),
+    "pulse": lambda time: 1.5 * (time > 0.3) * (time < 0.31),
+}
+
+
+@pytest.mark.parametrize("eta", FAST_SCHEDULES.values(), ids=FAST_SCHEDULES)
+def test_a_first_shuffled_epoch_is_on_line_learning_for_any_schedule(eta):
+    R = Q = 0
+    for rate in eta((np.arange(20_000) + 0.5) / 20_000).tolist():
+        change = 2 * rate * (R - Q) + rate**2 * (1.25 - 2 * R + Q)
+        R, Q = R + 1e-4 * rate * (1 - R), Q + 1e-4 * change
+    teacher = Teacher(output=y, noise=0.5)
+    curve = training_curve(LINEAR, 2, 1, eta=eta, selection=Shuffled(), teacher=teacher, paths=4096)
+    assert_near(curve, "error", 1 - 2 * R + Q, 1e-4, precision=0.01)
+    assert_near(curve, "Q", Q, 1e-4 * Q, precision=0.1 * Q)
+
+
+@pytest.mark.parametrize(
+    ("selection", "variance"),
+    [(Sitewise(), 0.6), (Minibatch(), 0.6), (Shuffled(), 2 * 0.21), (Cyclic(), 4 * 0.21)],
+)
+def test_each_pick_has_the_rate_of_its_own_moment(selection, variance):
+    """The picks count for 30% of the time. A cycle gives an example the same rate in each epoch."""
+    curve = training_curve(
+        catalog.hebb(), 2, 2, eta=lambda time: 2 * (50 * time % 1 < 0.3), selection=selection
+    )
+    Q = (2 * 0.6) ** 2 * 2 / np.pi + 2 * (0.6**2 + variance)
+    assert_near(curve, "Q", Q, precision=0.02 * Q)
+
+
 def test_a_schedule_may_jump_within_a_step_and_a_ridge_forgets():
     curve = training_curve(
         catalog.hebb(), 2, 2, eta=lambda time: 2.0 * (time < 0.7), ridge=1, paths=2048

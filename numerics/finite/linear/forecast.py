@@ -78,7 +78,7 @@ class Forecast:
         else:
             refinement = Refinement(march, tolerance, self.resolution, diverges)
             safe = safe_rate(self.data, self.modes.selection.independent(), optimiser)
-            path = refinement.solve(safe=bool(march.steps.peak_rate < safe))
+            path = refinement.solve(safe=bool(march.steps.rates.max(initial=0) < safe))
         if diverges(path):
             raise UnstableRateError(
                 f"{optimiser} is unstable with {self.selection}: the mean energy grows more than "
@@ -91,7 +91,7 @@ class Forecast:
         if self._skips_steps(optimiser, 1.0):
             return self.values(optimiser, 1.0)
         march = self._march(optimiser)
-        return march.values(march.through(nodes(march.marks, FIRST_LEVEL), coupled=False))
+        return march.values(march.through(nodes(march, FIRST_LEVEL), coupled=False))
 
     def noiseless(self, optimiser: Optimiser) -> Floats:
         """The values of the mean weights. Noise can only add to them."""
@@ -126,4 +126,6 @@ class Forecast:
             return False
         if self.is_approximate:
             return True
-        return march.steps.peak_rate >= max_rate(self.data, self.modes.selection, optimiser)
+        return march.steps.rates.max(initial=0) >= max_rate(
+            self.data, self.modes.selection, optimiser
+        )

@@ -27,7 +27,7 @@ class Recursion(NamedTuple):
     kick: Floats
     strength: Floats
     reported: int
-    peak_rate: float
+    rates: Floats
 
 
 @cache
@@ -74,5 +74,5 @@ def recursion(selection: Selection, examples: int, optimiser: Optimiser, steps: 
         kick=table[..., -1].copy(),
         strength=np.full(steps, picks.own),
         reported=len(parts) - 1 if averaged else 0,
-        peak_rate=rates.max(initial=0),
+        rates=rates,
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,37 @@ from numerics.finite.linear.march import March
 
 MOST_WORK = 1e14  # multiplications in one march; that many take hours
 NODE_RATIO = 12  # of the end of a segment to its start, at most, before any is halved
+BEND = 0.1  # the share of the rate by which it may leave a straight line between two nodes
+SLIGHT_RATE = 0.1  # the share of the mean rate below which a rate's bends are measured against it
 FIRST_LEVEL = 2  # halvings before two answers are compared; coarser ones can agree by chance
 TRUSTED_LEVEL = 4  # halvings before growth is believed; a long segment can cause it too
 AGREEMENT = 0.25  # the share of the tolerance by which two successive answers may differ
 NEGLIGIBLE = 0.1  # the share below which a rough estimate of a correction needs no refinement
 
 
-def nodes(marks: Any, level: int) -> Any:
+def _bends(rates: Floats, nodes: Any) -> list[int]:
+    """The further nodes between which the rate is nearly linear.
+
+    The noise changes its shape when the rate does. Two answers that both step over a burst of the
+    rate would agree with each other, and be wrong.
+    """
+    found, segments, floor = [], list(pairwise(nodes)), SLIGHT_RATE * rates.mean()
+    while segments:
+        first, last = segments.pop()
+        within = rates[first:last]
+        deviations = abs(within - np.linspace(within[0], within[-1], len(within)))
+        if deviations.max() > BEND * max(within.max(), floor):
+            found.append(bend := first + int(deviations.argmax()))
+            segments += [(first, bend), (bend, last)]
+    return found
+
+
+def nodes(march: March, level: int) -> Any:
     """The nodes after this many halvings. The earliest mark ends a segment of its own."""
-    first, last = marks[marks > 0][[0, -1]]
+    first, last = march.marks[march.marks > 0][[0, -1]]
     segments = math.ceil(math.log(last / first, NODE_RATIO))
-    found = np.append(0, np.rint(np.geomspace(first, last, segments + 1)).astype(int))
+    found = np.union1d(0, np.rint(np.geomspace(first, last, segments + 1)).astype(int))
+    found = np.union1d(found, np.array(_bends(march.steps.rates, found), int))
     for _ in range(level + (not segments)):
         # Segments are split midway in the cube root, as the noise changes fastest at first.
         middles = np.rint((np.cbrt(found[:-1]) + np.cbrt(found[1:])) ** 3 / 8).astype(int)
@@ -54,7 +75,7 @@ class Refinement:
         self.path = cache(self._path)
 
     def _path(self, level: int, coupled: bool) -> Floats:
-        chosen = nodes(self.march.marks, level)
+        chosen = nodes(self.march, level)
         if coupled:
             remedy = f"Raise the tolerance, or use train with {self.march.modes.selection}."
             require_short(self.march.work(len(chosen)), MOST_WORK, "multiplications", remedy)
@@ -66,8 +87,7 @@ class Refinement:
 
     def _settled(self, path: Callable[[int], Floats], level: int) -> Floats:
         """Halve the segments until the answer stops changing, or each is one step."""
-        marks = self.march.marks
-        while len(nodes(marks, level)) <= marks[-1]:
+        while len(nodes(self.march, level)) <= self.march.marks[-1]:
             pair = path(level), path(level + 1)
             level += 1
             if self._agree(*pair, AGREEMENT):

@@ -1,13 +1,14 @@
-"""How often a step picks one example, as N → ∞."""
+"""When a step picks one example, as N → ∞."""
 
-import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
 
 from numerics.core.checks import Floats
+from numerics.finite.mean_field.steps import Steps
 from numerics.finite.selections import (
     Cyclic,
     Diffusion,
@@ -19,36 +20,32 @@ from numerics.finite.selections import (
 )
 from theory.errors import UnsupportedError
 
-Picks = Callable[[Floats, int, Generator], Iterator[Floats]]
-"""Yields, for each step between neighbouring times, the counts of that many examples."""
+Picks = Callable[[Steps, int, Generator], Iterator[Floats]]
+"""Yields for each step, and for each of that many examples, the sum of the rates of its picks."""
 
 
-def _coins(times: Floats, paths: int, rng: Generator) -> Iterator[Floats]:
-    for gamma in np.diff(times):
-        yield 1.0 * (rng.random(paths) < gamma)
+def _coins(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
+    for rate, gamma in zip(steps.rates(steps.edges[:-1]), np.diff(steps.edges), strict=True):
+        yield rate * (rng.random(paths) < gamma)
 
 
-def _poisson(times: Floats, paths: int, rng: Generator) -> Iterator[Floats]:
-    for duration in np.diff(times):
-        chosen = rng.integers(paths, size=rng.poisson(duration * paths))
-        yield np.bincount(chosen, minlength=paths).astype(float)
+def _poisson(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
+    (clock,) = rng.spawn(1)
+    for start, end in pairwise(steps.edges):
+        chosen = rng.integers(paths, size=rng.poisson((end - start) * paths))
+        yield np.bincount(chosen, steps.rates(clock.uniform(start, end, len(chosen))), paths)
 
 
-def _once_an_epoch(times: Floats, paths: int, rng: Generator, shuffle: bool) -> Iterator[Floats]:
+def _once_an_epoch(steps: Steps, paths: int, rng: Generator, shuffle: bool) -> Iterator[Floats]:
     """Each example has its phase within the epoch. No step may straddle two epochs."""
-    for start, end in pairwise(times):
-        epoch = math.floor(start)
-        if start == 0 or (shuffle and start == epoch):
-            phases = rng.random(paths)
-        yield 1.0 * ((start - epoch <= phases) & (phases < end - epoch))
-
-
-def _cyclic(times: Floats, paths: int, rng: Generator) -> Iterator[Floats]:
-    return _once_an_epoch(times, paths, rng, shuffle=False)
-
-
-def _shuffled(times: Floats, paths: int, rng: Generator) -> Iterator[Floats]:
-    return _once_an_epoch(times, paths, rng, shuffle=True)
+    epoch = -1
+    for start, end in pairwise(steps.edges):
+        if start >= epoch + 1:
+            epoch += 1
+            if shuffle or not epoch:
+                phases = rng.random(paths)
+            rates = steps.rates(epoch + phases)
+        yield rates * ((start - epoch <= phases) & (phases < end - epoch))
 
 
 # Where each weight makes its own picks, an example's field feels only their mean.
@@ -57,8 +54,8 @@ LAWS: dict[type[Selection], Picks | None] = {
     Diffusion: None,
     Shared: _poisson,
     Minibatch: _poisson,
-    Shuffled: _shuffled,
-    Cyclic: _cyclic,
+    Shuffled: partial(_once_an_epoch, shuffle=True),
+    Cyclic: partial(_once_an_epoch, shuffle=False),
 }
 
 

@@ -90,7 +90,7 @@ class Problem:
 
     def directions(self, level: int) -> int:
         """The most directions that a level can open."""
-        return (1 + self.is_noisy) * len(self.steps.rate) // self.stride(level)
+        return (1 + self.is_noisy) * len(self.steps.push) // self.stride(level)
 
     def run(self, rng: Generator, advance: Advance) -> Floats:
         """The `Averages` of each level at each recorded time, of shape (levels, times, 5)."""
@@ -98,18 +98,16 @@ class Problem:
         spread = SobolGenerator(rng, self.paths, EXAMPLE_DRAWS + is_batch * BATCH_DRAWS)
         examples = Examples.draw(self.teacher, self.paths, spread)
         levels = [_Level(self, examples, level, rng) for level in range(LEVELS)]
-        counts = self.picks(steps.edges, self.paths, rng) if self.picks else None
+        picks = self.picks(steps, self.paths, rng) if self.picks else None
         source, records = spread if is_batch else rng, []
         for first, last in itertools.pairwise([0, *steps.marks]):
             for k in range(first, last):
-                pushes = (
-                    steps.rate[k] * next(counts) if counts else np.full(self.paths, steps.push[k])
-                )
+                pushes = next(picks) if picks else np.full(self.paths, steps.push[k])
                 normals = [source.standard_normal(self.paths) for _ in range(1 + self.is_noisy)]
                 step = _Step(steps.shrinkage[k], pushes, steps.noise[k], np.array(normals))
                 for level in levels:
                     level.take(step)
-                advance(1 / len(steps.rate))
+                advance(1 / len(steps.push))
             records.append([level.averages(steps.edges[last]) for level in levels])
         return np.swapaxes(records, 0, 1)
 

@@ -1,4 +1,8 @@
-"""The steps that lead to the recorded times, and the coefficients of each."""
+"""The steps that lead to the recorded times, and the coefficients of each.
+
+Where γ → 0 the steps are a choice of the integration, and the rate may change within one. Every
+coefficient is then an integral over the step, and every pick has the rate of its own moment.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,34 +10,41 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.core.limits import require_short
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import WHOLE, step_times
+from numerics.finite.selections import step_times
 from theory import finite_set, mean_field
+from theory.finite_set import marchenko_pastur
 
 LEVELS = 3
 """A run solves the equations this many times, with N halved and any free time step doubled."""
 COARSEST = 2 ** (LEVELS - 1)
+LONGEST_STEP = 1 / 16  # in epochs, however slowly the weights move
 MOST_STEPS = 1e7
-RATE_SAMPLES = 16  # in a free step, so that a jump of the schedule is placed well within it
+FIRST_SAMPLES, MOST_SAMPLES = 2**16, 2**22  # times at which a schedule is evaluated
+SAMPLING_ERROR = 1e-9  # the share of ∫η² that interpolation may miss between two samples
+COUNT_ROUNDING = 1e-6  # keeps the rounding of an integral from adding a step
+IDLE = 1e-6  # the share of the mean activity that is added, so that a rate of zero has steps too
 
 
 class Steps(NamedTuple):
     """Step k lasts from ``edges[k]`` to ``edges[k + 1]``, and record r follows ``marks[r]`` steps.
 
-    The coefficients are those of `theory.mean_field.Coefficients`. `is_free` says that γ → 0, so
-    that the length of a step is a choice of the integration.
+    The coefficients are those of `theory.mean_field.Coefficients`. `rates` gives the rate at each
+    of an array of times. `is_free` says that γ → 0, and `longest` is γ or the bound on a step.
     """
 
     edges: Floats
     marks: Any
-    rate: Floats
     shrinkage: Floats
     push: Floats
     noise: Floats
+    rates: Callable[[Floats], Floats]
+    longest: float
     is_free: bool
 
 
@@ -48,29 +59,90 @@ def _require_few(steps: float) -> None:
     require_short(steps, MOST_STEPS, "steps", "Ask for earlier times, or use a smaller eta.")
 
 
-def _free_edges(times: Floats, longest: float) -> Floats:
-    """Steps of which even the coarsest level ends one at each recorded time and at each epoch."""
-    _require_few(times[-1] / longest)
-    ends = np.union1d(times, np.arange(math.floor(times[-1]) + 1))
-    counts = COARSEST * np.ceil(np.diff(ends) / (COARSEST * longest) * WHOLE)
-    marks = np.concatenate([[0], np.cumsum(counts)])
-    return np.interp(np.arange(marks[-1] + 1), marks, ends)
+def fixed_steps(times: Floats, optimiser: Optimiser, gamma: float, alpha: float) -> Steps:
+    """Steps of γ to the ascending `times`. Each has the rate of its start."""
+    _require_few(times[-1] / gamma)
+    marks = np.rint(times / gamma).astype(int)
+    edges = step_times(0, marks[-1] + 1, gamma)
+    rates = optimiser.rates(edges[:-1])
+    coefficients = _coefficients()(rates, gamma, alpha, np.diff(edges), optimiser.ridge)
+    return Steps(edges, marks, *coefficients, _lookup(edges[:-1], rates), gamma, is_free=False)
 
 
-def plan_steps(
-    times: Floats, optimiser: Optimiser, gamma: float, longest: float, alpha: float
-) -> Steps:
-    """Steps of γ to the ascending `times`, or for γ = 0 steps of at most `longest`."""
-    if gamma:
-        _require_few(times[-1] / gamma)
-        marks = np.rint(times / gamma).astype(int)
-        edges = step_times(0, marks[-1] + 1, gamma)
-        rate = optimiser.rates(edges[:-1])
-    else:
-        edges = _free_edges(times, longest)
-        marks = edges.searchsorted(times)
-        shares = (np.arange(RATE_SAMPLES) + 0.5) / RATE_SAMPLES
-        within = edges[:-1, None] + np.outer(np.diff(edges), shares)
-        rate = optimiser.rates(within.ravel()).reshape(within.shape).mean(axis=1)
-    shrinkage, push, noise = _coefficients()(rate, gamma, alpha, np.diff(edges), optimiser.ridge)
-    return Steps(edges, marks, rate, shrinkage, push, noise, is_free=not gamma)
+def _lookup(times: Floats, rates: Floats) -> Callable[[Floats], Floats]:
+    return lambda when: np.interp(when, times, rates)
+
+
+def _sample(optimiser: Optimiser, ends: Floats) -> tuple[Floats, Floats]:
+    """Times that include `ends`, and their rates, so close that the rate is linear in between."""
+    if optimiser.is_constant or not ends[-1]:
+        return ends, optimiser.rates(ends)
+    # A regular grid could meet a periodic schedule at the same phase each time.
+    cells = np.arange(FIRST_SAMPLES) + np.random.default_rng(0).random(FIRST_SAMPLES)
+    times = np.union1d(ends, cells * ends[-1] / FIRST_SAMPLES)
+    # A jump at the last time must not count, and the schedule may be undefined from there on.
+    rates = optimiser.rates(np.minimum(times, np.nextafter(ends[-1], 0)))
+    rough = np.arange(len(times) - 1)
+    while rough.size:
+        remedy = "The schedule changes too often: use one that is smoother, or earlier times."
+        require_short(len(times), MOST_SAMPLES, "samples of the schedule", remedy)
+        left, right = times[rough], times[rough + 1]
+        middles = (left + right) / 2
+        found, guess = optimiser.rates(middles), (rates[rough] + rates[rough + 1]) / 2
+        times, rates = np.insert(times, rough + 1, middles), np.insert(rates, rough + 1, found)
+        allowed = SAMPLING_ERROR * np.trapezoid(rates**2, times)
+        missed = (abs(found**2 - guess**2) * (right - left) > allowed) & (left < middles)
+        halves = (rough + np.arange(rough.size))[missed & (middles < right)]
+        rough = np.column_stack([halves, halves + 1]).ravel()
+    return times, rates
+
+
+class FreeSteps:
+    """The steps to the ascending `times` where γ → 0. `gain` is a typical slope of ε."""
+
+    def __init__(self, times: Floats, optimiser: Optimiser, alpha: float, gain: float) -> None:
+        _require_few(times[-1] / LONGEST_STEP)
+        self.times, self.ends = times, np.union1d(times, np.arange(math.floor(times[-1]) + 1))
+        self.samples, self.rates = _sample(optimiser, self.ends)
+        self.per_epoch = mean_field.Coefficients(
+            *_coefficients()(self.rates, 0.0, alpha, 1.0, optimiser.ridge)
+        )
+        largest_eigenvalue = float(marchenko_pastur.edges()[1].subs(finite_set.alpha, alpha))
+        fastest = gain * largest_eigenvalue * self.per_epoch.push + self.per_epoch.shrinkage
+        self.activity = fastest + gain**2 * self.per_epoch.noise
+        """How fast the drift and the noise change the state, at each sample."""
+        self.bounds = 2.0 ** -np.ceil(np.log2(np.maximum(COARSEST * fastest, 1 / LONGEST_STEP)))
+        """A power of two with which even the coarsest level follows the fastest mode."""
+
+    def _integral(self, values: Floats, until: Floats) -> Floats:
+        """The integral of a function that has these values at the samples, from 0 to each time."""
+        return np.interp(until, self.samples, cumulative_trapezoid(values, self.samples, initial=0))
+
+    def _divide(self, ends: Floats, counts: Any, density: Floats) -> Floats:
+        """Divide each interval into its count of parts, with equal integrals of the density."""
+        marks = np.concatenate([[0], np.cumsum(counts)]).astype(int)
+        shares = np.interp(np.arange(marks[-1] + 1), marks, self._integral(density, ends))
+        edges = np.interp(shares, self._integral(density, self.samples), self.samples)
+        edges[marks] = ends
+        return edges
+
+    def within(self, bounds: Floats | float) -> Steps:
+        """Steps of about these lengths. The coarsest level ends one at each record and each epoch.
+
+        A coarse step is divided into parts of equal activity. A burst of the rate would otherwise
+        lie within one step at every level, and no difference between them would show its error.
+        """
+        density = np.ones_like(self.samples) / (COARSEST * bounds)
+        needed = np.diff(self._integral(density, self.ends))
+        _require_few(COARSEST * needed.sum())
+        coarse = self._divide(self.ends, np.maximum(np.ceil(needed - COUNT_ROUNDING), 1), density)
+        activity = self.activity + (IDLE * self.activity.mean() or 1)
+        edges = self._divide(coarse, np.full(len(coarse) - 1, COARSEST), activity)
+        return Steps(
+            edges,
+            edges.searchsorted(self.times, "right") - 1,
+            *(np.diff(self._integral(values, edges)) for values in self.per_epoch),
+            _lookup(self.samples, self.rates),
+            float(np.max(bounds)),
+            is_free=True,
+        )

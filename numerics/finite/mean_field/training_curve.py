@@ -23,23 +23,21 @@ from numerics.finite.linear.stable_rates import UnstableRateError
 from numerics.finite.mean_field.paths import STORED, capacity
 from numerics.finite.mean_field.picks import limit_gamma, picks_of
 from numerics.finite.mean_field.runs import Averages, Examples, Problem
-from numerics.finite.mean_field.steps import COARSEST, LEVELS, plan_steps
+from numerics.finite.mean_field.steps import COARSEST, LEVELS, FreeSteps, Steps, fixed_steps
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
 from numerics.finite.training.compiled_loss import compile_loss
 from numerics.functions.schedule import Schedule
 from numerics.model.task import REGRESSION
 from numerics.model.teacher import Teacher, plain_teacher
-from theory import Potential, catalog, finite_set, losses, mean_field
+from theory import Potential, catalog, losses, mean_field
 from theory.errors import UnsupportedError
-from theory.finite_set import marchenko_pastur
 from theory.losses import Loss
 
 LEAST_DIM = 32  # of the smallest system, whose bias must still be a series in 1/N
-LONGEST_STEP = 1 / 16  # in epochs, however slowly the weights move
 MOST_HALVINGS = 2  # of a step that the user did not choose
 BIAS_SIGMAS = 2  # a bias of more standard errors than this is worth a shorter step
-PROBES = 1024  # examples and times at which the loss and the schedule are inspected
+PROBES = 1024  # examples at which the loss is inspected
 TYPICAL_FIELD = 2.0  # reaches past a margin of one
 MOST_WORK = 1e14  # products in all runs; that many take hours
 ROUNDING = 1e-7  # relative; the rows of the paths are kept in single precision
@@ -198,8 +196,7 @@ def training_curve(
     finite_energy = has_energy(growing_like, teacher)
     gain = _checked_gain(loss, teacher)
 
-    def solve(longest: float) -> _Limit:
-        steps = plan_steps(distinct, optimiser, gamma, longest, alpha)
+    def solve(steps: Steps) -> _Limit:
         is_noisy = selection.per_weight and gamma < 1
         problem = Problem(loss, teacher, alpha, picks_of(selection), is_noisy, steps, paths)
         _require_affordable(problem, runs, threads)
@@ -207,11 +204,14 @@ def training_curve(
         samples = map_runs(problem.run, runs, seed, description="training_curve", **options)
         return _extrapolate(np.array(samples))
 
-    if gamma or step is not None:
-        step = gamma or checks.positive("step", step)
-        limit = solve(step)
+    if gamma:
+        steps = fixed_steps(distinct, optimiser, gamma, alpha)
+        limit = solve(steps)
+    elif step is not None:
+        steps = FreeSteps(distinct, optimiser, alpha, gain).within(checks.positive("step", step))
+        limit = solve(steps)
     else:
-        step, limit = _refined(solve, _first_step(optimiser, gain, alpha, distinct[-1]))
+        steps, limit = _refined(solve, FreeSteps(distinct, optimiser, alpha, gain))
 
     values = dict(zip(Averages._fields, limit.mean[order].T, strict=True))
     errors = np.hypot(limit.sampling * _tail_factors(growing_like, teacher), limit.bias)
@@ -228,7 +228,7 @@ def training_curve(
         selection=selection,
         teacher=teacher,
         ridge=optimiser.ridge,
-        step=step,
+        step=steps.longest,
         paths=paths,
         runs=runs,
         seed=seed,
@@ -272,22 +272,15 @@ def _tail_factors(V: Potential, teacher: Teacher) -> Averages:
     return Averages(energy, others, others, others, others)
 
 
-def _first_step(optimiser: Optimiser, gain: float, alpha: float, end: float) -> float:
-    """A power of two with which even the coarsest level follows the fastest mode."""
-    rate = optimiser.rates(np.linspace(0, end, PROBES)).max()
-    largest_eigenvalue = float(marchenko_pastur.edges()[1].subs(finite_set.alpha, alpha))
-    fastest = rate * (gain * largest_eigenvalue + optimiser.ridge / 2)
-    return 2.0 ** -math.ceil(math.log2(max(COARSEST * fastest, 1 / LONGEST_STEP)))
-
-
-def _refined(solve: Callable[[float], _Limit], step: float) -> tuple[float, _Limit]:
-    """Halve the step while its bias dominates the errors. The errors include what is left."""
-    for _ in range(MOST_HALVINGS):
+def _refined(solve: Callable[[Steps], _Limit], free: FreeSteps) -> tuple[Steps, _Limit]:
+    """Halve the steps while their bias dominates the errors. The errors include what is left."""
+    for halvings in range(MOST_HALVINGS):
+        steps = free.within(free.bounds / 2**halvings)
         with suppress(UnstableRateError):  # It may be only the time step that is unstable.
-            if not (limit := solve(step)).is_biased():
-                return step, limit
-        step /= 2
-    return step, solve(step)
+            if not (limit := solve(steps)).is_biased():
+                return steps, limit
+    steps = free.within(free.bounds / 2**MOST_HALVINGS)
+    return steps, solve(steps)
 
 
 def _require_affordable(problem: Problem, runs: int, threads: int | None) -> None:
@@ -296,7 +289,7 @@ def _require_affordable(problem: Problem, runs: int, threads: int | None) -> Non
         for level in range(LEVELS)
     ]
     remedy = "Ask for earlier or fewer times, or for fewer paths."
-    products = float(runs) * problem.paths * len(problem.steps.rate) * rows[0]
+    products = float(runs) * problem.paths * len(problem.steps.push) * rows[0]
     require_short(products, MOST_WORK, "products", remedy)
     each = 2.0 * STORED().itemsize * problem.paths * sum(rows)
     checks.memory("The history of the paths", each * thread_count(threads, runs), remedy)
