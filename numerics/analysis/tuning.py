@@ -13,7 +13,7 @@ from numerics.analysis.tunable import Tunable
 from numerics.analysis.tuned import Tuning
 from numerics.core import checks
 from numerics.core.runs import progress_bar
-from numerics.offline.limits import VANISHING
+from numerics.model.model import VANISHING
 from numerics.online.curves.learning_curve import LearningCurve
 from numerics.online.rules import Rule
 from theory import Potential

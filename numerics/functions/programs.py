@@ -114,9 +114,15 @@ def program(potential: PiecewiseSmooth, temperature: sp.Expr, backend: str = "nu
 
 
 def settle(effective: Any, parameters: Mapping[str, Any]) -> EffectivePotential:
-    """The effective potential with every parameter set, or an error that names what is missing."""
+    """The effective potential with every parameter set, or an error that names what is missing.
+
+    A plain potential V serves too, if ``beta`` is among the parameters.
+    """
+    if isinstance(effective, Potential) and "beta" in parameters:
+        parameters = dict(parameters)
+        effective = effective.effective(beta=parameters.pop("beta"))
     if not isinstance(effective, EffectivePotential):
-        remedy = "V.effective(beta=1)"
+        remedy = "V.effective(beta=1), or V with beta=1"
         if not isinstance(effective, Potential):
             remedy = "Potential(expr).effective(beta=1)"
         raise InputError(f"An effective potential is needed, such as {remedy}, not {effective!r}.")

@@ -9,9 +9,9 @@ from scipy.optimize import brentq
 from numerics.core import checks
 from numerics.core.keywords import explains_keywords
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
 from numerics.model.teacher import as_teacher
-from numerics.offline.model import Model
 from numerics.offline.replica.solver import Replica
 from numerics.offline.separability import separable_below
 from theory import catalog
@@ -52,7 +52,7 @@ def capacity(teacher: AnyTeacher, margin: float = 0.0, *, intercept: bool = Fals
         return separable_below(teacher, intercept=intercept, margin=margin)
     # The shortest weights that give stabilities of at least `margin` have |w|² = N at capacity.
     wall = catalog.hard_wall(margin).effective(beta=sp.oo)
-    replica = Replica(Model(wall, teacher, 1.0, intercept=intercept))
+    replica = Replica(Model(wall, Prior(1.0), teacher, intercept))
     inverse = 1 / separable_below(teacher, intercept=intercept)
     roots: list = []
 

@@ -13,7 +13,6 @@ from theory.precise.nodes import precise
 from theory.precise.piece import Piece, far_limit, one_sided_limit
 from theory.symbols import lam
 
-VANISHING = "0+"
 ROOT_TOLERANCE = 1e-15
 FARTHEST = 1e12  # stands for an infinite edge in the search for a root
 GROWTH_DIGITS = 6  # of a power or a coefficient that is read off far from the origin

@@ -17,9 +17,9 @@ from numerics.core.results import Result, public
 from numerics.core.run_errors import RunErrors
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import VANISHING, Model, Prior
 from numerics.model.trial import Trial
-from numerics.offline.limits import VANISHING
-from numerics.offline.model import Model, check_model
+from numerics.offline.model import offline_model, quantities, shown
 from numerics.offline.sample.gibbs import GibbsSample, gibbs_sample
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum
 from theory import EffectivePotential, Potential
@@ -79,18 +79,18 @@ class EquilibriumSimulation(Result, RunErrors, Measurement):
     @property
     def model(self) -> Model:
         """The settings."""
-        return Model(self.rule, self.teacher, self.ridge, self.penalty, self.has_intercept)
+        return Model(self.rule, Prior(self.ridge, self.penalty), self.teacher, self.has_intercept)
 
     def subject(self) -> Subject:
         own = ("free_energy", "support") if self.rule.beta is sp.oo else ("x",)
-        quantities = self.model.quantities("intercept", *own)
-        return Subject("off-line", "alpha", self.alphas, quantities, self.model.settings())
+        offered = quantities(self.model, "intercept", *own)
+        return Subject("off-line", "alpha", self.alphas, offered, self.model.settings())
 
     def per_run(self, quantity: str) -> dict[int, Floats]:
         return {self.dim: self.samples_of(quantity)}
 
     def settings(self) -> dict[str, Any]:
-        return {**self.model.shown(), "dim": self.dim, "runs": self.runs, "seed": self.seed}
+        return {**shown(self.model), "dim": self.dim, "runs": self.runs, "seed": self.seed}
 
     def columns(self) -> dict[str, ArrayLike]:
         means = {name: getattr(self, name).mean(axis=0) for name in ("R", "q", "training_energy")}
@@ -160,8 +160,16 @@ def simulate_equilibrium(
         >>> compare(equilibrium(E, 2), simulate_equilibrium(E, 2, dim=50)).agrees()
         True
     """
-    model = check_model(E, teacher, ridge, penalty, intercept, parameters)
-    E, teacher, alphas = model.rule, model.teacher, checks.grid("alphas", alphas)
+    model = offline_model(
+        "simulate_equilibrium",
+        E,
+        parameters,
+        teacher=teacher,
+        ridge=ridge,
+        penalty=penalty,
+        intercept=intercept,
+    )
+    E, teacher, alphas = model.loss, model.teacher, checks.grid("alphas", alphas)
     dim, runs = teacher.simulated_dim(dim), checks.integer("runs", runs)
     seed = checks.integer("seed", seed, 0)
     checks.memory("The largest set", 40.0 * alphas.max() * dim * dim, "Lower α or dim.")
@@ -190,7 +198,7 @@ def simulate_equilibrium(
                         E,
                         X,
                         labels,
-                        ridge=float(model.ridge),
+                        ridge=float(model.prior.ridge),
                         penalty=penalty,
                         intercept=intercept,
                         task=teacher.task,
@@ -214,7 +222,7 @@ def simulate_equilibrium(
         **fit._asdict(),
         rule=E,
         teacher=teacher,
-        ridge=model.ridge,
+        ridge=model.prior.ridge,
         penalty=penalty,
         has_intercept=model.intercept,
         dim=dim,
@@ -225,15 +233,17 @@ def simulate_equilibrium(
 
 def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     """The model's minimum on one set. Weights on which no input varies are zero, as in theory."""
-    teacher, V = model.teacher, model.rule.potential
+    teacher, V = model.teacher, model.potential
     rank = teacher.modes.rank
-    has_idle = model.ridge == 0 and not model.penalty and rank < min(1, len(X) / X.shape[1])
+    has_idle = (
+        model.prior.ridge == 0 and not model.prior.penalty and rank < min(1, len(X) / X.shape[1])
+    )
     found = batch_minimum(
-        model.rule,
+        model.loss,
         X,
         labels,
-        ridge=VANISHING if has_idle else model.ridge,
-        penalty=model.penalty,
+        ridge=VANISHING if has_idle else model.prior.ridge,
+        penalty=model.prior.penalty,
         intercept=model.intercept,
         task=teacher.task,
     )

@@ -9,16 +9,15 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize_scalar
 
-from numerics.codegen import settle
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
 from numerics.core.series import Legend, Series
-from numerics.model.task import REGRESSION
-from numerics.model.teacher import Teacher, plain_teacher
-from numerics.offline.model import Model
+from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import Model, Prior, build_model
+from numerics.model.teacher import Teacher
 from numerics.offline.replica.equilibrium import Equilibrium, equilibrium
 from numerics.offline.replica.existence import require_force, unconfined
 from numerics.offline.replica.solver import Replica
@@ -162,17 +161,14 @@ def effective_temperature(
         >>> round(found.beta, 3)
         1.78
     """
-    V = settle(_as_potential(V).effective(beta=1), parameters).potential
+    model = build_model(
+        "effective_temperature", _as_potential(V), parameters, teacher=teacher, effective=False
+    )
+    V, teacher = model.potential, model.teacher
     if V.has_jump or V.has_wall:
         raise UnsupportedError(
             f"{V!r} has a jump or a wall, which gradient steps do not feel, so they do not sample "
             "its Gibbs distribution. Use a continuous potential."
-        )
-    teacher = plain_teacher(teacher, "The effective temperature")
-    if teacher.task == REGRESSION:
-        raise UnsupportedError(
-            "The effective temperature needs labels ±1, and this teacher's are real. For least "
-            "squares on real labels, LinearTheory gives the stationary state exactly."
         )
     alphas, etas = checks.grid("alpha", alpha), checks.grid("eta", eta)
     if len({len(alphas), len(etas)} - {1}) > 1:
@@ -213,14 +209,14 @@ def _as_potential(loss: Potential | SquaredError) -> Potential:
 class _RateOfTemperature:
     """The rate η(T) = T/α⟨ε²⟩ at which training has the temperature T."""
 
-    def __init__(self, V: Potential, alpha: float, teacher: Teacher) -> None:
-        if cause := unconfined(Model(V.effective(beta=1), teacher, 0.0), alpha):
+    def __init__(self, V: Potential, alpha: float, teacher: AnyTeacher) -> None:
+        if cause := unconfined(Model(V.effective(beta=1), Prior(0.0), teacher), alpha):
             raise NoSolutionError(
                 f"At α = {alpha:g} training has no stationary temperature: {cause}. It needs a set "
                 "that cannot be learnt exactly, such as Teacher(flip=0.5) gives above α = 2, and "
                 "a potential that grows with the size of an error."
             )
-        require_force(Model(V.effective(beta=1), teacher, 0.0))
+        require_force(Model(V.effective(beta=1), Prior(0.0), teacher))
         self.V, self.alpha, self.teacher = V, alpha, teacher
         self.noise = epsilon(V).subs({sigma: 1, h: lam}) ** 2
         self.hints: list[Floats] = []
@@ -229,7 +225,7 @@ class _RateOfTemperature:
     def log_rate(self, log_temperature: float) -> float:
         if log_temperature not in self.known:
             E = self.V.effective(beta=math.exp(-log_temperature))
-            replica = Replica(Model(E, self.teacher, 0.0))
+            replica = Replica(Model(E, Prior(0.0), self.teacher))
             self.hints = [replica.nearest(self.alpha, self.hints)]
             at = replica.solution_at(self.hints[0])
             noise = thermal_mean(E, replica.average.rule(*at), at.x, self.noise)

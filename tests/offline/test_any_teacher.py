@@ -230,5 +230,5 @@ def test_the_effective_temperature_takes_any_teacher_of_signs():
     assert (first.beta, first.test_error) == pytest.approx(
         (second.beta, second.test_error), rel=1e-7
     )
-    with pytest.raises(UnsupportedError, match="labels ±1"):
+    with pytest.raises(UnsupportedError, match="real labels"):
         effective_temperature(catalog.huber(0), 5, 1.0, teacher=LAPLACE)

@@ -227,7 +227,7 @@ def test_parameters_display_and_pickle():
 @pytest.mark.parametrize(
     ("E", "alphas", "options", "words"),
     [
-        (catalog.hinge(), 1, {}, "effective potential is needed"),
+        (lam**2, 1, {}, "effective potential is needed"),
         (catalog.rosenblatt(kappa).effective(beta=1), 1, {}, "kappa must be set"),
         (HINGE, [1, -1], {}, "alphas must"),
         (HINGE, [np.nan], {}, r"alphas\[0\] is nan"),

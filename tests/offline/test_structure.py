@@ -349,7 +349,7 @@ def test_an_intercept_raises_the_capacity_of_biased_labels():
         (
             lambda: effective_temperature(catalog.hinge(), 4, 1, teacher=Clusters(1)),
             UnsupportedError,
-            "no spectrum",
+            "does not support Clusters",
         ),
     ],
 )

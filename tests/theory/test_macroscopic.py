@@ -108,7 +108,9 @@ def numbers(rule, teacher, state):
 @pytest.mark.parametrize("temperature", [0, 0.5])
 @pytest.mark.parametrize("teacher", [Teacher(flip=0.1), TEACHERS["biased"], LAPLACE], ids=str)
 def test_an_equilibrium_solves_the_equations_that_it_shows(teacher, temperature):
-    rule = catalog.huber(0.5).effective(beta=1 / temperature if temperature else sp.oo)
+    rule = catalog.huber(0 if teacher.task == "regression" else 0.5).effective(
+        beta=1 / temperature if temperature else sp.oo
+    )
     state = equilibrium(rule, 3, teacher=teacher, ridge=0.4)
     shown, values = {row.lhs: row.rhs for row in state.equations}, numbers(rule, teacher, state)
     values |= {name: shown[name].xreplace(values) for name in (m, k, g)}
@@ -120,7 +122,7 @@ def test_an_equilibrium_solves_the_equations_that_it_shows(teacher, temperature)
 
 @pytest.mark.parametrize("teacher", [Teacher(noise=0.5), TEACHERS["tanh"]], ids=str)
 def test_a_curve_solves_the_equations_that_it_shows(teacher):
-    rule = catalog.huber(0.5).effective(beta=2)
+    rule = catalog.huber(0 if teacher.task == "regression" else 0.5).effective(beta=2)
     curve = learning_curve(rule, [2, 1.999, 2.001], teacher=teacher, covariance="scalar")
     for row, path in zip(curve.equations, (curve.R, curve.q, curve.x), strict=False):
         rate = float(row.rhs.xreplace(numbers(rule, teacher, curve)))

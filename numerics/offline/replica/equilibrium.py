@@ -17,9 +17,9 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import VANISHING, Model, Prior
 from numerics.model.task import REGRESSION
-from numerics.offline.limits import VANISHING
-from numerics.offline.model import Model, check_model
+from numerics.offline.model import offline_model, quantities, shown
 from numerics.offline.replica.refits import LARGEST_GAP, Verdict, misses, require_checkable
 from numerics.offline.replica.rows import Row, rows_of
 from numerics.offline.replica.solver import NEARLY_EXACT
@@ -83,7 +83,7 @@ class Equilibrium(Result, Prediction):
     @property
     def model(self) -> Model:
         """The settings."""
-        return Model(self.rule, self.teacher, self.ridge, self.penalty, self.has_intercept)
+        return Model(self.rule, Prior(self.ridge, self.penalty), self.teacher, self.has_intercept)
 
     @property
     def q(self) -> Floats:
@@ -161,15 +161,15 @@ class Equilibrium(Result, Prediction):
     def subject(self) -> Subject:
         own = "x", "free_energy", "intercept", "support"
         return Subject(
-            "off-line", "alpha", self.alphas, self.model.quantities(*own), self.model.settings()
+            "off-line", "alpha", self.alphas, quantities(self.model, *own), self.model.settings()
         )
 
     def settings(self) -> dict[str, Any]:
-        return self.model.shown()
+        return shown(self.model)
 
     def columns(self) -> dict[str, ArrayLike]:
         extra = ["intercept"] * self.has_intercept + ["support"] * bool(self.penalty)
-        shown = (
+        names = (
             "error",
             "test_error",
             "gibbs_error",
@@ -180,7 +180,7 @@ class Equilibrium(Result, Prediction):
             "free_energy",
             "stable",
         )
-        return {"alpha": self.alphas} | {name: getattr(self, name) for name in shown}
+        return {"alpha": self.alphas} | {name: getattr(self, name) for name in names}
 
 
 class SeveralSolutionsError(NoSolutionError):
@@ -251,7 +251,15 @@ def equilibrium(
         >>> equilibrium(E, [1, 2], ridge=0.1).error.round(3)
         array([0.256, 0.18 ])
     """
-    model = check_model(E, teacher, ridge, penalty, intercept, parameters)
+    model = offline_model(
+        "equilibrium",
+        E,
+        parameters,
+        teacher=teacher,
+        ridge=ridge,
+        penalty=penalty,
+        intercept=intercept,
+    )
     alphas = checks.grid("alphas", alphas)
     if not model.teacher.is_synthetic:
         require_checkable(model)
@@ -259,7 +267,7 @@ def equilibrium(
     with progress_bar(len(distinct), "Equilibrium", progress) as bar:
         rows = rows_of(model, distinct, bar.update)
     table = Row(*np.array([row for alpha in alphas.tolist() for row in rows[alpha]]).T.copy())
-    examples, beta = model.teacher.examples, float(model.rule.beta)
+    examples, beta = model.teacher.examples, float(model.loss.beta)
     errors = of_sample = examples.errors(table.overlap, table.spread, table.intercept)
     if beta < math.inf:
         of_sample = examples.errors(table.overlap, table.spread + table.x / beta, table.intercept)
@@ -274,10 +282,10 @@ def equilibrium(
         support=table.support,
         instability=table.instability,
         free_energy=table.free_energy,
-        rule=model.rule,
+        rule=model.loss,
         teacher=model.teacher,
-        ridge=model.ridge,
-        penalty=model.penalty,
+        ridge=model.prior.ridge,
+        penalty=model.prior.penalty,
         has_intercept=model.intercept,
     )
     several = [alpha for alpha in distinct if len(rows[alpha]) > 1]

@@ -9,8 +9,8 @@ from numerics.averages import Averager
 from numerics.codegen import bind
 from numerics.core.errors import StuckError
 from numerics.functions.force import rests_at_zero
+from numerics.model.model import Model
 from numerics.model.task import REGRESSION
-from numerics.offline.model import Model
 from numerics.offline.potential_values import allowed_intervals, levels_off
 from numerics.offline.separability import separable_below
 from theory.errors import NoSolutionError
@@ -28,7 +28,7 @@ class RestingError(StuckError, NoSolutionError):
 def require_finite(model: Model, alpha: float) -> None:
     """Refuse a hard wall beyond capacity, and weights that nothing confines."""
     teacher = model.teacher
-    if teacher.task != REGRESSION and allowed_intervals(model.rule.potential)[0][0] >= 0:
+    if teacher.task != REGRESSION and allowed_intervals(model.potential)[0][0] >= 0:
         most = separable_below(teacher, intercept=model.intercept)
         if alpha >= most:
             raise NoSolutionError(
@@ -37,8 +37,8 @@ def require_finite(model: Model, alpha: float) -> None:
                 "potential that is finite everywhere, such as catalog.hinge()."
             )
     if (
-        model.ridge == 0
-        and (not model.penalty or not alpha)
+        model.prior.ridge == 0
+        and (not model.prior.penalty or not alpha)
         and (cause := unconfined(model, alpha))
     ):
         raise NoSolutionError(
@@ -49,7 +49,7 @@ def require_finite(model: Model, alpha: float) -> None:
 
 def unconfined(model: Model, alpha: float) -> str | None:
     """Why the examples alone do not hold the weights, if a reason is known."""
-    E, teacher, rank = model.rule, model.teacher, model.teacher.modes.rank
+    E, teacher, rank = model.loss, model.teacher, model.teacher.modes.rank
     left, right = E.potential.asymptotic_slopes
     if alpha <= rank:
         return "there are no more examples than weights"
@@ -71,9 +71,9 @@ def unconfined(model: Model, alpha: float) -> str | None:
 
 def require_force(model: Model) -> None:
     """Refuse an E that exerts no force on w = 0, where R = q = 0 then solves the equations."""
-    E, teacher = model.rule, model.teacher
+    E, teacher = model.loss, model.teacher
     scale = float(teacher.modes.spectrum.mean())
-    stiffnesses = STIFFNESSES / max(float(model.ridge) / scale, WEAKEST_RIDGE)
+    stiffnesses = STIFFNESSES / max(float(model.prior.ridge) / scale, WEAKEST_RIDGE)
     if teacher.task == REGRESSION:
         if E.potential.is_convex and not Averager.of(E, teacher)(0.0, 0.0, stiffnesses[-1]).FF:
             raise RestingError(

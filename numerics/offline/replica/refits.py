@@ -18,7 +18,7 @@ from scipy.special import stdtrit
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.model.data_teacher import FEW_ROWS, DataTeacher
-from numerics.offline.model import Model
+from numerics.model.model import Model
 from numerics.offline.replica.rows import Row, rows_of
 from numerics.offline.sample.rough import RoughFits
 from numerics.offline.simulation import minimum_of
@@ -95,12 +95,12 @@ class Verdict(NamedTuple):
 
 def require_checkable(model: Model) -> None:
     """Refuse what the theory cannot predict for real data, or no cheap refit can confirm."""
-    if model.penalty:
+    if model.prior.penalty:
         raise UnsupportedError(
             "A penalty on each weight needs independent inputs, and real ones are correlated. "
             "Use a ridge, or measure the error with simulate_equilibrium."
         )
-    if model.rule.beta is not sp.oo or not model.rule.potential.is_convex:
+    if model.loss.beta is not sp.oo or not model.potential.is_convex:
         raise UnsupportedError(
             "A prediction for real data needs a convex potential and beta=oo, so that refits can "
             "check it. At a finite β, simulate_equilibrium measures the error of any potential."

@@ -10,9 +10,9 @@ import sympy as sp
 
 from numerics.averages import Averager
 from numerics.codegen import compile_kernel
+from numerics.model.model import VANISHING, Model
 from numerics.model.task import REGRESSION
-from numerics.offline.limits import VANISHING, far_form, hard_constraint, least_interval
-from numerics.offline.model import Model
+from numerics.offline.limits import far_form, hard_constraint, least_interval
 from numerics.offline.replica.existence import require_finite, require_force
 from numerics.offline.replica.saddle_point import NO_WEIGHTS, Solution
 from numerics.offline.replica.search import solutions
@@ -42,7 +42,7 @@ class Row(NamedTuple):
 
 def rows_of(model: Model, alphas: list[float], advance: Advance) -> dict[float, list[Row]]:
     """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
-    if model.ridge == VANISHING:
+    if model.prior.ridge == VANISHING:
         return {alpha: [row] for alpha, row in _limits(model, alphas, advance)}
     replica = Replica(model)
     for alpha in {alphas[0], alphas[-1]}:
@@ -90,7 +90,7 @@ def _limits(model: Model, alphas: list[float], advance: Advance) -> list[tuple[f
     The penalty, or else the norm, then chooses among the weights that meet it, and x is infinite.
     At larger α only the walls of the penalty are left, and the minimum is unique.
     """
-    V, penalty = model.rule.potential, model.penalty
+    V, penalty = model.potential, model.prior.penalty
     if not (penalty is None or penalty.is_convex) or alphas[0] == 0:
         raise UnsupportedError('ridge="0+" needs α > 0, and a penalty that is convex.')
     constraint, walls = hard_constraint(V), None
@@ -99,19 +99,19 @@ def _limits(model: Model, alphas: list[float], advance: Advance) -> list[tuple[f
         walls = Potential(sp.Piecewise((sp.oo, lam < low), (sp.oo, lam > high), (0, True)))
     if penalty and math.isinf(least_interval(V)[0]) and len(set(least_interval(V))) == 1:
         if walls and all(end.is_finite for end in penalty.support):
-            free = replace(model, ridge=0.0, penalty=walls)  # A box keeps the weights finite.
+            free = model.with_prior(0.0, walls)  # A box keeps the weights finite.
             return [(alpha, rows[0]) for alpha, rows in rows_of(free, alphas, advance).items()]
         penalty = far_form(penalty)
     is_flat = penalty is None or all(
         piece.is_wall or not piece.expr.has(lam) for piece in penalty.pieces
     )
-    bound = replace(model, ridge=1.0 if is_flat else 0.0, penalty=penalty)
+    bound = model.with_prior(1.0 if is_flat else 0.0, penalty)
     if isinstance(constraint, Potential):
-        constrained = Replica(replace(bound, rule=constraint.effective(beta=sp.oo)))
+        constrained = Replica(replace(bound, loss=constraint.effective(beta=sp.oo)))
     else:
         kernel = compile_kernel(free_energy.point_constraint(constraint), (t, x))
         constrained = Replica(bound, Averager(kernel, np.empty(0), model.teacher))
-    free, most = replace(model, ridge=0.0, penalty=walls), _most_constraints(model, constraint)
+    free, most = model.with_prior(0.0, walls), _most_constraints(model, constraint)
     found = []
     for alpha in alphas:
         try:

@@ -15,8 +15,8 @@ from numerics.averages import Averager, Averages
 from numerics.averages.averager import TOLERANCE
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
+from numerics.model.model import Model
 from numerics.model.outputs import Outputs
-from numerics.offline.model import Model
 from numerics.offline.replica.roots import Residual
 from numerics.offline.replica.weights import Conjugates, PenalisedWeights, Response, Weights
 from theory import symbols
@@ -78,20 +78,22 @@ class SaddlePoint:
 
     def __init__(self, model: Model, average: Averager | None = None) -> None:
         self.tolerance = TOLERANCE if model.teacher.is_synthetic else DATA_TOLERANCE
-        self.average = average or Averager.of(model.rule, model.teacher, tolerance=self.tolerance)
+        self.average = average or Averager.of(model.loss, model.teacher, tolerance=self.tolerance)
         self.examples, self.modes = self.average.examples, model.teacher.modes
-        self.ridge, self.beta = float(model.ridge), float(model.rule.beta)
-        self.is_convex = all(V.is_convex for V in (model.rule.potential, model.penalty) if V)
+        self.ridge, self.beta = float(model.prior.ridge), float(model.loss.beta)
+        self.is_convex = all(V.is_convex for V in (model.potential, model.prior.penalty) if V)
         self.failure: Exception | None = None
         # A search ends on a point whose averages the caller wants next.
         self.means = lru_cache(maxsize=1)(self.average.means)
         # The mean of real inputs gives their field a constant part, even without an intercept.
         is_tied = not model.intercept and self.modes.means is not None and self.modes.means.any()
         self.has_intercept = model.intercept or bool(is_tied)
-        self.is_isotropic = self.modes.is_isotropic and not (model.penalty or model.intercept)
+        self.is_isotropic = self.modes.is_isotropic and not (model.prior.penalty or model.intercept)
         self.weights = Weights(self.modes, self.beta, is_tied=bool(is_tied))
-        if model.penalty:
-            self.weights = PenalisedWeights(self.modes, model.penalty.effective(model.rule.beta))
+        if model.prior.penalty:
+            self.weights = PenalisedWeights(
+                self.modes, model.prior.penalty.effective(model.loss.beta)
+            )
         self.intercept_unit = (
             self.examples.noise.size if isinstance(self.examples, Outputs) else 1.0
         )

@@ -16,7 +16,7 @@ from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.series import Legend, Series, Variable
-from numerics.offline.limits import VANISHING
+from numerics.model.model import VANISHING
 from numerics.offline.potential_values import STABILITY
 from numerics.offline.sample.energy import Energy
 from numerics.offline.sample.lagrangian import Lagrangian, Solution

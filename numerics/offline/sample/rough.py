@@ -11,8 +11,8 @@ from scipy.optimize import brentq, minimize
 from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
 from numerics.model.data_teacher import DataTeacher
+from numerics.model.model import Model
 from numerics.model.task import stability_map
-from numerics.offline.model import Model
 from numerics.offline.potential_values import kernel_of
 
 LARGE = 3e4
@@ -43,12 +43,12 @@ class RoughFits:
     """
 
     def __init__(self, model: Model, teacher: DataTeacher, x: float, D: float) -> None:
-        V, modes, self.ridge = model.rule.potential, teacher.modes, float(model.ridge)
+        V, modes, self.ridge = model.potential, teacher.modes, float(model.prior.ridge)
         self.teacher, self.has_intercept = teacher, model.intercept
         dim, rank = modes.spectrum.size, teacher.scores.shape[1]
         self.plain = kernel_of(V.value, V.slope)
         self.x = SMOOTHING * x if V.breakpoints else 0.0
-        self.kernel = bind(model.rule) if self.x else self.plain
+        self.kernel = bind(model.loss) if self.x else self.plain
         s, self.slack = modes.spectrum, FIELD_ERROR * D**0.5
         x = min(x, (1 - LEAST_CURVATURE) * s.mean() / self.ridge)
         k = brentq(lambda k: np.mean(s / (self.ridge + k * s)) - x, 0, 2 / x)
@@ -64,9 +64,9 @@ class RoughFits:
     @staticmethod
     def applies(model: Model, size: int) -> bool:
         """Whether the duality gap is finite, and an exact fit of `size` rows would be slower."""
-        has_ridge = not isinstance(model.ridge, str) and model.ridge > 0
+        has_ridge = not isinstance(model.prior.ridge, str) and model.prior.ridge > 0
         is_large = size * model.teacher.modes.spectrum.size >= LARGE
-        return is_large and has_ridge and not model.rule.potential.has_wall
+        return is_large and has_ridge and not model.potential.has_wall
 
     def fields(self, train: np.ndarray) -> Floats | None:
         """The fields of all rows under the fit of `train`, or None if that was not reached."""

@@ -1,0 +1,146 @@
+"""What is learnt: a loss, a prior on the weights, a teacher and an intercept.
+
+A public function turns its arguments into a `Model`, and hands that to its solver.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from numerics.core import checks
+from numerics.functions.programs import settle
+from numerics.model.any_teacher import AnyTeacher
+from numerics.model.clusters import Clusters
+from numerics.model.support import Feature, require
+from numerics.model.task import REGRESSION, require_least_at_zero
+from numerics.model.teacher import NOISELESS, as_teacher
+from theory import EffectivePotential, Potential
+from theory.errors import InputError, UnsupportedError
+from theory.spelling import require_set
+
+VANISHING = "0+"
+"""As a ridge, the limit of the minimum as the ridge falls to zero."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each weight w costs penalty(w) + ridge·w²/2, so its prior is exp(−β times that)."""
+
+    ridge: float | str = 1.0
+    penalty: Potential | None = None
+
+    @classmethod
+    def checked(cls, ridge: float | str, penalty: Potential | None) -> "Prior":
+        """The prior of a user's arguments."""
+        if isinstance(ridge, str):
+            checks.choice("ridge, unless it is a number,", ridge, [VANISHING])
+        else:
+            ridge = checks.number("ridge", ridge, 0)
+        if penalty is not None and (not isinstance(penalty, Potential) or penalty.parameters):
+            raise InputError(
+                "penalty must be a Potential of one weight, with its parameters set by subs, such "
+                f"as Potential(abs(lam) / 10), not {penalty!r}."
+            )
+        return cls(ridge, penalty)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The energy ΣV(λ) + Σ(U(wᵢ) + ridge·wᵢ²/2), on the examples of a teacher.
+
+    Attributes:
+        loss: V as an effective potential, which brings β. Gradient steps follow a plain V.
+        prior: The ridge and the penalty U.
+        teacher: How examples arise. A function that is given its examples ignores it.
+        intercept: Whether the field has a constant part, on which the prior does not act.
+    """
+
+    loss: Any
+    prior: Prior = Prior()
+    teacher: AnyTeacher = NOISELESS
+    intercept: bool = False
+
+    @property
+    def potential(self) -> Potential:
+        """V itself."""
+        return self.loss.potential if isinstance(self.loss, EffectivePotential) else self.loss
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether V and U are both known to be convex."""
+        return all(V.is_convex for V in (self.potential, self.prior.penalty) if V)
+
+    def with_prior(self, ridge: float | str, penalty: Potential | None) -> "Model":
+        """The same model under another prior."""
+        return replace(self, prior=Prior(ridge, penalty))
+
+    def settings(self) -> dict[str, Any]:
+        """The parts under the names that results give them."""
+        named = {"rule": self.loss, "teacher": self.teacher}
+        return named | vars(self.prior) | {"intercept": self.intercept}
+
+    def features(self) -> set[Feature]:
+        """The parts that this model uses, and that not every solver supports."""
+        teacher, modes = self.teacher, self.teacher.modes
+        is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
+        used = {
+            Feature.REAL_LABELS: teacher.task == REGRESSION,
+            Feature.STRUCTURE: is_drawn and not teacher.is_plain,
+            Feature.CLUSTERS: isinstance(teacher, Clusters),
+            Feature.REAL_DATA: modes.means is not None,
+            Feature.VANISHING_RIDGE: self.prior.ridge == VANISHING,
+            Feature.PENALTY: self.prior.penalty is not None,
+            Feature.INTERCEPT: self.intercept,
+        }
+        return {feature for feature, is_used in used.items() if is_used}
+
+
+def build_model(
+    solver: str,
+    loss: Any,
+    parameters: Mapping[str, Any],
+    *,
+    teacher: AnyTeacher | None = None,
+    ridge: float | str = 0.0,
+    penalty: Potential | None = None,
+    intercept: bool = False,
+    task: str | None = None,
+    effective: bool = True,
+) -> Model:
+    """Check a public function's arguments, and refuse what its solver does not support.
+
+    Args:
+        solver: Its name in `support.SOLVERS`.
+        loss: An effective potential, or a `Potential` with ``beta`` among the parameters.
+        parameters: Its other keywords. They set the loss's free parameters. A function with no
+            `penalty` or `intercept` of its own finds them here, and they are refused by name.
+        teacher, ridge, penalty, intercept: The other parts of the model.
+        task: For a function that is given its examples, what kind of labels they have.
+        effective: False for gradient steps, which take the plain V.
+    """
+    own = {symbol.name for symbol in getattr(loss, "parameters", ())}
+    parameters = dict(parameters)
+    if "penalty" not in own:
+        penalty = parameters.pop("penalty", penalty)
+    if "intercept" not in own:
+        intercept = parameters.pop("intercept", intercept)
+    if np.ndim(intercept) or intercept not in (True, False):
+        raise InputError(f"intercept must be True or False, not {intercept!r}.")
+    if effective:
+        loss = settle(loss, parameters)
+    else:
+        loss = loss.subs(parameters)
+        require_set(loss.parameters)
+    model = Model(loss, Prior.checked(ridge, penalty), as_teacher(teacher), bool(intercept))
+    require(solver, model.features())
+    if (task or model.teacher.task) == REGRESSION:
+        require_least_at_zero(model.potential)
+    if model.prior.ridge == VANISHING and loss.beta is not sp.oo:
+        raise UnsupportedError(
+            'ridge="0+" is a limit of the minimum, and needs beta=oo. At a finite β, use ridge=0 '
+            "or a ridge above zero."
+        )
+    return model

@@ -1,0 +1,67 @@
+"""Which solver supports which part of a model. Refusals and the manual's table come from here."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from theory.errors import UnsupportedError
+
+
+class Feature(Enum):
+    """A part of a model that not every solver supports, in the words of a refusal."""
+
+    REAL_LABELS = "a teacher with real labels"
+    STRUCTURE = "a teacher with a spectrum, weights or outside"
+    CLUSTERS = "Clusters"
+    REAL_DATA = "Teacher.from_data"
+    VANISHING_RIDGE = 'ridge="0+"'
+    PENALTY = "a penalty"
+    INTERCEPT = "an intercept"
+
+
+OF_TEACHER = {Feature.REAL_LABELS, Feature.STRUCTURE, Feature.CLUSTERS, Feature.REAL_DATA}
+DRAWN = OF_TEACHER - {Feature.REAL_DATA}
+
+
+class Solver(NamedTuple):
+    """What a solver supports. One that `takes_data` is given its examples, and has no teacher."""
+
+    features: set[Feature]
+    takes_data: bool = False
+
+
+SOLVERS = {
+    "equilibrium": Solver(set(Feature)),
+    "simulate_equilibrium": Solver(set(Feature)),
+    "learning_curve": Solver(DRAWN),
+    "simulate": Solver(DRAWN),
+    "training_curve": Solver({Feature.REAL_LABELS}),
+    "effective_temperature": Solver(set()),
+    "batch_minimum": Solver(set(Feature) - OF_TEACHER, takes_data=True),
+    "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "learn": Solver(set(), takes_data=True),
+    "train": Solver(set(), takes_data=True),
+}
+
+
+def require(solver: str, features: set[Feature]) -> None:
+    """Refuse the first of `features` that `solver` lacks, and name the solvers that have it."""
+    for feature in Feature:
+        if feature in features and feature not in SOLVERS[solver].features:
+            others = [name for name, other in SOLVERS.items() if feature in other.features]
+            raise UnsupportedError(
+                f"{solver} does not support {feature.value}. These do: {'; '.join(others)}."
+            )
+
+
+def table() -> str:
+    """What works where, as the manual shows it in Markdown."""
+
+    def cell(solver: Solver, feature: Feature) -> str:
+        if solver.takes_data and feature in OF_TEACHER:
+            return "any data"
+        return "yes" if feature in solver.features else "no"
+
+    rows = [["Function", *(feature.value for feature in Feature)], ["---"] * (1 + len(Feature))]
+    for name, solver in SOLVERS.items():
+        rows.append([f"`{name}`", *(cell(solver, feature) for feature in Feature)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
