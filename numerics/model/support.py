@@ -33,12 +33,15 @@ SOLVERS = {
     "equilibrium": Solver(set(Feature)),
     "simulate_equilibrium": Solver(set(Feature)),
     "learning_curve": Solver(DRAWN),
+    'learning_curve(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
     "simulate": Solver(DRAWN),
+    'simulate(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
     "training_curve": Solver({Feature.REAL_LABELS}),
     "effective_temperature": Solver(set()),
     "batch_minimum": Solver(set(Feature) - OF_TEACHER, takes_data=True),
     "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "learn": Solver(set(), takes_data=True),
+    'learn(covariance="diagonal")': Solver({Feature.PENALTY}, takes_data=True),
     "train": Solver(set(), takes_data=True),
 }
 

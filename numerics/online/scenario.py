@@ -1,30 +1,40 @@
 """What a learning curve and a simulation are both about."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.averages.moments import has_energy
-from numerics.codegen import bind
+from numerics.codegen import bind, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.comparable import Subject
 from numerics.core.results import Result
 from numerics.functions.force import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import Model, Prior, build_model
 from numerics.model.task import REGRESSION
-from numerics.model.teacher import as_teacher
 from numerics.online.failures import StuckError
 from numerics.online.learner.engine import COVARIANCES
 from numerics.online.rules import GradientDescent, Rule, settle_rule
-from theory.errors import InputError, UnsupportedError
+from theory import Potential
+from theory.errors import InputError
+
+WIDE_PRIORS = np.array([1e8, 1e10])
+"""Two values of 1/ridge. A response that is the same at both has a limit as the ridge vanishes."""
+SAME_RESPONSE = 1e-2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenario(Result):
-    """A rule that learns from a teacher. Gradient descent has no `covariance` and no `ridge`."""
+    """A rule that learns from a teacher.
+
+    Gradient descent has no `covariance`. Its `ridge` is the weight decay, or None if it has none.
+    """
 
     rule: Rule
     alphas: Floats
@@ -33,6 +43,13 @@ class Scenario(Result):
     ridge: float | None
     initial_norm: float
     on_failure: str
+    penalty: Potential | None = field(default=None, kw_only=True)
+
+    @property
+    def model(self) -> Model:
+        """What is learnt."""
+        loss = self.rule.potential if isinstance(self.rule, GradientDescent) else self.rule
+        return Model(loss, Prior(self.ridge or 0.0, self.penalty), self.teacher)
 
     @property
     def Q(self) -> Floats:
@@ -41,8 +58,9 @@ class Scenario(Result):
 
     @property
     def initial_x(self) -> float:
-        """The x of the prior. Gradient descent ignores x, and any value serves."""
-        return float(self.teacher.modes.spectrum.mean()) / (self.ridge or 1.0)
+        """The x of the ridge alone. Gradient descent ignores x, and any value serves."""
+        ridge = self.ridge if self.covariance and self.ridge else 1.0
+        return float(self.teacher.modes.spectrum.mean()) / ridge
 
     @property
     def initial_spread(self) -> float:
@@ -64,57 +82,82 @@ class Scenario(Result):
 
     def subject(self) -> Subject:
         """What `compare` may ask about."""
-        names = "rule", "teacher", "covariance", "ridge", "initial_norm"
+        names = "rule", "teacher", "covariance", "ridge", "penalty", "initial_norm"
         settings = {name: getattr(self, name) for name in names}
         return Subject(
             "on-line", "alpha", self.alphas, ("error", "test_error", "R", "q", "Q", "x"), settings
         )
 
     def settings(self) -> dict[str, Any]:
-        usual = {"covariance": None, "ridge": None, "initial_norm": 0, "on_failure": "raise"}
+        usual: dict[str, Any] = dict.fromkeys(["covariance", "ridge", "penalty"])
+        usual |= {"initial_norm": 0, "on_failure": "raise"}
         given = self.arguments()
         unusual = {name: given[name] for name, value in usual.items() if given[name] != value}
         return {"rule": self.rule, "teacher": self.teacher} | unusual
 
 
 def check_scenario(
+    solver: str,
     rule: Rule,
     alphas: ArrayLike,
+    parameters: Mapping[str, Any],
+    *,
     teacher: AnyTeacher | None,
     covariance: str,
-    ridge: float,
+    ridge: float | None,
+    penalty: Potential | None,
     initial_norm: float,
     on_failure: str,
-    parameters: Mapping[str, Any],
 ) -> Scenario:
-    """Check the arguments that `learning_curve` and `simulate` share."""
+    """Check the arguments that `learning_curve` and `simulate` share. `solver` names the caller."""
     covariance = checks.choice("covariance", covariance, COVARIANCES)
-    ridge = checks.positive("ridge", ridge)
-    plain = isinstance(rule, GradientDescent)
-    if plain and ridge != 1:
-        raise InputError("Gradient descent has no ridge. Its step is set by its rate.")
-    teacher = as_teacher(teacher)
-    if not teacher.is_synthetic:
-        raise UnsupportedError(
-            "Real data have no stream of fresh examples. Use equilibrium for their batch minimum, "
-            "or learn on the rows themselves."
-        )
-    if {"penalty", "intercept"} & parameters.keys():
-        raise UnsupportedError(
-            "On-line learning has no penalty and no intercept, only the ridge of its prior. "
-            "equilibrium and simulate_equilibrium take both."
-        )
-    rule = settle_rule(rule, parameters)
-    has_energy(rule.potential if isinstance(rule, GradientDescent) else rule, teacher)
+    is_descent = isinstance(rule, GradientDescent)
+    if covariance == "diagonal" and not is_descent:
+        solver += '(covariance="diagonal")'
+    if ridge is None:
+        ridge = 0.0 if is_descent else 1.0
+    model = build_model(
+        solver,
+        rule.potential if isinstance(rule, GradientDescent) else rule,
+        parameters,
+        teacher=teacher,
+        ridge=ridge,
+        penalty=penalty,
+        effective=not is_descent,
+    )
+    ridge = float(model.prior.ridge)
+    if isinstance(rule, GradientDescent):
+        rule = settle_rule(replace(rule, potential=model.loss), {})
+    else:
+        rule = model.loss
+        require_response(model)
+    has_energy(model.loss, model.teacher)
     return Scenario(
         rule,
         checks.grid("alphas", alphas),
-        teacher,
-        None if plain else covariance,
-        None if plain else ridge,
+        model.teacher,
+        None if is_descent else covariance,
+        None if is_descent and not ridge else ridge,
         checks.number("initial_norm", initial_norm, 0),
         checks.choice("on_failure", on_failure, ("raise", "continue")),
+        penalty=penalty,
     )
+
+
+def require_response(model: Model) -> None:
+    """Refuse a prior whose response, which is the filter's first step size, is infinite."""
+    prior = model.prior
+    if prior.ridge:
+        return
+    if prior.penalty is None:
+        raise InputError("ridge must be above zero, since the first step size is 1/ridge.")
+    kernel = bind(prior.penalty.effective(beta=model.loss.beta))
+    wide, wider = WIDE_PRIORS * evaluate_many(kernel, 0 * WIDE_PRIORS, WIDE_PRIORS)[3]
+    if not math.isclose(wide, wider, rel_tol=SAME_RESPONSE):
+        raise InputError(
+            f"ridge must be above zero with the penalty {prior.penalty.expr}: alone it does not "
+            "hold a weight in place, so the first step size would be infinite."
+        )
 
 
 def never_moves() -> StuckError:

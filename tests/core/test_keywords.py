@@ -44,7 +44,6 @@ MISTAKES = [
     (lambda: simulate(E, 1, flip=0.1), InputError, "Pass teacher=Teacher(flip=...)"),
     (lambda: learning_curve(E, 1, noise=0.1), InputError, "Pass teacher=Teacher(noise=...)"),
     (lambda: learning_curve(E, 1, beta=2), InputError, "V.effective(beta=2)"),
-    (lambda: learning_curve(V, 1, beta=2), InputError, "V.effective(beta=2)"),
     (lambda: learning_curve(E, 1, dim=9), InputError, "dim= is an option of simulate."),
     (lambda: learning_curve(E, 1, n_runs=9), InputError, "runs= is an option of simulate."),
     (lambda: learning_curve(E, 1, lr=1), InputError, "Pass rule=GradientDescent(rate=...)"),

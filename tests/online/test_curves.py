@@ -295,7 +295,7 @@ def test_a_runaway_student_raises():
         (catalog.hinge(), 1, {}, "effective"),
         (catalog.rosenblatt(kappa).effective(beta=1), 1, {}, "kappa"),
         (GradientDescent(catalog.rosenblatt(kappa)), 1, {}, "kappa"),
-        (GradientDescent(catalog.hinge()), 1, {"ridge": 2}, "ridge"),
+        (GradientDescent(catalog.hinge()), 1, {"ridge": -2}, "ridge"),
         (GradientDescent(catalog.hinge(), rate=1 / alpha), 1, {}, "α = 0"),
         (GradientDescent(catalog.hinge(), rate=1 - alpha), 2, {}, "negative"),
     ],

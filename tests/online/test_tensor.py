@@ -7,7 +7,6 @@ import sympy as sp
 from numerics import Teacher, compare, equilibrium, learning_curve, simulate
 from numerics.online.curves import full as tensor
 from numerics.online.failures import CollapseError, MarginError, RankLossError, StuckError
-from numerics.online.scenario import check_scenario
 from tests.online.tensor_cases import ALPHAS, CASES, CLEAN, FLIPS, case
 from theory import Potential, catalog
 from theory.errors import (
@@ -24,7 +23,7 @@ SEED = 0
 
 def general_solution(E, alphas, teacher=CLEAN, ridge=1.0):
     """The error, R, Q and x from the general equations, even for a matched potential."""
-    scenario = check_scenario(E, alphas, teacher, "full", ridge, 0.0, "raise", {})
+    scenario = learning_curve(E, alphas, teacher=teacher, ridge=ridge)
     R, D, x = tensor.full_path(scenario, progress=False)
     return np.array([np.arctan2(np.sqrt(D), R) / np.pi, R, R**2 + D, x])
 

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from theory import EffectivePotential, Potential, spelling
-from theory.macroscopic import free_energy, full_covariance, online
+from theory.macroscopic import free_energy
 from theory.macroscopic.averages import Mean, ModeMean
 from theory.macroscopic.symbols import (
     E_U,
     F_U,
-    FF,
     K_U,
     E,
     F,
@@ -23,7 +22,6 @@ from theory.macroscopic.symbols import (
     c,
     h,
     label,
-    mean_K,
     nu,
     q,
     ridge,
@@ -137,76 +135,3 @@ def equilibrium(form: Form, penalty: Potential | None, *, frozen: bool) -> Rows:
     rows += [(field, stiffness * bare), (stiffness, weight.x)]
     rows += [(sp.Function("U")(lam), penalty.expr)] if penalty else []
     return [(left, right.xreplace(dict.fromkeys(absent, sp.S.Zero))) for left, right in rows]
-
-
-def _rate(name: sp.Expr) -> sp.Expr:
-    return sp.Derivative(name, alpha)
-
-
-def one_step_size(schedule: sp.Expr | None) -> Rows:
-    """The equations of motion for a scalar covariance, or for descent at the rate `schedule`."""
-    rows = [(_rate(name), rate) for name, rate in online.rates().items()]
-    return rows if schedule is None else [*rows[:-1], (x, schedule)]
-
-
-def mode_by_mode(covariance: str, schedule: sp.Expr | None) -> Rows:
-    """The same for inputs with a spectrum. A weight has the mean a·w* and the variance v."""
-    rows = [(_rate(name), rate) for name, rate in online.mode_rates(covariance).items()]
-    return [*(rows if schedule is None else [*rows[:-1], (c, schedule)]), *online.MODE_SUMS.items()]
-
-
-def matched() -> Rows:
-    """The full covariance's curve when exp(−βV) is the teacher's likelihood.
-
-    The average is taken at the earlier α′, where the covariance was x(α′).
-    """
-    earlier, now, gain = (
-        sp.Symbol("alphaprime", positive=True),
-        sp.Function("x")(alpha),
-        sp.Symbol("Lambda"),
-    )
-    added = sp.Integral(Mean(gain / (1 + gain * now)), (earlier, 0, alpha))
-    return [
-        (1 / now, ridge + added),
-        (gain, K / (1 - x * K)),
-        (R, (1 - ridge * x) / sp.sqrt(beta * ridge)),
-        (q, (1 - ridge * x) / (beta * ridge)),
-    ]
-
-
-def any_full_covariance() -> Rows:
-    """The equations of `full_covariance`, on the axes e = (1, 0) and d = (0, 1)."""
-    full = full_covariance
-    ell, gain, f, u = sp.Symbol("ell"), sp.Symbol("Lambda"), *(sp.symbols(f"{n}_1:3") for n in "fu")
-    tilts, k, d = sp.symbols("b_1:3"), sp.Symbol("k"), sp.Matrix([0, 1])
-    pairs = (0, 0), (0, 1), (1, 1)
-    shown = {
-        FF: Mean(F**2),
-        mean_K: Mean(K),
-        full.l_ratio: Mean(ell * (1 - x * K)),
-        full.damped_FF: Mean(F**2 / (1 + gain * full.xi)),
-        **{full.Ff[i]: Mean(F * f[i]) for i in range(2)},
-        **{full.lFf[i]: Mean(ell * F * f[i]) for i in range(2)},
-        **{full.lff[i, j]: Mean(ell * f[i] * f[j]) for i, j in pairs},
-    }
-    rates = full.rates(sp.Matrix([1, 0]), d)
-    P_rate = full.lff + full.tilt(sp.Matrix(tilts), sp.Matrix(u), d, k)
-    rows = [
-        *zip(map(_rate, (R, full.rho, x, full.mu)), rates[:4], strict=True),
-        *((_rate(full.P[pair]), P_rate[pair]) for pair in pairs),
-        *zip(full.P_0 * full.v, full.Ff, strict=True),
-        *zip(u, (full.P + (x - full.xi) / full.chi * sp.eye(2)) * d, strict=True),
-        *zip(tilts, full.b, strict=True),
-        (k, full.k),
-        (full.mu_quotient, (full.mu - full.mu_0) / (full.xi - x)),
-        *((full.P_quotient[p], (full.P[p] - full.P_0[p]) / (full.xi - x)) for p in pairs),
-        (full.chi, full.xi / (ridge + full.mu)),
-        (full.chi_0, x / (ridge + full.mu_0)),
-        (ell, gain / (1 + gain * full.xi)),
-        (gain, K / (1 - x * K)),
-        (f[0], sigma * y),
-        (f[1], sigma * z),
-        (q, R**2 + full.rho**2),
-    ]
-    shown |= {entry: sp.Symbol(f"P^0_{entry.name[-2:]}") for entry in full.P_0}
-    return [(left.xreplace(shown), right.xreplace(shown)) for left, right in rows]

@@ -17,8 +17,12 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from theory.macroscopic.symbols import FF, alpha, mean_K, ridge
-from theory.symbols import x
+from theory.macroscopic import symbols
+from theory.macroscopic.averages import Mean
+from theory.macroscopic.online import rate_of
+from theory.macroscopic.symbols import FF, F, K, R, alpha, mean_K, q, ridge, sigma
+from theory.macroscopic.system import Row
+from theory.symbols import beta, x, y
 
 
 def _symmetric(name: str) -> sp.Matrix:
@@ -144,3 +148,59 @@ def start(*, is_isotropic: bool, is_random: bool) -> tuple[sp.Expr, ...]:
         return alpha * l_ratio, ridge + alpha * mean_l, ridge + alpha * mean_l + own
     from_zero = (chi + z * chi**2 * lFF / FF) / (scatter + chi**2 / xi * damped_FF / FF)
     return xi / chi - ridge, teacher_rest / teacher_G, xi / chi if is_random else from_zero
+
+
+def matched() -> list[Row]:
+    """The full covariance's curve when exp(−βV) is the teacher's likelihood.
+
+    The average is taken at the earlier α′, where the covariance was x(α′).
+    """
+    earlier, now, gain = (
+        sp.Symbol("alphaprime", positive=True),
+        sp.Function("x")(alpha),
+        sp.Symbol("Lambda"),
+    )
+    added = sp.Integral(Mean(gain / (1 + gain * now)), (earlier, 0, alpha))
+    return [
+        (1 / now, ridge + added),
+        (gain, K / (1 - x * K)),
+        (R, (1 - ridge * x) / sp.sqrt(beta * ridge)),
+        (q, (1 - ridge * x) / (beta * ridge)),
+    ]
+
+
+def any_full_covariance() -> list[Row]:
+    """The equations of `full_covariance`, on the axes e = (1, 0) and d = (0, 1)."""
+    ell, gain, f, u = sp.Symbol("ell"), sp.Symbol("Lambda"), *(sp.symbols(f"{n}_1:3") for n in "fu")
+    tilts, weight, d = sp.symbols("b_1:3"), sp.Symbol("k"), sp.Matrix([0, 1])
+    pairs = (0, 0), (0, 1), (1, 1)
+    shown = {
+        FF: Mean(F**2),
+        mean_K: Mean(K),
+        l_ratio: Mean(ell * (1 - x * K)),
+        damped_FF: Mean(F**2 / (1 + gain * xi)),
+        **{Ff[i]: Mean(F * f[i]) for i in range(2)},
+        **{lFf[i]: Mean(ell * F * f[i]) for i in range(2)},
+        **{lff[i, j]: Mean(ell * f[i] * f[j]) for i, j in pairs},
+    }
+    found = rates(sp.Matrix([1, 0]), d)
+    P_rate = lff + tilt(sp.Matrix(tilts), sp.Matrix(u), d, weight)
+    rows = [
+        *zip(map(rate_of, (R, rho, x, mu)), found[:4], strict=True),
+        *((rate_of(P[pair]), P_rate[pair]) for pair in pairs),
+        *zip(P_0 * v, Ff, strict=True),
+        *zip(u, (P + (x - xi) / chi * sp.eye(2)) * d, strict=True),
+        *zip(tilts, b, strict=True),
+        (weight, k),
+        (mu_quotient, (mu - mu_0) / (xi - x)),
+        *((P_quotient[p], (P[p] - P_0[p]) / (xi - x)) for p in pairs),
+        (chi, xi / (ridge + mu)),
+        (chi_0, x / (ridge + mu_0)),
+        (ell, gain / (1 + gain * xi)),
+        (gain, K / (1 - x * K)),
+        (f[0], sigma * y),
+        (f[1], sigma * symbols.z),
+        (q, R**2 + rho**2),
+    ]
+    shown |= {entry: sp.Symbol(f"P^0_{entry.name[-2:]}") for entry in P_0}
+    return [(left.xreplace(shown), right.xreplace(shown)) for left, right in rows]

@@ -16,6 +16,7 @@ from theory.macroscopic.symbols import (
     K,
     R,
     T,
+    alpha,
     c,
     h,
     mean_K,
@@ -26,6 +27,7 @@ from theory.macroscopic.symbols import (
     w,
     z,
 )
+from theory.macroscopic.system import Row
 from theory.symbols import x, y
 
 
@@ -110,3 +112,19 @@ def solver_mode_rates(covariance: str) -> tuple[sp.Expr, ...]:
     of_mean = sp.factor(found[a].xreplace(names)).collect(restoring)
     shrinking = found[c].xreplace({Mean(K): mean_K, ModeMean(s): mean_s})
     return of_mean, sp.expand(found[v].xreplace(names) / v), shrinking / c
+
+
+def rate_of(name: sp.Expr) -> sp.Expr:
+    return sp.Derivative(name, alpha)
+
+
+def one_step_size(schedule: sp.Expr | None) -> list[Row]:
+    """The equations of motion for a scalar covariance, or for descent at the rate `schedule`."""
+    rows = [(rate_of(name), rate) for name, rate in rates().items()]
+    return rows if schedule is None else [*rows[:-1], (x, schedule)]
+
+
+def mode_by_mode(covariance: str, schedule: sp.Expr | None) -> list[Row]:
+    """The same for inputs with a spectrum. A weight has the mean a·w* and the variance v."""
+    rows = [(rate_of(name), rate) for name, rate in mode_rates(covariance).items()]
+    return [*(rows if schedule is None else [*rows[:-1], (c, schedule)]), *MODE_SUMS.items()]

@@ -21,7 +21,9 @@ from numerics.online.curves.scalar import OneStepSize
 from numerics.online.curves.spectral import ModeByMode
 from numerics.online.rules import GradientDescent, Rule
 from numerics.online.scenario import Scenario, check_scenario
-from theory.macroscopic import equations
+from theory import Potential
+from theory.errors import UnsupportedError
+from theory.macroscopic import equations, full_covariance, online
 from theory.macroscopic.equations import Equations
 
 
@@ -63,14 +65,14 @@ class LearningCurve(Scenario, Prediction):
         schedule = rule.formula() if isinstance(rule, GradientDescent) else None
         if self.covariance == "full":
             rows = (
-                equations.matched()
+                full_covariance.matched()
                 if teacher.is_plain and _matched(self)
-                else equations.any_full_covariance()
+                else full_covariance.any_full_covariance()
             )
         elif teacher.is_plain:
-            rows = equations.one_step_size(schedule)
+            rows = online.one_step_size(schedule)
         else:
-            rows = equations.mode_by_mode(self.covariance or "scalar", schedule)
+            rows = online.mode_by_mode(self.covariance or "scalar", schedule)
         subject = rule.potential if isinstance(rule, GradientDescent) else rule
         return equations.stated(rows, subject, teacher.examples.definitions(), self.ridge, form)
 
@@ -86,7 +88,8 @@ def learning_curve(
     *,
     teacher: AnyTeacher | None = None,
     covariance: str = "full",
-    ridge: float = 1.0,
+    ridge: float | None = None,
+    penalty: Potential | None = None,
     initial_norm: float = 0.0,
     on_failure: str = "raise",
     progress: bool = True,
@@ -105,7 +108,9 @@ def learning_curve(
         alphas: Numbers of examples per weight.
         teacher: How examples arise. The default gives the sign of its field.
         covariance: "full", "diagonal" or "scalar", as in `learn`.
-        ridge: The student starts from C̃ = I/ridge.
+        ridge: The student starts from C̃ = I/ridge, and the default is 1. For gradient descent it
+            is weight decay, w −= rate·ridge·w/N at each example, and the default is 0.
+        penalty: A potential U of one weight, for a diagonal covariance.
         initial_norm: The student starts from random weights with this ``|w|/√N``.
         on_failure: "continue" follows a hard wall into its collapse.
         progress: Whether long work shows a bar.
@@ -119,8 +124,21 @@ def learning_curve(
         array([0.312, 0.122])
     """
     scenario = check_scenario(
-        rule, alphas, teacher, covariance, ridge, initial_norm, on_failure, parameters
+        "learning_curve",
+        rule,
+        alphas,
+        parameters,
+        teacher=teacher,
+        covariance=covariance,
+        ridge=ridge,
+        penalty=penalty,
+        initial_norm=initial_norm,
+        on_failure=on_failure,
     )
+    if scenario.penalty or (scenario.ridge and not scenario.covariance):
+        raise UnsupportedError(
+            "learning_curve has no penalty or weight decay yet. Use equilibrium."
+        )
     if scenario.covariance == "full":
         path = _matched(scenario) or full_path(scenario, progress)
     else:

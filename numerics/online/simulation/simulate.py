@@ -24,7 +24,8 @@ from numerics.online.scenario import Scenario, check_scenario
 from numerics.online.simulation.chain import run_chain
 from numerics.online.simulation.experiment import Experiment
 from numerics.online.simulation.explicit import run_explicit
-from theory.errors import DivergenceError
+from theory import Potential
+from theory.errors import DivergenceError, UnsupportedError
 
 MOST_EXAMPLES = 1e11
 """In one run. The Markov chain takes some hours for these."""
@@ -79,7 +80,8 @@ def simulate(
     teacher: AnyTeacher | None = None,
     dim: int | None = None,
     covariance: str = "full",
-    ridge: float = 1.0,
+    ridge: float | None = None,
+    penalty: Potential | None = None,
     initial_norm: float = 0.0,
     runs: int = 32,
     seed: int = 0,
@@ -99,7 +101,9 @@ def simulate(
         teacher: How examples arise. The default gives the sign of its field.
         dim: The number of weights N, by default about 200.
         covariance: "full", "diagonal" or "scalar", as in `learn`.
-        ridge: The student starts from C̃ = I/ridge.
+        ridge: The student starts from C̃ = I/ridge, and the default is 1. For gradient descent it
+            is weight decay, w −= rate·ridge·w/N at each example, and the default is 0.
+        penalty: A potential U of one weight, for a diagonal covariance.
         initial_norm: The student starts from random weights with this ``|w|/√N``.
         runs: The number of independent runs.
         seed: A run depends only on the seed and on its own index.
@@ -119,8 +123,19 @@ def simulate(
         array([0.28, 0.08])
     """
     scenario = check_scenario(
-        rule, alphas, teacher, covariance, ridge, initial_norm, on_failure, parameters
+        "simulate",
+        rule,
+        alphas,
+        parameters,
+        teacher=teacher,
+        covariance=covariance,
+        ridge=ridge,
+        penalty=penalty,
+        initial_norm=initial_norm,
+        on_failure=on_failure,
     )
+    if scenario.penalty or (scenario.ridge and not scenario.covariance):
+        raise UnsupportedError("simulate has no penalty or weight decay yet. Use equilibrium.")
     dim, runs = scenario.teacher.simulated_dim(dim), checks.integer("runs", runs)
     remedy = "Lower α or dim, or use learning_curve."
     require_short(float(scenario.alphas.max()) * dim, MOST_EXAMPLES, "examples", remedy)
