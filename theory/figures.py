@@ -19,6 +19,8 @@ from theory.symbols import lam, t, x
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.legend import Legend
 
 QUANTITIES = {
     "value": "effective potential E",
@@ -30,8 +32,10 @@ TOLERANCE = 5e-4  # An interpolation may miss by this share of the curve's heigh
 FINEST = 1e-4  # A change within this share of the range is drawn as sudden.
 DIGITS = 30
 LONGEST = 48  # A formula in a legend has no more characters than this.
+RECORD = "_equilearn"  # This attribute of an artist says what plots did to it, and not the user.
 SIGNS = {"lam": "λ", "beta": "β", "kappa": "κ", "delta": "δ", "oo": "∞", "inf": "∞", "log": "ln"}
 SIGNS |= {"Max": "max", "Min": "min", "Heaviside": "Θ", "LogPhi": "ln Φ"}
+OPERATORS = {"**": "^", "*": "·", "<=": "≤", ">=": "≥"}
 
 Limits = tuple[float, float]
 Stroke = list[tuple[float, float]]
@@ -192,8 +196,28 @@ def draw(
         ax.axvspan(*wall, color=line.get_color(), alpha=0.15, lw=0, label=text)
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
         shown = filter(None, axis.get_label_text().split(", "))
-        axis.set_label_text(", ".join(dict.fromkeys([*shown, name])))
-    ax.legend()
+        label_axis(axis, ", ".join(dict.fromkeys([*shown, name])))
+    renew_legend(ax)
+
+
+def label_axis(axis: "Axis", text: str) -> None:
+    """Label an axis, unless the user has."""
+    ours, background = vars(axis).get(RECORD, (None, axis.axes.patch))
+    if background is not axis.axes.patch:  # The axes were cleared, which empties the label.
+        ours = ""
+    if axis.isDefault_label or axis.get_label_text() == ours:
+        ours = axis.set_label_text(text).get_text()
+    vars(axis)[RECORD] = ours, axis.axes.patch
+
+
+def renew_legend(ax: "Axes", *entries: Any, **options: Any) -> "Legend | None":
+    """Call ``ax.legend``, unless the user has made a legend or given ours a title."""
+    old = ax.get_legend()
+    if old and old.get_title().get_text() != vars(old).get(RECORD):
+        return None
+    legend = ax.legend(*entries, **options)
+    vars(legend)[RECORD] = legend.get_title().get_text()
+    return legend
 
 
 def _in_greek(text: str) -> str:
@@ -205,7 +229,25 @@ def setting(name: str, value: Any) -> str:
     return _in_greek(f"{name} = {float(value):.4g}")
 
 
+class _LegendPrinter(sp.StrPrinter):
+    """Writes cases and absolute values as they are written by hand."""
+
+    def _print_Piecewise(self, expr: sp.Piecewise) -> str:
+        cases = (
+            f"else {self._print(value)}"
+            if condition is sp.true
+            else f"{self._print(value)} if {self._print(condition)}"
+            for value, condition in expr.args
+        )
+        return f"{{{'; '.join(cases)}}}"
+
+    def _print_Abs(self, expr: sp.Abs) -> str:
+        return f"|{self._print(expr.args[0])}|"
+
+
 def short(expr: sp.Expr) -> str:
     """A formula for a legend, with its middle left out if it is long."""
-    text = _in_greek(sp.sstr(expr, full_prec=False)).replace("**", "^").replace("*", "·")
+    text = _in_greek(_LegendPrinter({"full_prec": False}).doprint(expr))
+    for typed, written in OPERATORS.items():
+        text = text.replace(typed, written)
     return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]} … {text[-LONGEST // 2 :]}"

@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import matplotlib.legend
 import numpy as np
 from matplotlib import cbook, rcParams, ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
 from numerics.core import wording
 from numerics.core.checks import Floats
 from numerics.core.series import Legend, Series
+from theory import figures
 
 LOG_RATIO = 30  # Values that span this factor may get a logarithmic axis.
 POWER_LAW_RATIO = 3  # Over a logarithmic grid this factor is enough, to show a power law.
@@ -20,6 +24,8 @@ TICKS = {8: (1, 2, 3, 4, 6), 300: (1, 2, 5), np.inf: (1,)}  # in each decade, up
 PLAIN_LOW, PLAIN_HIGH = 1e-4, 1e5  # Between these, ticks are written without powers of ten.
 MANY_POINTS = 60
 LEGEND_WIDTH = 48  # characters
+LEGEND_MARGIN = 0.04  # This share of the axes' height lies between a legend and the frame.
+MOST_HEADROOM = 0.5  # A legend that needs a larger share of the height goes beside the axes.
 MARKERS = "os^Dv"
 
 
@@ -36,10 +42,11 @@ class Drawn:
 
 @dataclass
 class Contents:
-    """What results have drawn on one axes, and the labels and scales that were chosen for it."""
+    """What results have drawn on one axes, and the `_ticks` of each axis as they were left."""
 
     drawn: list[Drawn] = field(default_factory=list)
-    chosen: dict[str, str] = field(default_factory=dict)
+    artists: set[Artist] = field(default_factory=set)
+    ticks: dict[str, tuple[Any, ...]] = field(default_factory=dict)
 
 
 class _LogTicks(ticker.LogLocator):
@@ -77,6 +84,7 @@ def draw(
         ax = plt.gca()
     contents, style = _contents(ax), cbook.normalize_kwargs(dict(style), Line2D)
     colours: dict[str, Any] = {}
+    before = _data(ax)
     for one in map(_sorted, series):
         own = one.legend or legend
         one = replace(one, variable=own.variable or one.variable)
@@ -100,7 +108,8 @@ def draw(
             artist.set_label(", ".join(filter(None, [label, one.part])))
         automatic = str(artist.get_label()) if label is None else None
         contents.drawn.append(Drawn(one, own, artist, line.get_color(), automatic))
-    _name_axes(ax, contents)
+    contents.artists |= _data(ax) - before
+    _name_axes(ax, [drawn.series for drawn in contents.drawn])
     _scale_axes(ax, contents)
     _write_legend(ax, contents.drawn)
     return ax
@@ -108,11 +117,11 @@ def draw(
 
 def _contents(ax: Axes) -> Contents:
     """The record of an axes, without the series that were cleared from it."""
-    contents: Contents = vars(ax).setdefault("_equilearn", Contents())
+    contents: Contents = vars(ax).setdefault(figures.RECORD, Contents())
     present = {id(artist) for artist in (*ax.lines, *ax.containers)}
     contents.drawn = [drawn for drawn in contents.drawn if id(drawn.artist) in present]
     if not contents.drawn:
-        contents.chosen.clear()
+        contents.artists, contents.ticks = set(), {}
     return contents
 
 
@@ -167,28 +176,26 @@ def _points(ax: Axes, series: Series, marker: str, style: dict[str, Any]) -> tup
     return bars, bars.lines[0]
 
 
-def _name_axes(ax: Axes, contents: Contents) -> None:
-    """Label each axis, unless the user has."""
+def _name_axes(ax: Axes, series: Sequence[Series]) -> None:
     for axis, role in ((ax.xaxis, "variable"), (ax.yaxis, "quantity")):
-        names = dict.fromkeys(wording.in_words(getattr(d.series, role)) for d in contents.drawn)
-        if axis.get_label_text() in ("", contents.chosen.get(role)):
-            # Several quantities are named in the legend, and their symbols are enough here.
-            symbols = (name.rpartition(", ")[2] for name in names)
-            contents.chosen[role] = ", ".join(symbols if len(names) > 1 else names)
-            axis.set_label_text(contents.chosen[role])
+        names = dict.fromkeys(wording.in_words(getattr(one, role)) for one in series)
+        # Several quantities are named in the legend, and their symbols are enough here.
+        symbols = (name.rpartition(", ")[2] for name in names)
+        figures.label_axis(axis, ", ".join(symbols if len(names) > 1 else names))
 
 
 def _scale_axes(ax: Axes, contents: Contents) -> None:
-    """Choose the scales for all series together. A scale that the user has set stays."""
+    """Choose the scales for all series together, where the user has left them open."""
     series = [drawn.series for drawn in contents.drawn]
     grid = np.concatenate([np.asarray(one.grid) for one in series])
     values = np.concatenate([np.asarray(one.values) for one in series])
     wide = any(_spans_decades(np.asarray(one.grid)) for one in series) and not (grid < 0).any()
     tall = _spans_decades(values) or (wide and _span(values) >= POWER_LAW_RATIO)
+    tall = tall and not any(one.linear for one in series)
     for name, data, logarithmic in (("x", grid, wide), ("y", values, tall)):
-        axis, set_scale = getattr(ax, f"{name}axis"), getattr(ax, f"set_{name}scale")
-        if axis.get_scale() != contents.chosen.get(name, "linear"):
+        if not _may_scale(ax, name, contents):
             continue
+        axis, set_scale = getattr(ax, f"{name}axis"), getattr(ax, f"set_{name}scale")
         if logarithmic and (data == 0).any():  # This scale is linear from 0 to the next value.
             set_scale("symlog", linthresh=10 ** np.floor(np.log10(data[data > 0].min())))
         elif logarithmic:
@@ -198,10 +205,39 @@ def _scale_axes(ax: Axes, contents: Contents) -> None:
             axis.set_minor_formatter(ticker.NullFormatter())
         elif axis.get_scale() != "linear":
             set_scale("linear")
-        contents.chosen[name] = axis.get_scale()
+        contents.ticks[name] = _ticks(axis)
     ax.autoscale_view()
-    if not grid.size and not np.isfinite(ax.dataLim.x0):  # Levels alone leave the range open.
-        ax.set_xlim(0, 1, auto=None)
+    if ax.get_autoscalex_on() and not np.isfinite(ax.dataLim.x0) and not grid.size:
+        ax.set_xlim(0, 1, auto=None)  # Levels alone leave the range open.
+
+
+def _ticks(axis: Axis) -> tuple[Any, ...]:
+    """The objects that place and write the ticks. Setting a scale or ticks replaces them."""
+    return axis.major.locator, axis.major.formatter, axis.minor.locator, axis.minor.formatter
+
+
+def _may_scale(ax: Axes, name: str, contents: Contents) -> bool:
+    """Whether a new scale of the "x" or "y" axis would undo nothing that the user has done.
+
+    Limits, ticks and other data were meant for the scale that they found.
+    """
+    axis = getattr(ax, f"{name}axis")
+    if name in contents.ticks:
+        untouched = contents.ticks[name] == _ticks(axis)
+    else:
+        ticks = "majloc", "majfmt", "minloc", "minfmt"
+        untouched = axis.get_scale() == "linear" and all(
+            getattr(axis, f"isDefault_{part}") for part in ticks
+        )
+    sharing = getattr(ax, f"get_shared_{name}_axes")().get_siblings(ax)
+    others = {artist for each in sharing for artist in _data(each)} - contents.artists
+    # A logarithmic scale of ours may always give way, or it would hide values below zero.
+    is_free = not others or axis.get_scale() != "linear"
+    return untouched and is_free and getattr(ax, f"get_autoscale{name}_on")()
+
+
+def _data(ax: Axes) -> set[Artist]:
+    return {*ax.lines, *ax.collections, *ax.patches, *ax.images}
 
 
 def _span(values: Floats) -> float:
@@ -217,19 +253,49 @@ def _spans_decades(values: Floats) -> bool:
 
 
 def _write_legend(ax: Axes, drawn: Sequence[Drawn]) -> None:
+    """List everything on the axes that has a label. What all entries share becomes the title."""
     ours = [one for one in drawn if one.label == str(one.artist.get_label())]
-    for one, label in zip(ours, wording.labels([one.legend for one in ours]), strict=True):
+    labels = wording.labels([one.legend for one in ours])
+    for one, label in zip(ours, labels, strict=True):
+        one.artist.set_label(label)
+    handles, title = ax.get_legend_handles_labels()[0], ""
+    if len(handles) == len(ours) > 1:
+        title, labels = wording.shared_start(labels)
+    for one, label in zip(ours, labels, strict=True):
         one.artist.set_label(label)
         one.label = one.artist.get_label()
-    handles = ax.get_legend_handles_labels()[0]
+    if not handles:
+        return
     # Matplotlib would list all lines before all error bars, and so part theory from simulation.
     places = {id(one.artist): place for place, one in enumerate(drawn)}
     handles.sort(key=lambda handle: places.get(id(handle), len(drawn)))
-    if handles:
-        wrapped = {id(one.artist): _wrapped(one.artist.get_label()) for one in ours}
-        size = rcParams["legend.fontsize"]
-        texts = [wrapped.get(id(handle), str(handle.get_label())) for handle in handles]
-        ax.legend(handles, texts, fontsize="small" if size == "medium" else size)
+    wrapped = {id(one.artist): _wrapped(one.artist.get_label()) for one in ours}
+    texts = [wrapped.get(id(handle), str(handle.get_label())) for handle in handles]
+    size = "small" if rcParams["legend.fontsize"] == "medium" else rcParams["legend.fontsize"]
+    options = {"title": _wrapped(title), "fontsize": size, "title_fontsize": size}
+    if legend := figures.renew_legend(ax, handles, texts, **options):
+        _uncover_data(ax, legend)
+
+
+def _uncover_data(ax: Axes, legend: matplotlib.legend.Legend) -> None:
+    """If even Matplotlib's best place covers data, make room above them or beside the axes."""
+    box = legend.get_window_extent()
+    paths = [line.get_transform().transform_path(line.get_path()) for line in ax.lines]
+    if not any(
+        box.count_contains(path.vertices)
+        if line.get_linestyle() == "None"
+        else path.intersects_bbox(box, filled=False)
+        for line, path in zip(ax.lines, paths, strict=True)
+    ):
+        return
+    share = box.height / ax.bbox.height + LEGEND_MARGIN
+    is_shared = len(ax.get_shared_y_axes().get_siblings(ax)) > 1
+    if ax.get_autoscaley_on() and not is_shared and share < MOST_HEADROOM:
+        top = (ax.transAxes - ax.transData).transform((0, 1 / (1 - share)))[1]
+        ax.set_ylim(top=top, auto=None)
+    else:
+        legend.set_loc("upper left")
+        legend.set_bbox_to_anchor((1, 1))
 
 
 def _wrapped(label: str) -> str:

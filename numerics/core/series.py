@@ -45,6 +45,7 @@ class Series:
         points: Whether to draw points, as for a measurement, and not a line.
         part: Words that set it apart from the other series of one result. Each part has a colour.
         legend: Its legend, if that is not the result's.
+        linear: Whether it keeps a linear axis although it spans decades, as a density does.
     """
 
     variable: str
@@ -55,3 +56,4 @@ class Series:
     points: bool = False
     part: str = ""
     legend: Legend | None = None
+    linear: bool = False

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -44,7 +45,9 @@ SYMBOLS = {"alpha": "α", "beta": "β", "eta": "η", "kappa": "κ", "dim": "N"}
 PHRASES = {name: f"{{}} {name}" for name in ("covariance", "inputs", "runs", "paths", "examples")}
 PHRASES |= dict.fromkeys(("learning", "task", "loss"), "{}")
 COMPOSITE = ("rule", "teacher", "student")  # A legend names only the parts of these that differ.
+UNUSED = {"penalty": "no penalty", "intercept": "no intercept"}
 LONGEST_PHRASE = 60
+PHRASE_END = re.compile(r"(?<=, )(?![^(\[]*[)\]])|(?<=-line )")  # but not inside brackets
 
 
 def in_words(name: str) -> str:
@@ -105,6 +108,14 @@ def labels(legends: Sequence[Legend]) -> list[str]:
     ]
 
 
+def shared_start(texts: Sequence[str]) -> tuple[str, list[str]]:
+    """The phrases with which all these labels begin, and what is left of each."""
+    phrases = [PHRASE_END.split(text) for text in texts]
+    shared = takewhile(lambda column: len(set(column)) == 1, zip(*phrases, strict=False))
+    count = min(len(list(shared)), min(map(len, phrases)) - 1)  # Each label keeps a phrase.
+    return "".join(phrases[0][:count]).rstrip(", "), ["".join(own[count:]) for own in phrases]
+
+
 def _differing(settings: Sequence[Mapping[str, str]]) -> set[str]:
     first: dict[str, str] = {}
     return {n for own in settings for n, text in own.items() if first.setdefault(n, text) != text}
@@ -134,7 +145,7 @@ def _parts(name: str, value: Any, has_networks: bool) -> dict[str, str]:
     """A phrase for each field of a rule, a network or a simple teacher, or else its repr."""
     parts = {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
     if not parts or not (name == "rule" or has_networks or all(map(_is_simple, parts.values()))):
-        return {name: repr(value)}
+        return {name: _text(value)}
     owner = f"{name}'s " if has_networks and name != "rule" else ""
     return {name: ""} | {owner + key: _phrase(owner + key, part) for key, part in parts.items()}
 
@@ -144,9 +155,9 @@ def _is_simple(value: Any) -> bool:
 
 
 def _phrase(name: str, value: Any) -> str:
-    """A setting in words. One that is not in use has none."""
+    """A setting in words. Most have none when they are not in use."""
     if value is None or value is False or (isinstance(value, np.ndarray) and not value.any()):
-        return ""
+        return UNUSED.get(name, "")
     if value is True:
         return f"with {name.replace('_', ' ')}"
     if name in ("data", "test"):
@@ -158,7 +169,7 @@ def _phrase(name: str, value: Any) -> str:
         # A pickle drops the name, and a stored result must still match a new one.
         return _catalog().get(value.name, value.name)
     if name in PHRASES:
-        return PHRASES[name].format(value)
+        return PHRASES[name].format(_text(value))
     return f"{SYMBOLS.get(name, name.replace('_', ' '))} = {_text(value)}"
 
 
@@ -168,8 +179,12 @@ def _text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return np.array2string(value, threshold=4, edgeitems=2, precision=3)
     if isinstance(value, sp.Expr):
-        return re.sub(r"Abs\(([^()]*)\)", r"|\1|", figures.short(value))
-    return str(getattr(value, "__name__", value))
+        return figures.short(value)
+    text = str(getattr(value, "__name__", value))
+    for part in getattr(value, "__dict__", {}).values():  # such as the output of a teacher
+        if isinstance(part, sp.Expr):
+            text = text.replace(str(part), figures.short(part))
+    return text
 
 
 @cache

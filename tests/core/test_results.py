@@ -18,10 +18,11 @@ import numerics as nm
 from numerics import committee
 from numerics.core.results import Result
 from theory import Potential, SquaredError, catalog
-from theory.symbols import lam
+from theory.symbols import lam, y
 
 V = catalog.quadratic()
 E = V.effective(beta=1)
+ONE_SIDED = sp.Piecewise((lam**2, lam <= 0), (0, True))
 ALPHAS = [0.5, 1, 2, 4]
 DATA = nm.TrainingSet.random(8, 3)
 DESCENT = nm.GradientDescent(Potential(lam**2 / 2), rate=1.0)
@@ -80,6 +81,19 @@ def legend(*results):
     return [text.get_text().replace("\n", " ") for text in ax.get_legend().get_texts()]
 
 
+def title(*results):
+    ax = axes()
+    for result in results:
+        result.plot(ax=ax)
+    return ax.get_legend().get_title().get_text()
+
+
+def falling(**change):
+    """A curve that gets two logarithmic axes if nothing speaks against them."""
+    alphas = np.logspace(0, 3, 4)
+    return replace(example("LearningCurve"), **{"alphas": alphas, "error": 0.4 / alphas} | change)
+
+
 def test_every_result_has_an_example():
     exported = [getattr(module, name) for module in (nm, committee) for name in module.__all__]
     results = {c.__name__ for c in exported if isinstance(c, type) and issubclass(c, Result)}
@@ -125,21 +139,52 @@ def test_a_simulation_has_error_bars_and_the_colour_of_its_theory():
         ({"rule": catalog.hinge().effective(beta=1)}, "quadratic", "hinge"),
         ({"rule": Potential(lam**4).effective(beta=1)}, "quadratic", "V = λ^4"),
         ({"teacher": nm.Teacher(flip=0.1)}, "flip = 0", "flip = 0.1"),
+        ({"rule": Potential(ONE_SIDED).effective(1)}, "quadratic", "V = {λ^2 if λ ≤ 0; else 0}"),
     ],
 )
 def test_the_legend_names_only_what_differs(change, first, second):
     curve, words = example("LearningCurve"), "on-line theory, full covariance"
     assert legend(curve) == [words]
-    assert legend(curve, replace(curve, **change)) == [f"{words}, {first}", f"{words}, {second}"]
+    assert legend(curve, replace(curve, **change)) == [first, second]
+    assert title(curve, replace(curve, **change)) == words
+
+
+def test_no_setting_is_written_as_sympy_code():
+    curve, training, bent = example("LearningCurve"), example("Training"), ONE_SIDED.subs(lam, y)
+    changed = [
+        replace(curve, teacher=nm.Teacher(output=bent, noise=0.5)),
+        replace(curve, teacher=nm.Teacher(output=bent, spectrum=[1, 2])),
+        replace(example("Equilibrium"), penalty=Potential(ONE_SIDED)),
+        replace(training, eta=1 + bent),
+        replace(training, loss=SquaredError(sp.Lambda(y, bent))),
+    ]
+    for result in changed:
+        text = legend(example(type(result).__name__), result)[1]
+        assert " if " in text and "Piecewise" not in text
+
+
+@pytest.mark.parametrize(("count", "limits"), [(4, None), (4, (0, 1)), (16, None)])
+def test_the_legend_covers_no_data(count, limits):
+    ax, alphas = axes(), np.linspace(1, 2, 50)
+    ax.set_ylim(limits, auto=limits is None)
+    for k in range(count):
+        error = 0.6 + 0.39 * np.sin(20 * alphas + k) - 0.2 * (k % 2)
+        falling(alphas=alphas, error=error, ridge=1.0 + k).plot(ax=ax)
+    ax.figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    for line in ax.lines:
+        assert not box.count_contains(ax.transData.transform(line.get_xydata()))
+    assert limits in (None, ax.get_ylim())
 
 
 def test_no_two_entries_of_a_legend_are_equal():
     runs, state = example("Simulation"), example("Equilibrium")
     assert [text[-8:] for text in legend(runs, replace(runs, seed=1))] == ["seed = 0", "seed = 1"]
-    assert legend(state, state) == ["off-line theory (1)", "off-line theory (2)"]
+    assert legend(state, state) == ["theory (1)", "theory (2)"]
     assert legend(state, pickle.loads(pickle.dumps(state))) == legend(state, state)
     lasso = replace(state, penalty=Potential(sp.Abs(lam)))
-    assert legend(state, lasso) == ["off-line theory", "off-line theory, penalty |w|"]
+    assert legend(state, lasso) == ["no penalty", "penalty |w|"]
+    assert title(state, lasso) == "off-line theory"
 
 
 def test_training_on_one_set_is_one_model_however_it_was_predicted():
@@ -165,6 +210,51 @@ def test_what_the_user_chose_stays():
     assert texts == ["mine", "on-line theory, full covariance"]
     assert (ax.get_xscale(), ax.get_ylabel(), ax.lines[0].get_color()) == ("linear", "ε", "red")
     assert [line.get_linestyle() for line in ax.lines[:2]] == [":", "None"]
+
+
+SETTINGS = {
+    "limits": lambda ax: ax.set(xlim=(0, 50), ylim=(0, 0.5)),
+    "one limit": lambda ax: (ax.set_xlim(left=0), ax.set_ylim(bottom=0)),
+    "scales": lambda ax: ax.set(xscale="symlog", yscale="log", xlim=(0, 9), ylim=(0.1, 2)),
+    "labels": lambda ax: ax.set(xlabel="mine", ylabel="", title="too", xlim=(0, 1), ylim=(1, 0)),
+    "legend": lambda ax: (ax.axis([0, 1, 0, 1]), ax.legend(ax.plot([0, 1]), ["mine"], loc=3)),
+}
+
+
+def appearance(ax, name):
+    if name == "labels":
+        return ax.get_xlabel(), ax.get_ylabel(), ax.get_title()
+    if name == "legend":
+        return ax.get_legend(), [text.get_text() for text in ax.get_legend().get_texts()]
+    return ax.get_xlim(), ax.get_ylim(), ax.get_xscale(), ax.get_yscale()
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_no_plot_overrides_what_was_set_before_it(name):
+    ax = axes()
+    SETTINGS[name](ax)
+    before = appearance(ax, name)
+    for drawn in (example("Plateau"), falling(), example("Stabilities"), example("Comparison"), V):
+        assert appearance(drawn.plot(ax=ax), name) == before
+
+
+def test_ticks_and_a_scale_that_were_set_stay():
+    ax = axes()
+    ax.set_yticks([0, 0.25])
+    example("LearningCurve").plot(ax=ax).set_xscale("linear")
+    falling().plot(ax=ax)
+    assert (ax.get_xscale(), ax.get_yscale(), list(ax.get_yticks())) == (*2 * ["linear"], [0, 0.25])
+
+
+@pytest.mark.parametrize("add", ["plot", "scatter", "bar", "fill_between"])
+def test_other_data_keep_their_linear_axes(add):
+    ax, (left, right) = axes(), Figure().subplots(1, 2, sharey=True)
+    for holder, drawn in ((ax, ax), (left, right)):
+        getattr(holder, add)([-1, 2], [-0.1, 0.3])
+        falling().plot(ax=drawn)
+        assert holder.get_xscale() == holder.get_yscale() == "linear"
+        assert holder.get_xlim()[0] <= -1 and holder.get_ylim()[0] <= -0.1
+    assert right.get_xscale() == "log"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +293,7 @@ def test_the_default_is_the_current_axes_which_can_be_cleared_and_pickled():
 def test_a_stored_comparison_plots_with_or_without_its_legends():
     stored = pickle.dumps(example("Comparison"))
     assert b"numerics.core" not in stored
-    assert legend(pickle.loads(stored))[1] == "on-line simulation, N = 20"
+    assert legend(pickle.loads(stored)) == ["theory, full covariance", "simulation, N = 20"]
     assert legend(replace(example("Comparison"), legends=())) == ["theory", "simulation, N = 20"]
 
 

@@ -6,7 +6,7 @@ exp(−β[V(λ) + (λ − t)²/2x − E(t, x)])/√(2πx/β); at β = ∞ it is 
 
 import math
 from dataclasses import dataclass, fields
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,12 +84,6 @@ class Stabilities(Result):
         points = np.linspace(low - margin, high + margin, POINTS_SHOWN)
         return {"stability": points, "pdf": self.pdf(points), "cdf": self.cdf(points)}
 
-    @wraps(Result.plot)
-    def plot(self, *arguments: Any, **options: Any) -> Any:
-        ax = super().plot(*arguments, **options)
-        ax.set_yscale("linear")  # The tails of any density span decades.
-        return ax
-
     def _grid(self) -> tuple[str, ArrayLike]:
         return "stability", self.columns()["stability"]
 
@@ -99,7 +93,7 @@ class Stabilities(Result):
     def _series(self, quantity: str) -> list[Series]:
         columns = self.columns()
         words = "density of examples" if quantity == "pdf" else "share of examples up to λ"
-        line = Series(STABILITY, columns["stability"], words, columns[quantity])
+        line = Series(STABILITY, columns["stability"], words, columns[quantity], linear=True)
         atoms = [
             Series(STABILITY, [at], words, [share], points=True, part=f"share at λ = {at:g}")
             for at, share in self.atoms.items()
