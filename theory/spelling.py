@@ -1,6 +1,7 @@
 """Read a user's expressions and parameters exactly, and show results in the same terms."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Mapping
 from fractions import Fraction
 from typing import Any
@@ -101,6 +102,12 @@ def readable(expr: sp.Basic) -> sp.Basic:
     return expr.xreplace({number: sp.Float(number, 17) for number in long})
 
 
+def as_declared(keyword: str, names: Collection[str]) -> str:
+    """The name that a keyword stands for. Python turns ϵ=1 into ε=1 before a function sees it."""
+    spelt = {unicodedata.normalize("NFKC", name): name for name in names}
+    return keyword if keyword in names else spelt.get(keyword, keyword)
+
+
 def assignments(
     parameters: tuple[sp.Symbol, ...], mapping: Mapping[Any, Any] | None, named: Mapping[str, Any]
 ) -> dict[sp.Symbol, sp.Expr]:
@@ -108,7 +115,7 @@ def assignments(
     known = {symbol.name: symbol for symbol in parameters}
     result = {}
     for key, given in {**(mapping or {}), **named}.items():
-        name = getattr(key, "name", key)
+        name = as_declared(getattr(key, "name", key), known)
         if name not in known:
             raise InputError(
                 f"There is no option or free parameter {name!r}. "

@@ -24,6 +24,8 @@ ALLOWED: dict[str, Any] = {
     "nonpositive": np.less_equal,
     "nonzero": np.not_equal,
     "integer": lambda values, _: values % 1 == 0,
+    "even": lambda values, _: values % 2 == 0,
+    "odd": lambda values, _: values % 2 == 1,
 }
 _VECTOR, _ROWS = (types.Array(types.float64, n, "C", readonly=True) for n in (1, 2))
 

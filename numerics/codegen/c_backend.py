@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from importlib.resources import files
 from importlib.util import module_from_spec, spec_from_file_location
 from os import environ
@@ -48,7 +49,10 @@ class _Wrapper(UfuncifyCodeWrapper):
         """Build and load the module. autowrap's own steps would change the working directory."""
         types = ", ".join(["double"] * len(arguments) + ["double *"])
         call = ", ".join([*arguments, "out"])
-        adapter = MODULE.format(name=NAME, module=self.module_name, types=types, arguments=call)
+        # Libraries that are loaded with RTLD_GLOBAL share their names, so each source gets its own.
+        name = f"{NAME}_{sha256(source.encode()).hexdigest()}"
+        source = f"#define {NAME} {name}\n{source}"
+        adapter = MODULE.format(name=name, module=self.module_name, types=types, arguments=call)
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             Path(folder, f"{self.filename}.c").write_text(source, encoding="utf-8")
             Path(folder, f"{self.module_name}.c").write_text(adapter)
@@ -144,7 +148,7 @@ def staged_source(stage: Any, symbols: Sequence[sp.Symbol], tables: Sequence[str
         low, high = (value(part, scope, lines, pad) for part in parts[1:])
         total, index = f"v{len(lines)}", f"i{len(lines)}"
         start, operator = (0.0, "+=") if isinstance(node, sp.Sum) else (1.0, "*=")
-        lines.append(f"{pad}double {total} = {start};")
+        lines.append(f"{pad}double {total} = {high} < {low} - 1 ? NAN : {start};")
         lines.append(f"{pad}for (double {index} = {low}; {index} <= {high}; {index}++) {{")
         term = value(parts[0], {**scope, node.limits[-1][0].name: index}, lines, pad + "    ")
         lines += [f"{pad}    {total} {operator} {term};", f"{pad}}}"]

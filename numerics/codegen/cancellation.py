@@ -97,10 +97,7 @@ def trusted_range(
         return -math.inf, math.inf
 
     def exact(point: float) -> Floats:
-        try:
-            return np.array(_reference(outputs, inputs).once(*map(mp.mpf, (point, *others))), float)
-        except (ArithmeticError, TypeError, ValueError):  # The expression has no real value here.
-            return np.full(len(outputs), np.nan)
+        return np.array(_reference(outputs, inputs).once(*map(mp.mpf, (point, *others))), float)
 
     right, found = np.array([exact(point) for point in points]), compiled(points).T
     if scale is None:

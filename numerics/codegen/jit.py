@@ -41,7 +41,9 @@ def _compiled_specials() -> dict[str, Any]:
 
 
 NAMESPACE = {
-    **{name: getattr(math, name) for name in (*LIBRARY.values(), "sqrt", "pow", "inf", "nan")},
+    **{name: getattr(math, name) for name in LIBRARY.values()},
+    **{name: getattr(math, name) for name in ("sqrt", "pow", "lgamma", "atan2", "inf", "nan")},
+    "fmod": np.fmod,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "floor": np.floor,

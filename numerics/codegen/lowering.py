@@ -1,8 +1,10 @@
 """Lower a formula to assignments that Python and C can both print.
 
-Users' symbols become p0, p1, …, so no name of theirs is ever read as code.
+Users' symbols become p0, p1, …, so no name of theirs is ever read as code. A value that is not real
+becomes NaN, and so does every result that depends on it, even through a comparison.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -19,27 +21,14 @@ from theory.precise import special
 from theory.precise.nodes import Implied, Named
 
 LIBRARY = {
-    **{f: f.__name__ for f in (sp.exp, sp.log, log1p, expm1, sp.erf, sp.erfc, sp.atan2)},
+    **{f: f.__name__ for f in (sp.exp, sp.log, log1p, expm1, sp.erf, sp.erfc, sp.gamma)},
     **{f: f.__name__ for f in (sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.floor)},
     **{f: f.__name__ for f in (sp.sinh, sp.cosh, sp.tanh, sp.asinh, sp.acosh, sp.atanh)},
-    sp.gamma: "gamma",
-    sp.loggamma: "lgamma",
     sp.Abs: "fabs",
     sp.ceiling: "ceil",
 }
-REWRITES: dict[Any, Callable[..., sp.Expr]] = {
-    sp.Heaviside: lambda u, middle: sp.Piecewise((0, u < 0), (1, u > 0), (middle, True)),
-    sp.sign: lambda u: sp.Piecewise((-1, u < 0), (1, u > 0), (0, True)),
-    sp.factorial: lambda n: sp.gamma(n + 1),
-    sp.beta: lambda a, b: sp.exp(sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b)),
-    sp.sec: lambda u: 1 / sp.cos(u),
-    sp.csc: lambda u: 1 / sp.sin(u),
-    sp.sech: lambda u: 1 / sp.cosh(u),
-    sp.csch: lambda u: 1 / sp.sinh(u),
-    sp.cot: lambda u: 1 / sp.tan(u),
-    sp.coth: lambda u: 1 / sp.tanh(u),
-}
-STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.core.relational.Relational, sp.And, sp.Or, sp.Not)
+"""The functions that C's library computes as SymPy defines them, with their names there."""
+STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.core.relational.Relational, sp.And, sp.Or)
 
 Assignment = tuple[sp.Symbol, sp.Basic]
 
@@ -53,15 +42,55 @@ class InvokeSpecial(Invoke):
 
 
 def variable(name: str) -> sp.Symbol:
-    """A symbol that prints as `name`."""
-    return sp.Symbol(name, real=True)
+    """A symbol that prints as `name`. It may hold NaN, so SymPy must assume nothing about it."""
+    return sp.Symbol(name)
+
+
+def _call(name: str, *args: sp.Expr) -> sp.Expr:
+    return Invoke(sp.Symbol(name), *args)
+
+
+def _or_nan(*cases: tuple[sp.Expr | int, sp.Basic]) -> sp.Expr:
+    """The value of the first case whose condition holds, and NaN if there is none."""
+    ending = [] if cases[-1][1] is sp.true else [(sp.nan, True)]
+    return sp.Piecewise(*cases, *ending, evaluate=False)
+
+
+def _remainder(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """SymPy's remainder has the sign of b, and C's has that of a."""
+    rest = _call("fmod", a, b)
+    return _or_nan((rest + b, (rest < 0) & (b > 0) | (rest > 0) & (b < 0)), (rest, sp.true))
+
+
+COMPOSED: dict[Any, Callable[..., sp.Expr]] = {
+    sp.Heaviside: lambda u, middle: _or_nan((0, u < 0), (1, u > 0), (middle, sp.Eq(u, 0))),
+    sp.sign: lambda u: _or_nan((-1, u < 0), (1, u > 0), (0, sp.Eq(u, 0))),
+    sp.factorial: lambda n: _call("gamma", n + 1),
+    # C's lgamma is ln|Γ|, and SymPy's loggamma is not real below 0.
+    sp.loggamma: lambda u: _or_nan((_call("lgamma", u), u >= 0)),
+    sp.sech: lambda u: 1 / _call("cosh", u),
+    sp.Mod: _remainder,
+    # C gives an angle at the origin too, and −π in place of π where a is −0.
+    sp.atan2: lambda a, b: _or_nan(
+        (_call("atan2", a, b), sp.Ne(a, 0)), (0, b > 0), (math.pi, b < 0)
+    ),
+}
+"""The functions that take more than one call, in terms of variables that hold their arguments."""
+FUNCTIONS = (*LIBRARY, *COMPOSED, sp.Max, sp.Min, sp.LambertW, sp.Piecewise)
+"""Every function of SymPy that has a compiled form."""
 
 
 def _unsupported(expr: sp.Basic) -> UnsupportedError:
+    names = ", ".join(sorted((function.__name__ for function in FUNCTIONS), key=str.lower))
     return UnsupportedError(
-        f"{expr} has no compiled form. Evaluate it in SymPy first, with .doit(), or use "
-        'backend="mpmath".'
+        f"{expr} has no compiled form. Evaluate it in SymPy first, with .doit(), use "
+        f'backend="mpmath", or write it with powers and {names}.'
     )
+
+
+def _strictly(condition: sp.Basic) -> sp.Basic:
+    """`condition` in the comparisons that NaN fails, joined by And and Or alone."""
+    return condition.to_nnf(simplify=False).replace(sp.Ne, lambda a, b: (a < b) | (a > b))
 
 
 class Lowering:
@@ -81,7 +110,7 @@ class Lowering:
 
     def invoke(self, name: str, *args: sp.Basic) -> sp.Symbol:
         """A variable that holds the result of a library function."""
-        return self.assign("v", Invoke(sp.Symbol(name), *args))
+        return self.assign("v", _call(name, *args))
 
     def special(self, name: str, place: int, *args: sp.Basic) -> sp.Symbol:
         """A variable that holds one of the results of a function that has several."""
@@ -113,6 +142,17 @@ class Lowering:
             return self.special("wright_omega", 0, self(sp.log(factor) + exponential.args[0]))
         return self.special("lambert_w", 0, self(argument))
 
+    def _piecewise(self, expr: sp.Piecewise) -> sp.Symbol:
+        """NaN fails a comparison and its opposite alike, and must not pass on to the next case."""
+        cases = []
+        for value, condition in expr.args:
+            cases.append((self(value), self(_strictly(condition))))
+            sides = (side for each in condition.atoms(sp.Rel) for side in each.args)
+            # The catalogue's losses compare only what is always real, and are spared this test.
+            if not all(isinstance(side, Call) or side.is_polynomial() for side in sides):
+                cases.append((sp.nan, sp.Not(self(_strictly(~condition)), evaluate=False)))
+        return self.assign("v", _or_nan(*cases))
+
     def _lower(self, expr: sp.Basic) -> sp.Basic:
         if expr.is_Number or expr in (sp.true, sp.false):
             return expr
@@ -123,15 +163,12 @@ class Lowering:
         if isinstance(expr, Call):
             return self.special(expr.args[0].name, expr.args[1], *map(self, expr.args[2:]))
         if isinstance(expr, sp.Piecewise):
-            cases = [(self(value), self(condition)) for value, condition in expr.args]
-            ending = [] if cases[-1][1] is sp.true else [(sp.nan, True)]
-            return self.assign("v", sp.Piecewise(*cases, *ending, evaluate=False))
-        if isinstance(expr, sp.ITE):
-            return self(expr.to_nnf(simplify=False))
+            return self._piecewise(expr)
         if isinstance(expr, sp.LambertW) and len(expr.args) == 1:
             return self._lambert(expr.args[0])
-        if expr.func in REWRITES:
-            return self(REWRITES[expr.func](*expr.args))
+        if expr.func in COMPOSED:
+            held = [self.assign("v", self(arg)) for arg in expr.args]
+            return self.assign("v", COMPOSED[expr.func](*held))
         if expr.func not in LIBRARY and not isinstance(expr, (*STRUCTURE, Named, sp.Max, sp.Min)):
             raise _unsupported(expr)
         args = [self(arg) for arg in expr.args]

@@ -8,18 +8,22 @@ from typing import Any
 import mpmath as mp
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
+from sympy.printing.pycode import MpmathPrinter
 
 from theory.derivations import derive
 from theory.derivations.implicit import Implicit, solve
-from theory.errors import ConvergenceError, InputError, UnsupportedError
+from theory.errors import ConvergenceError, EquilearnError, InputError, UnsupportedError
 from theory.potential.function import PiecewiseSmooth
 from theory.precise import reference
-from theory.precise.nodes import precise, working_digits
+from theory.precise.nodes import Named, precise, working_digits
 from theory.symbols import beta, t, x
 
 GUARD_DIGITS = 15
 DOUBLINGS = 6
 MOST_EXTRA_DIGITS = 1000
+REAL_ONLY = (sp.Rel, sp.Max, sp.Min, sp.Mod, sp.atan2, Named)
+"""These have no value unless their arguments are real. Heaviside is printed as comparisons."""
 
 
 def _number(name: str, value: Any) -> mp.mpf:
@@ -49,6 +53,75 @@ def pointwise(function: Callable[..., Sequence[Any]], count: int, arrays: Sequen
     return out
 
 
+def _real(value: Any) -> mp.mpf:
+    """`value` as an mpf. Like a pole in mpmath, anything else raises `ValueError`."""
+    value = mp.mpmathify(value)
+    if value.imag or mp.isnan(value):
+        raise ValueError
+    return value.real
+
+
+def _chosen(value: Any) -> Any:
+    """The value of a Piecewise, which is None if no case holds. Two ints would divide as floats."""
+    return mp.nan if value is None else mp.mpmathify(value)
+
+
+def _atan2(a: mp.mpf, b: mp.mpf) -> mp.mpf:
+    return mp.atan2(a, b) if a or b else mp.nan
+
+
+def _mod(a: mp.mpf, b: mp.mpf) -> mp.mpf:
+    return a % b if b else mp.nan
+
+
+def _attempt(output: Callable[[], Any]) -> mp.mpf:
+    """The value of one output, or NaN where it is not real. mpmath's errors become ours."""
+    try:
+        return _real(output())
+    except EquilearnError:
+        raise
+    except (ZeroDivisionError, ValueError):
+        return mp.nan
+    except (OverflowError, MemoryError, mp.mp.NoConvergence) as error:
+        raise ConvergenceError(
+            f"mpmath cannot reach this value ({error!r}). Use less extreme arguments."
+        ) from None
+    except (NameError, TypeError) as error:
+        raise _unsupported(error) from None
+
+
+def _unsupported(cause: object) -> UnsupportedError:
+    return UnsupportedError(
+        f"mpmath cannot evaluate this expression: {cause}. Evaluate that part in SymPy first, "
+        "with .doit(), or write it with other functions."
+    )
+
+
+class _Printer(MpmathPrinter):
+    """Writes code that never compares what is not real, and in which each output can fail alone."""
+
+    def __init__(self) -> None:
+        super().__init__({"fully_qualified_modules": False, "allow_unknown_functions": True})
+
+    def doprint(self, outputs: Sequence[sp.Basic]) -> str:
+        return f"[{', '.join(f'attempt(lambda: {self._print(each)})' for each in outputs)}]"
+
+    def _print(self, expr: Any, **options: Any) -> str:
+        if isinstance(expr, AppliedUndef):  # Its name would be read as code.
+            raise _unsupported(f"the function {expr.name} has no definition")
+        if isinstance(expr, REAL_ONLY):
+            checked = (sp.Symbol(f"real({self._print(arg)})") for arg in expr.args)
+            expr = expr.func(*checked, evaluate=False)
+        text = super()._print(expr, **options)
+        return f"chosen({text})" if isinstance(expr, sp.Piecewise) else text
+
+    def _print_Mod(self, expr: sp.Mod) -> str:
+        return f"mod({', '.join(map(self._print, expr.args))})"
+
+
+HELPERS = {"real": _real, "chosen": _chosen, "attempt": _attempt, "atan2": _atan2, "mod": _mod}
+
+
 class Converged:
     """Expressions evaluated at doubling precision, until cancellation no longer shows."""
 
@@ -59,21 +132,24 @@ class Converged:
         functions: Mapping[str, Any] = {},
     ) -> None:
         self.constants = [precise(n) for n in sp.Tuple(*outputs).atoms(sp.Rational, sp.Float)]
-        safe = {s: sp.Symbol(f"p{i}", **s.assumptions0) for i, s in enumerate(inputs)}
+        # The variables of integrals are renamed too, since one of them might be called p0.
+        bound = sorted(sp.Tuple(*outputs).atoms(sp.Symbol) - set(inputs), key=str)
+        safe = {s: sp.Symbol(f"p{i}", **s.assumptions0) for i, s in enumerate([*inputs, *bound])}
         try:
             self.function = sp.lambdify(
-                list(safe.values()),
-                [output.xreplace(safe) for output in outputs],
-                [dict(functions), "mpmath"],
+                [safe[symbol] for symbol in inputs],
+                sp.Tuple(*outputs).xreplace(safe),
+                [{**HELPERS, **functions}, "mpmath"],
+                printer=_Printer(),
+                docstring_limit=0,
             )
-        except (NotImplementedError, ValueError) as error:
-            raise UnsupportedError(f"mpmath cannot evaluate this expression: {error}") from None
+        except NotImplementedError as error:
+            raise _unsupported(str(error).splitlines()[0]) from None
         self.source = inspect.getsource(self.function)
 
     def _at(self, digits: int, values: Sequence[mp.mpf]) -> list[Any]:
         with working_digits(digits):
-            results = [mp.mpmathify(mp.nan if r is None else r) for r in self.function(*values)]
-        return [mp.nan if result.imag else result.real for result in results]
+            return self.function(*values)
 
     def _first_digits(self, values: Sequence[mp.mpf]) -> int:
         """Enough for the cube of the most extreme number to show beside 1: a digit for each bit."""
@@ -116,7 +192,7 @@ def effective_function(potential: PiecewiseSmooth, temperature: sp.Expr) -> tupl
     exists = Converged([sp.Piecewise((1, derivation.formula.exists), (0, True))], inputs)
 
     def function(*values: mp.mpf) -> list[mp.mpf]:
-        if not exists(*values)[0]:
+        if exists(*values)[0] != 1:
             potential.pieces_at(values[3:])  # raises if these values spoil V itself
             raise reference.unbounded(float(values[0]), float(values[1]))
         return closed(*values)

@@ -53,8 +53,8 @@ class Averages(NamedTuple):
 
 def _address(outputs: Sequence[sp.Expr], *arguments: sp.Symbol) -> int:
     def real(power: sp.Expr) -> sp.Expr:
-        """Rounding can make a determinant that is zero negative."""
-        return sp.Max(power.base, 0) ** power.exp
+        """Rounding can make a determinant that is zero negative, and atan2(0, 0) is undefined."""
+        return sp.Max(power.base, np.finfo(float).tiny) ** power.exp
 
     guarded = sp.Tuple(*outputs).replace(lambda e: e.is_Pow and e.exp is sp.S.Half, real)
     return compile_expressions(tuple(guarded), arguments, ENTRIES, "numba").address

@@ -63,7 +63,7 @@ class EffectiveFunction(Generated):
             return mp_backend.effective_function(self.potential, self._own)[1]
         return program(self.potential, self._own, self.backend).routine.source
 
-    def __call__(self, t: Any, x: Any, **parameters: Any) -> tuple[Any, Any, Any]:
+    def __call__(self, /, t: Any, x: Any, **parameters: Any) -> tuple[Any, Any, Any]:
         """E, ∂E/∂t and ∂²E/∂t².
 
         Args:
@@ -73,7 +73,7 @@ class EffectiveFunction(Generated):
         """
         return self._evaluate(t, x, parameters, 3)
 
-    def with_ratio(self, t: Any, x: Any, **parameters: Any) -> tuple[Any, Any, Any, Any]:
+    def with_ratio(self, /, t: Any, x: Any, **parameters: Any) -> tuple[Any, Any, Any, Any]:
         """E, its two derivatives, and 1 − x ∂²E/∂t², which keeps its digits when it is tiny.
 
         Args:

@@ -14,6 +14,7 @@ import sympy as sp
 from numerics.codegen import arrays, mp_backend
 from numerics.core import checks
 from numerics.functions.programs import compile_expressions
+from theory import spelling
 from theory.errors import InputError
 from theory.precise.nodes import working_digits
 
@@ -86,6 +87,7 @@ class Generated:
         """Match the arguments of a call to names, as arrays."""
         values = dict(zip(order, given, strict=False))
         known = list(dict.fromkeys([*order, *required, *optional]))
+        named = {spelling.as_declared(name, known): value for name, value in named.items()}
         faults = [f"{name} is given twice" for name in named if name in values]
         faults += [f"there is no argument {name!r}" for name in named if name not in known]
         if len(given) > len(order):

@@ -21,6 +21,10 @@ STAGED = (sp.Sum, sp.Product, sp.Indexed, ImplicitFunction)
 """Nodes that are evaluated first, and enter the compiled expression as inputs."""
 
 
+class _Mark(sp.Symbol):
+    """The input that stands for such a node. It equals no symbol of the user's."""
+
+
 def _outermost(expr: sp.Basic) -> list[sp.Basic]:
     if isinstance(expr, STAGED):
         return [expr]
@@ -29,7 +33,7 @@ def _outermost(expr: sp.Basic) -> list[sp.Basic]:
 
 def _whole_numbers(expr: sp.Expr, values: Any) -> Any:
     numbers = np.asarray(values, dtype=float)
-    if not np.all(numbers % 1 == 0):
+    if not np.all(np.isfinite(numbers) & (numbers == np.floor(numbers))):
         raise InputError(f"{expr} counts terms, so it must be a whole number, not {values}.")
     return numbers.astype(int)
 
@@ -40,7 +44,7 @@ class Stage:
     def __init__(self, outputs: Sequence[sp.Expr], backend: str) -> None:
         self.backend, self.count = backend, len(outputs)
         nodes = dict.fromkeys(_outermost(sp.Tuple(*outputs)))
-        marks = {node: sp.Symbol(f"#{index}", real=True) for index, node in enumerate(nodes)}
+        marks = {node: _Mark(f"#{index}", real=True) for index, node in enumerate(nodes)}
         self.outputs = tuple(output.xreplace(marks) for output in outputs)
         self.scalars = spelling.by_name(sp.Tuple(*self.outputs).free_symbols - {*marks.values()})
         self.inputs = (*self.scalars, *marks.values())
@@ -79,7 +83,10 @@ class Stage:
         ends = [np.unique(_whole_numbers(node, part(scalars, tables)[0])) for part in parts[1:]]
         if any(len(end) != 1 for end in ends):
             raise InputError(f"The limits of {node} must be single numbers, not arrays.")
-        counter = np.arange(ends[0][0], ends[1][0] + 1, dtype=float)
+        (first,), (last,) = ends
+        if last < first - 1:  # SymPy would subtract the terms in between, which nobody expects.
+            raise InputError(f"{node} runs backwards, from {first} to {last}. Swap its limits.")
+        counter = np.arange(first, last + 1, dtype=float)
         inner = {name: value[..., None] for name, value in scalars.items()}
         inner[node.limits[-1][0].name] = self._convert("index", counter)
         terms = parts[0](inner, tables)[0, ...]

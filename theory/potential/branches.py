@@ -97,13 +97,19 @@ def _apply(function: Callable[..., Tree], *trees: Tree) -> Tree:
     return function(*trees)
 
 
+def _is_polynomial(side: sp.Basic) -> bool:
+    return isinstance(side, sp.Expr) and bool(side.is_polynomial(lam))
+
+
 def _choose(condition: sp.Basic, yes: Tree, no: Tree) -> Tree:
     if condition in (sp.true, sp.false):
         return yes if condition else no
-    if isinstance(condition, sp.And):
-        return reduce(lambda inner, part: _choose(part, inner, no), condition.args, yes)
-    if isinstance(condition, sp.Or):
-        return reduce(lambda inner, part: _choose(part, yes, inner), condition.args, no)
+    if isinstance(condition, sp.And | sp.Or):
+        # The last part is asked first, so that λ > 0 can guard ln λ > 1.
+        parts = sorted(condition.args, key=lambda part: all(map(_is_polynomial, part.args)))
+        if isinstance(condition, sp.And):
+            return reduce(lambda inner, part: _choose(part, inner, no), parts, yes)
+        return reduce(lambda inner, part: _choose(part, yes, inner), parts, no)
     if isinstance(condition, sp.StrictGreaterThan | sp.StrictLessThan):
         return _apply(lambda s: _fork(s, yes, no), _tree(condition.gts - condition.lts))
     if isinstance(condition, sp.GreaterThan | sp.LessThan | sp.Eq):

@@ -22,6 +22,8 @@ from theory.symbols import lam
 EDGE_MARGIN = 1e-25  # The search for zeros keeps this far from an edge, which may be singular.
 LARGEST_DENOMINATOR = 10**6
 FLOAT_ROUNDING = 4e-16
+NOT_REAL = sp.acos(2 + lam**2)
+"""A term that is real for no λ. It marks a piece on which V compares something that is not real."""
 
 
 @lru_cache(maxsize=4096)
@@ -116,12 +118,23 @@ def _smooth_parts(expr: sp.Expr, piece: Piece) -> list[Piece]:
     return _cut(piece, points)
 
 
+def _is_real(expr: sp.Expr, piece: Piece) -> bool:
+    """Whether `expr` is real inside the piece. With free parameters, that is taken on trust."""
+    if (expr.free_symbols | piece.probe.free_symbols) - {lam} or expr.is_polynomial(lam):
+        return True
+    with working_digits(DIGITS):
+        return not mp.isnan(evaluator(expr)(precise(piece.probe)))
+
+
 def _descend(tree: Tree, piece: Piece, values: Mapping) -> Iterator[tuple[Piece, sp.Expr]]:
     if not isinstance(tree, Fork):
         yield piece, tree
         return
     switch = tree.switch.xreplace(values)
     for part in _cut(piece, _zeros(switch, piece)):
+        if not _is_real(switch, part):
+            yield replace(part, expr=part.expr + NOT_REAL), leaves(tree)[0]
+            continue
         above = sign(switch.xreplace({lam: part.probe})) > 0
         yield from _descend(tree.above if above else tree.otherwise, part, values)
 
@@ -140,12 +153,12 @@ def _with_walls(piece: Piece) -> Piece:
 
 def _with_barriers(pieces: list[Piece]) -> list[Piece]:
     """Make a wall of the region beyond a barrier, such as λ < 0 for −ln λ."""
-    with working_digits(DIGITS):
-        plain = [p.is_wall or p.is_quadratic or p.is_self_bounding for p in pieces]
-        probes = zip(plain, pieces, strict=True)
-        real = [ok or not mp.isnan(evaluator(p.expr)(precise(p.probe))) for ok, p in probes]
+    plain = [p.is_wall or p.is_quadratic or p.is_self_bounding for p in pieces]
+    real = [ok or _is_real(p.expr, p) for ok, p in zip(plain, pieces, strict=True)]
     for index, piece in enumerate(pieces):
-        if plain[index] or not real[index]:
+        if piece.is_wall or piece.is_self_bounding or not real[index]:
+            continue
+        if piece.is_quadratic and all(real):  # It has no singular point, and no limit is needed.
             continue
         for edge, side in ((piece.lower, 1), (piece.upper, -1)):
             limit = piece.limit(side) if edge.is_finite else mp.inf
