@@ -1,8 +1,6 @@
-"""Run a function over a grid of parameters and seeds, here or on a cluster.
+"""Run a function over a grid of parameters and seeds, here or on a cluster."""
 
-Names load on first use, so that a worker process does not import xarray.
-"""
+from numerics.sweeps.driver import list_sweeps, load_sweep, sweep
+from numerics.sweeps.failures import SweepError, SweepWarning
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["SweepError", "SweepWarning", "list_sweeps", "load_sweep", "sweep"]

@@ -1,102 +1,113 @@
-"""What a worker does: call the function for one cell, and turn its value into named arrays."""
+"""What a worker does: call the function for one cell, and turn its value into named arrays.
+
+pandas and xarray objects are recognised by their classes' attributes, to spare workers the import.
+"""
 
 import copy
-import hashlib
 import numbers
 import pickle
-import re
 import traceback
 import uuid
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numerics.core.results import Result
-from numerics.core.series import Variable
-from numerics.sweeps.files import files_read
 from theory.errors import InputError
 
-NETCDF_NAME = re.compile(r"(\w|[^\x00-\x7f])[^/\x00-\x1f\x7f]*(?<! )")
+
+class Variable(NamedTuple):
+    """An array and the names of its axes. One that is named like its axis holds the labels."""
+
+    axes: tuple[str, ...]
+    values: NDArray[Any]
+    matched: bool = False  # whether these are labels by which the cells are to be aligned
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A cell's variables and the files that it read, or else why it failed."""
+    """A cell's variables, or else why it failed."""
 
     variables: dict[str, Variable] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
     failure: str = ""
     traceback: str = ""
-    source: str = ""  # the file that it was read from, within its store
 
     @classmethod
     def of_error(cls, error: BaseException) -> "Outcome":
         details = "".join(traceback.format_exception(error))
         return cls(failure=f"{type(error).__name__}: {error}", traceback=details)
 
-    @cached_property
-    def digest(self) -> str:
-        """Equal for two outcomes only if they hold the same values, to the last digit."""
-        total = hashlib.sha256()
-        for name, (axes, values) in sorted(self.variables.items()):
-            if values.dtype.kind == "f":  # NaN has many bit patterns.
-                values = np.where(np.isnan(values), np.nan, values)
-            total.update(ascii((name, axes, values.shape, values.dtype.kind)).encode())
-            text = values.dtype.kind == "U"  # Its bytes depend on how wide its array is.
-            total.update(ascii(values.tolist()).encode() if text else values.tobytes())
-        return total.hexdigest()
 
-
-@dataclass(frozen=True)
-class Task:
-    """One cell's (function, arguments), packed unless it stays in this process.
+def run_cell(work: Any, token: uuid.UUID) -> Outcome:
+    """Run (function, arguments), which are pickled unless they have stayed in this process.
 
     `token` is new for each call of `sweep`, so that a cluster never answers from its own cache.
+    An error comes back as text, since not every exception survives pickling.
     """
-
-    work: Any
-    stored: bool
-    token: uuid.UUID
-
-
-def run_cell(task: Task) -> Outcome:
-    """Run a task. An error comes back as text, since not every exception survives pickling."""
     try:
-        if isinstance(task.work, bytes):
-            function, arguments = pickle.loads(task.work)
+        if isinstance(work, bytes):
+            function, arguments = pickle.loads(work)
         else:
-            function, arguments = task.work[0], copy.deepcopy(task.work[1])
-        watch: Any = files_read(arguments.values()) if task.stored else nullcontext({})
-        with watch as files:
-            value = function(**arguments)
-        return Outcome(_variables(value), files)
+            function, arguments = work[0], copy.deepcopy(work[1])
+        return Outcome(_all_variables(_entries(function(**arguments))))
     except (Exception, SystemExit) as error:
         return Outcome.of_error(error)
 
 
-def _variables(value: Any) -> dict[str, Variable]:
+def unused(name: str, taken: Container[str]) -> str:
+    """`name`, with as many underscores after it as set it apart from the names in `taken`."""
+    return unused(f"{name}_", taken) if name in taken else name
+
+
+def same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether two arrays are equal, with NaN equal to NaN."""
+    may_be_nan = first.dtype.kind == second.dtype.kind != "U"
+    return np.array_equal(first, second, equal_nan=may_be_nan)
+
+
+def _entries(value: Any) -> Mapping[str, Any]:
+    """The parts of a returned value, by name."""
+    kind = type(value)
     if isinstance(value, Result):
-        value = _table(value)
-    elif hasattr(value, "to_dataset"):  # an xarray.DataArray
-        value = value.to_dataset(name=value.name or "value")
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    if hasattr(value, "data_vars"):  # an xarray.Dataset
-        value = value.variables
-    named = value if isinstance(value, Mapping) else {"value": value}
-    variables = {name: _variable(name, entry) for name, entry in named.items()}
-    if not variables:
+        # The first column labels the rows, if there are several.
+        settings = {n: v for n, v in value.settings().items() if isinstance(v, numbers.Real)}
+        columns = {name: np.atleast_1d(column) for name, column in value.columns().items()}
+        axis = next(iter(columns), "")
+        return settings | {n: (axis, c) if len(c) != 1 else c[0] for n, c in columns.items()}
+    if hasattr(kind, "data_vars"):  # an xarray.Dataset
+        return value.variables
+    if hasattr(kind, "to_dataset"):  # an xarray.DataArray
+        return value.to_dataset(name=value.name or "value").variables
+    if hasattr(kind, "iterrows") and value.columns.is_unique:  # a pandas.DataFrame
+        table = value.rename_axis("index") if value.index.names == [None] else value
+        if all(isinstance(name, str) for name in table):
+            return dict(table.items())
+    if hasattr(kind, "_asdict"):
+        return value._asdict()
+    return value if isinstance(value, Mapping) else {"value": value}
+
+
+def _all_variables(entries: Mapping[str, Any]) -> dict[str, Variable]:
+    """The variables of all entries, which must agree on each axis that they share."""
+    if not entries:
         raise InputError("The function returned no values.")
+    variables: dict[str, Variable] = {}
+    for key, entry in entries.items():
+        for name, variable in _variables(key, entry, taken=entries):
+            if not same(variables.setdefault(name, variable).values, variable.values):
+                raise InputError(
+                    f"The returned values differ in their labels for {name!r}. Align them, or "
+                    "give their axes different names."
+                )
     sizes: dict[str, int] = {}
-    for name, (axes, array) in variables.items():
-        for label in (name, *axes):
-            if not (isinstance(label, str) and NETCDF_NAME.fullmatch(label)):
-                raise InputError(f"netCDF cannot hold the name {label!r}. Use a plain word.")
+    for name, (axes, array, _) in variables.items():
+        if not all(isinstance(each, str) for each in (name, *axes)):
+            raise InputError(f"The name {name!r} and those of its axes must be text.")
+        if not len(axes) == len(set(axes)) == array.ndim:
+            raise InputError(f"{name} has shape {array.shape}, which does not fit the axes {axes}.")
         for axis, size in zip(axes, array.shape, strict=True):
             if sizes.setdefault(axis, size) != size:
                 raise InputError(f"The axis {axis!r} has the lengths {sizes[axis]} and {size}.")
@@ -105,48 +116,80 @@ def _variables(value: Any) -> dict[str, Variable]:
     return variables
 
 
-def _table(result: Result) -> dict[str, Any]:
-    """A result's numbers and columns. The first column labels the rows, if there are several."""
-    entries = {n: v for n, v in result.settings().items() if isinstance(v, numbers.Real)}
-    columns = {name: np.atleast_1d(column) for name, column in result.columns().items()}
-    axis = next(iter(columns), "")
-    return entries | {n: (axis, c) if len(c) != 1 else c[0] for n, c in columns.items()}
-
-
-def _variable(name: str, entry: Any) -> Variable:
-    axes = None
-    if hasattr(entry, "dims"):
-        axes, entry = entry.dims, entry.values
-    elif isinstance(entry, tuple) and len(entry) == 2 and np.ndim(entry[1]):
+def _variables(name: str, entry: Any, taken: Container[str]) -> Iterator[tuple[str, Variable]]:
+    """One entry's variable and those of its labels. An axis that we name avoids `taken`."""
+    if hasattr(type(entry), "dims"):  # xarray
+        array = _array(name, entry.values)
+        matched = entry.dims == (name,) and array.dtype.kind != "f"
+        yield name, Variable(entry.dims, array, matched)
+        for key, labels in getattr(entry, "coords", {}).items():
+            # Two slices of one array differ in a scalar coordinate, so each keeps its own.
+            own = key if labels.ndim else unused(f"{name}_{key}", taken)
+            yield from _variables(own, labels.variable, taken)
+        return
+    given: tuple[str, ...] = ()
+    if isinstance(entry, tuple) and len(entry) == 2 and np.ndim(entry[1]):
         names = entry[0] if isinstance(entry[0], tuple) else (entry[0],)
         if all(isinstance(axis, str) for axis in names):
-            axes, entry = names, entry[1]
-    array = _array(name, entry)
-    if axes is None:
-        axes = tuple(f"{name}_{index}" for index in range(array.ndim))
-    if len(set(axes)) != array.ndim or len(axes) != array.ndim:
-        raise InputError(f"{name} has shape {array.shape}, which does not fit the axes {axes}.")
-    return Variable(axes, array)
+            given, entry = names, entry[1]
+    indexes = entry.axes if hasattr(type(entry), "iloc") else []  # pandas
+    array = _array(name, _unwrapped(entry) if indexes else entry)
+    titles = [index.name for index in indexes] or [None] * array.ndim
+    axes = given or tuple(unused(str(t or f"{name}_{i}"), taken) for i, t in enumerate(titles))
+    yield name, Variable(axes, array, matched=axes == (name,) and array.dtype.kind not in "iuf")
+    for axis, index in zip(axes, indexes, strict=False):
+        labels = _array(f"the index of {name}", index)
+        # Row numbers give way to the labels that the function returns for that axis.
+        if not (axis in taken and same(labels, np.arange(len(labels)))):
+            yield axis, Variable((axis,), labels, matched=True)
+
+
+def _unwrapped(entry: Any) -> NDArray[Any]:
+    """The values of a pandas object, with NaN for missing ones and no integer rounded."""
+    array = np.asarray(entry)
+    may_lack_values = array.size and array.dtype.kind in "fO"
+    return entry.to_numpy(object, na_value=np.nan) if may_lack_values else array
+
+
+def _plain(entry: Any) -> Any:
+    """`entry` with NaN for what is masked or missing. Labels within it are a `TypeError`."""
+    if isinstance(entry, list | tuple):
+        return [item if isinstance(item, float | int) else _plain(item) for item in entry]
+    if hasattr(type(entry), "iloc") or hasattr(entry, "columns") or getattr(entry, "indexes", ()):
+        raise TypeError
+    if hasattr(type(entry), "isna"):  # a pandas Index or array
+        return _unwrapped(entry)
+    if not np.ma.is_masked(entry):
+        return entry
+    if entry.dtype.kind in "mM":
+        return entry.filled(np.array("NaT", entry.dtype))
+    return entry.astype(object).filled(np.nan)
 
 
 def _array(name: str, entry: Any) -> NDArray[Any]:
-    """A copy as booleans, integers, float64 or text."""
+    """A copy as booleans, integers, float64, NumPy's dates and durations, or text."""
     try:
-        if np.ma.is_masked(entry):
-            entry = entry.astype(object).filled(np.nan)
-        if isinstance(entry, np.ndarray) and entry.dtype.kind in "biuf":
-            return np.array(entry, dtype=float if entry.dtype.kind == "f" else None)
-        array, items = np.array(entry), np.array(entry, dtype=object).ravel()
+        plain = _plain(entry)
+        array = np.array(plain)
+        if array.dtype.kind == "f" and isinstance(plain, np.ndarray):
+            return array.astype(float, copy=False)
+        if array.dtype.kind in "biu":
+            return array
+        if array.dtype.kind in "mM":  # xarray takes no unit longer than a second.
+            return array.astype(np.result_type(array.dtype, f"{array.dtype.kind}8[s]"))
+        items = np.array(plain, dtype=object).ravel()
+        kinds = {np.dtype(kind).kind for kind in set(map(type, items))}
         if array.dtype.kind in "OU" and all(isinstance(item, str) for item in items):
             array = array.astype(str)
-        elif array.dtype.kind in "Of":
-            array = np.array([float(item) for item in items]).reshape(array.shape)
-        elif array.dtype.kind not in "biu":
+        elif array.dtype.kind in "Of" and kinds <= set("biufO"):  # SymPy's numbers are objects.
+            array = np.reshape([float(item) for item in items], array.shape)
+        else:
             raise TypeError
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, NotImplementedError):
         raise InputError(
             f"A sweep cannot hold {name}, of type {type(entry).__name__}. Return real numbers, "
-            "text or arrays of them, a dict of those, a result, or an xarray object."
+            "text, NumPy dates or arrays of one of these, a pandas or xarray object with such "
+            "values and labels, a dict of those, or a result."
         ) from None
     for item, held in zip(items, array.ravel().tolist(), strict=True):
         rounded = isinstance(item, numbers.Integral) and int(item) != held

@@ -3,17 +3,24 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from numerics.core import checks
-from numerics.core.series import Variable
-from numerics.sweeps.cells import Outcome
+from numerics.sweeps.cells import Outcome, Variable, same, unused
 
 EXACT_IN_FLOAT = 2**53  # Beyond this, float64 rounds integers.
+
+
+class Axis(NamedTuple):
+    """An axis of the returned values, for all cells together."""
+
+    size: int
+    labels: NDArray[Any] | None  # None if it only counts positions
+    places: dict[int, NDArray[np.intp]]  # where the entries of each cell go
 
 
 def assemble(layout: xr.Dataset, outcomes: Sequence[Outcome]) -> xr.Dataset:
@@ -21,75 +28,83 @@ def assemble(layout: xr.Dataset, outcomes: Sequence[Outcome]) -> xr.Dataset:
     parameters = tuple(json.loads(layout.attrs["parameters"]))
     shape = tuple(layout.sizes[name] for name in parameters)
     failures = [outcome.failure for outcome in outcomes]
-    forms: dict[str, tuple[tuple[str, ...], bool]] = {}
-    arrays: dict[str, dict[int, NDArray[Any]]] = {}
-    sizes: dict[str, int] = {}
+    forms: dict[str, tuple[tuple[str, ...], str]] = {}
+    found: dict[str, dict[int, Variable]] = {}
+    lengths: dict[str, dict[int, int]] = {}
     for cell, outcome in enumerate(outcomes):
-        if clash := _clash(outcome.variables, forms):
-            failures[cell] = f"Its {clash} has other axes or another type than in earlier cells."
+        own = {name: _form(variable) for name, variable in outcome.variables.items()}
+        if odd := [name for name in own if forms.get(name, own[name]) != own[name]]:
+            failures[cell] = f"Its {odd[0]} has other axes or another type than in earlier cells."
             continue
-        for name, (axes, array) in outcome.variables.items():
-            forms[name] = axes, array.dtype.kind == "U"
-            arrays.setdefault(name, {})[cell] = array
-            for axis, size in zip(axes, array.shape, strict=True):
-                sizes[axis] = max(size, sizes.get(axis, 0))
+        forms |= own
+        for name, variable in outcome.variables.items():
+            found.setdefault(name, {})[cell] = variable
+            for axis, length in zip(variable.axes, variable.values.shape, strict=True):
+                lengths.setdefault(axis, {})[cell] = length
+    axes = {name: _axis(lengths[name], found.get(name, {})) for name in lengths}
 
-    # An axis keeps its labels only if all cells agree on them. Otherwise it counts positions.
-    labelled = {axis for axis in sizes if _shared(axis, forms, arrays, failures.count(""))}
-    taken = {*parameters, "failure", *forms, *sizes}
-    names = {name: name for name in (*forms, *sizes)}
-    for name in names.keys() & {*parameters, "failure"}:
-        names[name] = _unused(f"{name}_result", taken)
-    axis_names = {
-        axis: _unused(f"{axis}_index", taken) if axis in forms.keys() - labelled else names[axis]
-        for axis in sizes
+    taken = {*parameters, "failure", *found, *axes}
+    names = {name: name for name in taken}
+    names |= {name: unused(f"{name}_result", taken) for name in (*parameters, "failure")}
+    dims = {
+        name: unused(f"{name}_index", taken)
+        if name in found and axis.labels is None
+        else names[name]
+        for name, axis in axes.items()
     }
-
     dataset = layout.assign_coords(failure=(parameters, np.reshape(failures, shape)))
-    for name, (axes, _) in forms.items():
-        if name in labelled:
-            dataset.coords[names[name]] = next(iter(arrays[name].values()))
-        else:
-            inner = tuple(sizes[axis] for axis in axes)
-            block = _stack(arrays[name], (len(outcomes), *inner)).reshape(shape + inner)
-            dataset[names[name]] = (*parameters, *(axis_names[axis] for axis in axes)), block
-    for name in forms.keys() & set(parameters):  # drop a value that only echoes its parameter
-        echoes = (dataset[names[name]] == dataset[name]) | (dataset["failure"] != "")
-        if not forms[name][0] and echoes.all():
-            del dataset[names[name]]
+    for name, (inner, kind) in forms.items():
+        if name in axes and axes[name].labels is not None:
+            dataset.coords[names[name]] = axes[name].labels
+            continue
+        block = _stack(found[name], len(outcomes), [axes[axis] for axis in inner])
+        dataset[names[name]] = (
+            (*parameters, *map(dims.get, inner)),
+            block.reshape(shape + block.shape[1:]),
+        )
+        if name in parameters and not inner and kind not in ("m", "M"):
+            echoes = (dataset[names[name]] == dataset[name]) | (dataset["failure"] != "")
+            if echoes.all():
+                del dataset[names[name]]
     return dataset
 
 
-def _clash(variables: dict[str, Variable], forms: dict[str, Any]) -> str:
-    for name, (axes, array) in variables.items():
-        if name in forms and forms[name] != (axes, array.dtype.kind == "U"):
-            return name
-    return ""
+def _form(variable: Variable) -> tuple[tuple[str, ...], str]:
+    """What all cells must agree on: the axes, and the kind of value, with all numbers as one."""
+    kind = variable.values.dtype.kind
+    return variable.axes, "f" if kind in "biu" else kind
 
 
-def _shared(axis: str, forms: dict[str, Any], arrays: dict[str, Any], cells: int) -> bool:
-    if axis not in forms or forms[axis][0] != (axis,) or len(arrays[axis]) < cells:
-        return False
-    first, *others = arrays[axis].values()
-    return all(np.array_equal(first, other) for other in others)
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _axis(lengths: dict[int, int], labels: dict[int, Variable]) -> Axis:
+    """Join the cells' labels if they are equal or can be matched, and count positions otherwise."""
+    arrays = [variable.values for variable in labels.values()]
+    places = {cell: np.arange(length) for cell, length in lengths.items()}
+    if labels.keys() == lengths.keys():
+        if all(same(arrays[0], array) for array in arrays):
+            return Axis(len(arrays[0]), arrays[0], places)
+        if all(v.matched and len(np.unique(v.values)) == len(v.values) for v in labels.values()):
+            union = np.unique(np.concatenate(arrays))
+            places = {cell: np.searchsorted(union, own.values) for cell, own in labels.items()}
+            return Axis(len(union), union, places)
+    return Axis(max(lengths.values()), None, places)
 
 
 def _needs_integers(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "iu" and bool((np.abs(array.astype(float)) >= EXACT_IN_FLOAT).any())
 
 
-def _stack(arrays: dict[int, NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
+def _stack(variables: dict[int, Variable], cells: int, axes: list[Axis]) -> NDArray[Any]:
+    """One variable of all cells, with the cell as the first axis."""
+    shape = (cells, *(axis.size for axis in axes))
     checks.memory("The result", 8.0 * math.prod(shape), "Return less from each cell.")
-    dtype = np.result_type(*{array.dtype for array in arrays.values()})
-    complete = sum(array.size for array in arrays.values()) == math.prod(shape)
-    block = np.zeros(shape, dtype) if complete or dtype.kind == "U" else np.full(shape, np.nan)
-    if block.dtype.kind == "f" and any(map(_needs_integers, arrays.values())):
+    arrays = [variable.values for variable in variables.values()]
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    if dtype.kind == "U" or sum(array.size for array in arrays) == math.prod(shape):
+        block = np.zeros(shape, dtype)
+    else:
+        block = np.full(shape, "NaT", dtype) if dtype.kind in "mM" else np.full(shape, np.nan)
+    if block.dtype.kind == "f" and any(map(_needs_integers, arrays)):
         block = block.astype(object)
-    for cell, array in arrays.items():
-        corner: Any = (cell, *map(slice, array.shape), ...)
-        block[corner] = array
+    for cell, variable in variables.items():
+        block[np.ix_([cell], *(axis.places[cell] for axis in axes))] = variable.values[np.newaxis]
     return block

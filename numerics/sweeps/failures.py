@@ -1,11 +1,14 @@
 """Report the cells of a sweep that have no result, each with its parameters."""
 
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from theory.errors import EquilearnError
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 MOST_LISTED = 10
 
@@ -18,7 +21,7 @@ class SweepWarning(UserWarning):
     """Some cells of a sweep failed or are unfinished, and hold NaN."""
 
 
-def summary(dataset: xr.Dataset) -> str:
+def summary(dataset: "Dataset") -> str:
     """The cells without a result, or "" if there are none."""
     failure = dataset["failure"]
     cells = np.argwhere(failure.values != "")
@@ -32,7 +35,7 @@ def summary(dataset: xr.Dataset) -> str:
     return "\n".join(lines)
 
 
-def warn_of_failures(dataset: xr.Dataset, details: str = "") -> None:
+def warn_of_failures(dataset: "Dataset", details: str = "") -> None:
     """Warn the caller of `sweep` or `load_sweep` if cells have no result."""
     if listed := summary(dataset):
         caution = "They hold NaN, which xarray's averages skip unless you pass skipna=False."

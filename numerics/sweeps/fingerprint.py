@@ -5,17 +5,20 @@ A pickle will not do: it holds file names, line numbers, random identifiers and 
 
 import dis
 import hashlib
+import importlib.util
 import pickle
 import sys
 import types
 from collections.abc import Iterator
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import sympy as sp
 
-from numerics.sweeps.shipping import CachedFunction, Jitted, contents, is_own
+from numerics.sweeps.shipping import CachedFunction, Jitted, contents, is_installed, is_own
 from theory.errors import InputError
 
 ATOMS = (type(None), bool, float, complex, str, range, type(...))
@@ -46,13 +49,31 @@ def fingerprint(value: Any, name: str) -> str:
         ) from error
 
 
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield step.argval
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """The instructions of `code` and of all that is defined within it."""
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
+            yield from _instructions(constant)
+
+
+def _imported_code(code: types.CodeType, package: str, seen: set[str]) -> Iterator[types.CodeType]:
+    """The user's packages that `code` imports as it runs. A worker reads these from disk."""
+    steps = list(_instructions(code))
+    for level, step in zip(steps, steps[2:], strict=False):
+        if step.opname != "IMPORT_NAME":
+            continue
+        name = (package if level.argval else step.argval).partition(".")[0]
+        if name in seen or not (spec := importlib.util.find_spec(name)):
+            continue
+        seen.add(name)
+        folders = [Path(f) for f in spec.submodule_search_locations or () if not is_installed(f)]
+        files = {spec.origin or "", *(str(file) for f in folders for file in f.rglob("*.py"))}
+        for file in sorted(files):
+            if file.endswith(".py") and not is_installed(file):
+                module = compile(Path(file).read_bytes(), file, "exec")
+                yield module
+                yield from _imported_code(module, name, seen)
 
 
 def _library_name(value: Any) -> tuple[str, str] | None:
@@ -128,6 +149,8 @@ class _Walk:
                 name: entry for name, entry in vars(value).items() if name not in BOOKKEEPING
             }
             return "class", value.__name__, kind, value.__bases__, self.named(entries)
+        if value is np.random.mtrand._rand:  # SciPy's laws hold it, and each process has its own.
+            return ("NumPy's global generator",)
         if kind is sp.Dummy:  # its own index is random
             order = self.dummies.setdefault(value, len(self.dummies))
             return "dummy", order, value.name, self.named(value.assumptions0)
@@ -142,16 +165,14 @@ class _Walk:
                 raise TypeError(f"a {kind.__name__} pickles as a bare name")
             return "library", module, recipe
         make, arguments, state, *items = (*recipe, None)[:5]
-        if hasattr(kind, "rvs") and isinstance(state, dict):
-            # A SciPy distribution holds NumPy's global generator, which differs in every process.
-            state = state | {"_random_state": None}
         return "object", kind, make, arguments, state, *(list(each or ()) for each in items)
 
     def function(self, function: types.FunctionType) -> tuple[Any, ...]:
         code, namespace = function.__code__, function.__globals__
-        names = set(_global_names(code)) & namespace.keys() - {"__builtins__"}
-        used = {name: namespace[name] for name in names}
+        names = {s.argval for s in _instructions(code) if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        used = {name: namespace[name] for name in names & namespace.keys() - {"__builtins__"}}
+        imported = list(_imported_code(code, namespace.get("__package__") or "", {"", "__main__"}))
         closure = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         namespaces = function.__kwdefaults__ or {}, vars(function), closure, used
         defaults = function.__defaults__
-        return "function", function.__name__, code, defaults, *map(self.named, namespaces)
+        return "function", function.__name__, code, defaults, imported, *map(self.named, namespaces)

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sympy as sp
 import xarray as xr
 from numpy.typing import NDArray
@@ -56,17 +57,33 @@ def _check_size(axes: Iterable[Any]) -> None:
     checks.memory(f"A sweep of {count:,} cells", BYTES_PER_CELL * count, "Use fewer cells.")
 
 
-def _axis(name: str, given: Any) -> tuple[list[Any], NDArray[Any]]:
-    if not (isinstance(name, str) and name.isidentifier()) or name == "failure":
-        raise InputError(f"{name!r} cannot name a parameter. Use an identifier but 'failure'.")
-    if isinstance(given, np.ndarray | xr.DataArray) and given.ndim < 2:
-        given = np.asarray(given).tolist()
-    if isinstance(given, str | bytes | Set) or not isinstance(given, Iterable):
+def _listed(name: str, given: Any) -> list[Any]:
+    """The values of a parameter. A container is refused if listing it would lose something."""
+    if isinstance(given, pd.Series | xr.DataArray) and given.ndim == 1:
+        series = given if isinstance(given, pd.Series) else given.to_series()
+        if series.index.tolist() not in (list(range(len(series))), series.tolist()):
+            raise InputError(
+                f"The values of {name} have labels. Give a dict {{label: value}} to use those, "
+                "or a list to drop them."
+            )
+        given = given.values if isinstance(given, xr.DataArray) else given
+    if isinstance(given, np.ndarray) and given.ndim == 1:
+        if np.ma.is_masked(given):
+            raise InputError(f"Some values of {name} are masked. Drop them with .compressed().")
+        return list(given) if given.dtype.kind in "mM" else given.tolist()  # A date stays one.
+    is_single = not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
+    if is_single or isinstance(given, str | bytes | Set | pd.DataFrame):
         raise InputError(
             f"The values of {name} must be a list, an array or a dict {{label: value}}, not "
             f"{given!r}. A single value belongs in fixed=."
         )
-    values = list(given.values() if isinstance(given, Mapping) else given)
+    return list(given.values() if isinstance(given, Mapping) else given)
+
+
+def _axis(name: str, given: Any) -> tuple[list[Any], NDArray[Any]]:
+    if not (isinstance(name, str) and name.isidentifier()) or name == "failure":
+        raise InputError(f"{name!r} cannot name a parameter. Use an identifier but 'failure'.")
+    values = _listed(name, given)
     if not values:
         raise InputError(f"{name} has no values. Give at least one.")
     labels = _labels(list(given) if isinstance(given, Mapping) else values)

@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import netCDF4  # noqa: F401 (xarray would miss it only when it writes)
 import numpy as np
 import xarray as xr
 
+from numerics.sweeps.cells import unused
 from numerics.sweeps.failures import SweepError
 from theory.errors import InputError
 
 FORMAT_VERSION = 1
 LONGEST_NAME = 255  # in bytes, which is netCDF's limit
+NETCDF_NAME = re.compile(r"[^\W_][^/\x00-\x1f\x7f]*(?<! )")  # netCDF reserves a leading _.
 UNFIT_TEXT = re.compile("[\0\ud800-\udfff]")
 CHECKSUM = b"\nequilearn sha256 "  # It follows the end of the data, where netCDF does not look.
 
@@ -37,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
     except (OSError, RuntimeError) as error:
         raise SweepError(
             f"Cannot write {path} ({error}). The disk may be full. The cells stored so far are "
-            "safe: make room, and run the sweep again to resume it."
+            "safe: make room, and run the sweep again with resume=True."
         ) from error
     finally:
         partial.unlink(missing_ok=True)
@@ -52,7 +55,8 @@ def write(dataset: xr.Dataset, path: Path) -> None:
             encoded = np.reshape([*map(json.dumps, values.flat)], values.shape)
             dataset[name] = variable.dims, encoded, variable.attrs | {"json_of": values.dtype.str}
     names = sorted(map(str, {*dataset.variables, *dataset.dims}))
-    if aliases := {name: f"renamed {i}" for i, name in enumerate(names) if not _fits(name)}:
+    unfit = [name for name in names if not _fits(name)]
+    if aliases := {name: unused(f"renamed {i}", names) for i, name in enumerate(unfit)}:
         dataset = dataset.rename(aliases).assign_attrs(aliases=json.dumps(aliases))
     with replacing(path) as partial:
         with _hdf5:
@@ -63,7 +67,7 @@ def write(dataset: xr.Dataset, path: Path) -> None:
 
 def _fits(name: str) -> bool:
     plain = unicodedata.is_normalized("NFC", name) and not UNFIT_TEXT.search(name)
-    return plain and len(name.encode()) <= LONGEST_NAME
+    return plain and bool(NETCDF_NAME.fullmatch(name)) and len(name.encode()) <= LONGEST_NAME
 
 
 def read(path: Path, remedy: str = "") -> xr.Dataset:

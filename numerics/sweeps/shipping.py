@@ -17,6 +17,8 @@ from typing import Any
 import cloudpickle
 from numba.core.serialize import ReduceMixin as Jitted
 
+from theory.errors import InputError
+
 CachedFunction = type(functools.cache(len))
 SET_BY_IMPORT = {*vars(types.ModuleType("")), "__builtins__", "__cached__", "__file__", "__path__"}
 _EQUILEARN = [str(Path(__file__).parents[2] / package) for package in ("numerics", "theory")]
@@ -29,7 +31,7 @@ def is_installed(path: str) -> bool:
     """Whether a file belongs to Python, to an installed package or to equilearn."""
     if {"site-packages", "dist-packages"} & set(path.split(os.sep)):
         return True
-    return os.path.realpath(path).startswith(_INSTALLED)
+    return (os.path.realpath(path) + os.sep).startswith(_INSTALLED)
 
 
 def is_own(module: str | None) -> bool:
@@ -102,6 +104,11 @@ def pack(work: Any, token: uuid.UUID) -> bytes:
     pickler = _Pickler(file, token)
     try:
         pickler.dump(work)
+    except Exception as error:  # a __reduce__ method may raise anything
+        raise InputError(
+            f"The function, a value that it uses or an argument cannot be sent to another process "
+            f"({error}). Create that object inside the function, or use a ThreadPoolExecutor."
+        ) from error
     finally:
         for module in pickler.registered:
             cloudpickle.unregister_pickle_by_value(module)

@@ -6,6 +6,7 @@ import warnings
 from collections import namedtuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy as sp
 import xarray as xr
@@ -62,6 +63,23 @@ RETURNS = {
     "long name": (lambda n: {"a" * 300: [n]}, "a" * 300, ("a" * 300 + "_0",)),
     "longest name": (lambda n: {"a" * 255: n, "é" * 128: n}, "a" * 255, ()),
     "padded integers": (lambda n: [2**62 + 1] * n, "value", ("value_0",)),
+    "slash": (lambda n: {"train/loss": n, "renamed 0": -n, "": 0, "a ": 1}, "train/loss", ()),
+    "reserved by netCDF": (lambda n: {"_nc4_non_coord_n": -n}, "_nc4_non_coord_n", ()),
+    "no date": (lambda n: np.datetime64("2020" if n > 1 else "NaT"), "value", ()),
+    "empty Series": (lambda n: pd.Series(np.zeros(n - 1)), "value", ("value_0",)),
+    "our axis": (lambda n: {"w": [n, n], "w_0": [n]}, "w", ("w_0_",)),
+    "our coordinate": (lambda n: {"failure": n, "failure_result": 0}, "failure_result_", ()),
+    "axis like a parameter": (lambda n: {"y": ("n", [n, n])}, "y", ("n_result",)),
+    "dates": (lambda n: np.array(["2020-02-29", "NaT"] * n, "M8[D]"), "value", ("value_0",)),
+    "durations": (lambda n: [np.timedelta64(n, "ns")] * n, "value", ("value_0",)),
+    "Series": (lambda n: pd.Series(n, list("ab"[-n:])), "value", ("value_0",)),
+    "time series": (
+        lambda n: pd.Series(1, pd.date_range("2020", periods=n)),
+        "value",
+        ("value_0",),
+    ),
+    "index like a variable": (lambda n: pd.Series([n]).rename_axis("value"), "value", ("value_",)),
+    "DataFrame": (lambda n: pd.DataFrame({"a": [n], "b": ["text"]}), "b", ("index",)),
     "echo": (lambda n: {"n": n**2}, "n_result", ()),
 }
 
@@ -73,8 +91,8 @@ def test_fresh_resumed_and_loaded_results_are_identical(
     fresh = quick_sweep(function, {"n": [1, 2]}, store=tmp_path)
     assert fresh[name].dims == ("n", *axes)
     loaded = load_sweep(tmp_path)
-    resumed = quick_sweep(function, {"n": [1, 2]}, store=tmp_path)
-    assert len(list(tmp_path.glob("*/2-*/*.npz"))) == 1  # Only one cell ran again.
+    resumed = quick_sweep(function, {"n": [1, 2]}, store=tmp_path, resume=True)
+    assert not list(tmp_path.glob("*/2-*/*.npz"))  # No cell ran again.
     for again in (loaded, resumed):
         xr.testing.assert_identical(again, fresh)
         assert again[name].dtype.kind == fresh[name].dtype.kind
@@ -154,7 +172,7 @@ def test_a_failed_cell_is_reported_and_the_others_survive(quick_sweep, tmp_path)
     "value",
     [
         *(None, {}, 1j, np.array([1j]), [1, None], [1, "a"], [[1], [1, 2]], object()),
-        *({"a/b": 1}, {1: 1}, {"a": ("t", [1]), "b": ("t", [1, 2])}, {"t": 1, "a": ("t", [1])}),
+        *({1: 1}, {"a": ("t", [1]), "b": ("t", [1, 2])}, {"t": 1, "a": ("t", [1])}),
         *("text", [1.0], sp.Symbol("a")),
     ],
     ids=lambda value: type(value).__name__,
@@ -199,6 +217,12 @@ def exit_with(code):
         ({"n": [1]}, {"seeds": [0.5]}, "seed"),
         ({"n": [1]}, {"workers": 0}, "workers"),
         ({"n": [1]}, {"executor": "dask"}, "get_executor"),
+        ({"n": [1]}, {"resume": True}, "store="),
+        ({"n": np.ma.masked_equal([1, 2], 2)}, {}, "masked"),
+        ({"n": pd.Series({"a": 1})}, {}, "have labels"),
+        ({"n": xr.DataArray([1], {"t": [5]})}, {}, "have labels"),
+        ({"n": pd.DataFrame({"a": [1]})}, {}, "a list"),
+        ({"failure": [1]}, {}, "cannot"),
         ({"n": [1]}, {"store": 3}, "path"),
         ({"n": [threading.Lock()]}, {}, "cannot be sent"),
     ],

@@ -60,6 +60,8 @@ PROGRAMS = {
     "random variable": "f = scipy.stats.Normal(mu=@)",
     "frozen law": "f = scipy.stats.t(3, scale=@)",
     "family of a law": "f = [0, scipy.stats.norm, scipy.stats.laplace][@]()",
+    "seeded law": "f = scipy.stats.norm()\nf.random_state = @",
+    "teacher with a law": "f = Teacher(weights=scipy.stats.laplace(scale=@))",
     "discrete law": "f = scipy.stats.poisson(@)",
     "tabulated law": "f = scipy.stats.rv_discrete(values=([0, @], [0.3, 0.7]))()",
     "histogram": "f = scipy.stats.rv_histogram(([1, @], [0, 1, 2]), density=True)()",

@@ -1,5 +1,6 @@
 """The store loses and hides no finished work."""
 
+import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -35,7 +36,6 @@ def test_every_sweep_of_a_store_is_listed_and_loads(quick_sweep, tmp_path):
 
     quick_sweep(square, {"n": [1, 2]}, store=tmp_path)
     assert list_sweeps(tmp_path).function.tolist() == ["shift", "square"]
-    assert len(list(tmp_path.rglob("result.nc"))) == 2
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), first)
 
 
@@ -56,36 +56,20 @@ def test_a_failed_sweep_does_not_hide_a_good_one(quick_sweep, tmp_path):
     assert len(list_sweeps(tmp_path)) == 1
 
 
-def test_a_failure_does_not_replace_a_result(quick_sweep, logged, tmp_path):
-    function, take = logged
+def test_a_repeat_that_fails_shows_its_failure_and_keeps_the_result(quick_sweep, logged, tmp_path):
+    function, _ = logged
     good = quick_sweep(function, {"n": [1, 2, 3]}, store=tmp_path)
     (tmp_path / "break 3").touch()
     with pytest.warns(SweepWarning, match="n=3"):
-        quick_sweep(function, {"n": [1, 2, 3]}, store=tmp_path)
-    xr.testing.assert_identical(load_sweep(tmp_path), good)
-    xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), good)
-    (tmp_path / "break 3").unlink()
-    take()
-    xr.testing.assert_identical(quick_sweep(function, {"n": [1, 2, 3]}, store=tmp_path), good)
-    assert take() == [3]
+        failed = quick_sweep(function, {"n": [1, 2, 3]}, store=tmp_path)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), failed)
+    xr.testing.assert_identical(load_sweep(tmp_path, 0), good)
 
 
-def test_cells_survive_while_their_input_is_away(quick_sweep, logged, tmp_path):
-    function, take = logged
-    data = tmp_path / "data"
-    data.write_text("2")
-
-    def reader(n):
-        return function(n, int(data.read_text()))
-
-    good = quick_sweep(reader, {"n": [1, 2, 3]}, store=tmp_path)
-    data.rename(tmp_path / "away")
-    with pytest.raises(SweepError, match="FileNotFoundError"):
-        quick_sweep(reader, {"n": [1, 2, 3]}, store=tmp_path)
-    xr.testing.assert_identical(load_sweep(tmp_path), good)
-    (tmp_path / "away").rename(data)
-    xr.testing.assert_identical(quick_sweep(reader, {"n": [1, 2, 3]}, store=tmp_path), good)
-    assert take() == [1, 2, 3, 3]
+def test_the_same_cells_under_other_labels_are_another_sweep(quick_sweep, tmp_path):
+    for label in "ab":
+        quick_sweep(lambda n: n, {"n": {label: 1}}, store=tmp_path)
+    assert [load_sweep(tmp_path, index).n.item() for index in (0, 1)] == ["a", "b"]
 
 
 def test_a_sweep_that_is_interrupted_twice_keeps_all_its_cells(quick_sweep, logged, tmp_path):
@@ -93,15 +77,15 @@ def test_a_sweep_that_is_interrupted_twice_keeps_all_its_cells(quick_sweep, logg
     for stop in (3, 5):
         (tmp_path / f"stop {stop}").touch()
         with pytest.raises(KeyboardInterrupt):
-            quick_sweep(function, {"n": [1, 2, 3, 4, 5]}, store=tmp_path)
+            quick_sweep(function, {"n": [1, 2, 3, 4, 5]}, store=tmp_path, resume=True)
         quick_sweep(lambda n: n, {"n": [0]}, store=tmp_path)
         (tmp_path / f"stop {stop}").unlink()
         with pytest.warns(SweepWarning, match="Not finished"):
             partial = load_sweep(tmp_path, -2)
         assert partial.value.dropna("n").values.tolist() == list(range(1, stop))
     take()
-    quick_sweep(function, {"n": [1, 2, 3, 4, 5]}, store=tmp_path)
-    assert take() == [4, 5]
+    quick_sweep(function, {"n": [1, 2, 3, 4, 5]}, store=tmp_path, resume=True)
+    assert take() == [5]
     assert list_sweeps(tmp_path).finished.tolist() == [1, 5]
 
 
@@ -111,8 +95,9 @@ def test_failed_cells_are_tried_again(quick_sweep, logged, tmp_path):
     with pytest.warns(SweepWarning, match="n=2: RuntimeError: broken"):
         quick_sweep(function, {"n": [1, 2]}, store=tmp_path)
     (tmp_path / "break 2").unlink()
-    assert quick_sweep(function, {"n": [1, 2]}, store=tmp_path).value.values.tolist() == [1, 2]
-    assert take() == [1, 2, 1, 2]
+    resumed = quick_sweep(function, {"n": [1, 2]}, store=tmp_path, resume=True)
+    assert resumed.value.values.tolist() == [1, 2]
+    assert take() == [1, 2, 2]
 
 
 def zeroed(content):
@@ -127,19 +112,24 @@ DAMAGES = {"truncated": lambda content: content[:300], "empty": lambda _: b"", "
 @pytest.mark.parametrize("damage", [*DAMAGES, "swapped"])
 def test_a_damaged_cell_is_computed_again(quick_sweep, logged, tmp_path, damage):
     function, take = logged
-    arguments = {"grid": {"n": [1, 2, 3]}, "fixed": {"scale": 1.1}, "store": tmp_path}
+    arguments = {
+        "grid": {"n": [1, 2, 3]},
+        "fixed": {"scale": 1.1},
+        "store": tmp_path,
+        "resume": True,
+    }
     before = quick_sweep(function, **arguments)
     first, second, _ = sorted(tmp_path.rglob("*.npz"), key=lambda path: np.load(path)["arr_0"])
     first.write_bytes(DAMAGES.get(damage, lambda _: second.read_bytes())(first.read_bytes()))
     xr.testing.assert_identical(quick_sweep(function, **arguments), before)
-    assert take() == [1, 2, 3, 3, 1]
+    assert take() == [1, 2, 3, 1]
 
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_result_costs_no_cell(quick_sweep, logged, tmp_path, damage):
     function, take = logged
     result = tmp_path / "a.nc"
-    arguments = {"grid": {"n": [1, 2]}, "fixed": {"scale": 1.1}, "store": result}
+    arguments = {"grid": {"n": [1, 2]}, "fixed": {"scale": 1.1}, "store": result, "resume": True}
     before = quick_sweep(function, **arguments)
     result.write_bytes(damage(result.read_bytes()))
     for attempt in (lambda: load_sweep(result), lambda: quick_sweep(function, **arguments)):
@@ -148,7 +138,7 @@ def test_a_damaged_result_costs_no_cell(quick_sweep, logged, tmp_path, damage):
     result.unlink()
     xr.testing.assert_identical(load_sweep(result), before)
     xr.testing.assert_identical(quick_sweep(function, **arguments), before)
-    assert take() == [1, 2, 2]
+    assert take() == [1, 2]
 
 
 NO_ROOM = """
@@ -178,6 +168,16 @@ def test_the_result_is_plain_netcdf_that_describes_itself(quick_sweep, tmp_path)
         assert file.equilearn_version == metadata.version("equilearn")
         assert file.fixed == '{"c": "0.25"}'
         assert (file["n"][0], file["seed"][0], file["value"][0, 0]) == (5, 3, 5)
+
+
+def test_a_store_of_0_3_0_with_reused_cells_opens_and_outlasts_a_new_sweep(quick_sweep, tmp_path):
+    """It swept 10·n over [1, 2] twice, and then over [1, 2, 3, 4] until Ctrl-C at 4."""
+    store = shutil.copytree(Path(__file__).with_name("store_0_3_0"), tmp_path / "store")
+    quick_sweep(lambda n: -n, {"n": [1, 2]}, store=store, resume=True)
+    assert list_sweeps(store).finished.tolist() == [2, 3, 2]
+    assert load_sweep(store, 0).value.values.tolist() == [10, 20]
+    with pytest.warns(SweepWarning, match="n=4: Not finished"):
+        np.testing.assert_array_equal(load_sweep(store, 1).value, [10, 20, 30, np.nan])
 
 
 def test_a_file_of_format_1_still_opens():

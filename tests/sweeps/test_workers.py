@@ -17,7 +17,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 from numerics import load_sweep, sweep
-from numerics.sweeps import SweepWarning, processes
+from numerics.sweeps import SweepWarning, workers
 
 NOTEBOOK = """
 import dataclasses, functools, os
@@ -66,7 +66,7 @@ def cell(n, seed):
         time.sleep(0.05)
     return np.random.default_rng([n, seed]).random(2)
 
-sweep(cell, {"n": range(6)}, seeds=[5], store="store", workers=2)
+sweep(cell, {"n": range(6)}, seeds=[5], store="store", workers=2, resume=True)
 """
 
 
@@ -110,7 +110,7 @@ def test_a_notebooks_code_and_potentials_reach_the_workers(place, request, tmp_p
     grid = {"V": notebook["potentials"], "t": [0.0, 1.5]}
     for scale in (3,) if place == "local" else (3, 6):  # a cluster's workers outlive a sweep
         notebook["SCALE"] = scale
-        result = sweep(notebook["cell"], grid, store=tmp_path, **options)
+        result = sweep(notebook["cell"], grid, store=tmp_path, resume=True, **options)
         slopes = np.array([[-1, -0.5], [-2 / 3, 1 / 3]])
         np.testing.assert_allclose(result.slope, scale * slopes / 6, rtol=1e-12)
         assert os.getpid() not in result.process
@@ -142,7 +142,9 @@ def test_workers_run_the_module_as_it_is_here_not_as_it_is_on_disk(cluster, tmp_
 
     for helpers.SCALE in (5, 7):
         for function, scale in [(helpers.scaled, helpers.SCALE), (rescaled, helpers.SCALE + 1)]:
-            result = sweep(function, {"n": [1, 2, 3]}, executor=cluster, store=tmp_path)
+            result = sweep(
+                function, {"n": [1, 2, 3]}, executor=cluster, store=tmp_path, resume=True
+            )
             assert result.value.values.tolist() == [scale, 2 * scale, 3 * scale]
 
 
@@ -159,7 +161,7 @@ def test_a_sweep_shows_progress_and_its_workers_end_cleanly():
 def test_local_workers_share_the_cores_in_every_library(monkeypatch):
     monkeypatch.delenv("VECLIB_MAXIMUM_THREADS", raising=False)
     monkeypatch.setenv("MKL_NUM_THREADS", "7")
-    monkeypatch.setattr(processes.loky, "cpu_count", lambda: 3)
+    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 3)
     names = ["VECLIB_MAXIMUM_THREADS", "MKL_NUM_THREADS"]
     result = sweep(lambda name: os.environ[name], {"name": names}, workers=1)
     assert result.value.values.tolist() == ["3", "7"]
@@ -181,7 +183,7 @@ def test_a_broken_pool_keeps_its_finished_cells(quick_sweep, tmp_path):
         pytest.warns(SweepWarning, match="n=2: BrokenProcessPool"),
     ):
         assert sweep(dies_once, executor=pool, **arguments).value[0] == 1
-    assert quick_sweep(dies_once, **arguments).value.values.tolist() == [1, 4, 9]
+    assert quick_sweep(dies_once, resume=True, **arguments).value.values.tolist() == [1, 4, 9]
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
@@ -220,5 +222,5 @@ def test_an_interrupted_sweep_leaves_no_worker_and_resumes(interruption, tmp_pat
 
     (tmp_path / "log").unlink()
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert sorted(log()[:, 0]) == [2, 3, 4, 5]  # 2 checks the stored cells
+    assert sorted(log()[:, 0]) == [3, 4, 5]
     np.testing.assert_array_equal(xr.load_dataset(tmp_path / "store/sweep.nc").value, expected)

@@ -1,18 +1,24 @@
-"""Local worker processes, each in a pool of its own, so that a crash costs only its own cell."""
+"""Run cells on an executor, by default on local processes."""
 
 import os
+import queue
 import signal
 import threading
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+import uuid
+from collections.abc import Callable, Generator
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import psutil
 from joblib.externals import loky
 from tqdm import tqdm
 
+from numerics.sweeps.cells import Outcome, run_cell
+from numerics.sweeps.shipping import pack
 from theory.errors import EquilearnError
 
+BYTES_IN_FLIGHT = 2**30  # of packed cells that wait in the executor
+MOST_IN_FLIGHT = 10_000
 ATTEMPTS = 3
 SECONDS_BETWEEN_CHECKS = 0.5  # of whether the calling process still lives
 THREAD_LIMITS = (
@@ -23,6 +29,43 @@ THREAD_LIMITS = (
 
 class LostWorkerError(EquilearnError):
     """A cell's process died at every attempt."""
+
+
+def run_cells(
+    executor: Executor, work: dict[int, Any], by_value: bool
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Yield (cell, outcome) as cells end. Closing the generator cancels those that wait.
+
+    `work` has each cell's (function, arguments), and `by_value` says whether to pickle them.
+    """
+    token, waiting = uuid.uuid4(), list(reversed(work))
+    running: dict[Future, int] = {}
+    ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    window = MOST_IN_FLIGHT
+    try:
+        while waiting or running:
+            if waiting and len(running) < window and ended.empty():
+                cell = waiting.pop()
+                task = pack(work[cell], token) if by_value else work[cell]
+                if by_value:
+                    window = max(os.cpu_count() or 1, min(window, BYTES_IN_FLIGHT // len(task)))
+                try:
+                    future = executor.submit(run_cell, task, token)
+                except BrokenExecutor as error:
+                    yield cell, Outcome.of_error(error)
+                else:
+                    running[future] = cell
+                    future.add_done_callback(ended.put)
+                continue
+            future = ended.get()
+            try:
+                outcome = future.result()
+            except Exception as error:  # the executor lost or cancelled the cell
+                outcome = Outcome.of_error(error)
+            yield running.pop(future), outcome
+    finally:
+        for future in running:
+            future.cancel()
 
 
 def _prepare_worker(caller: int) -> None:
@@ -39,7 +82,7 @@ def _prepare_worker(caller: int) -> None:
 
 
 class LocalProcesses(ThreadPoolExecutor):
-    """Each thread hands its tasks to one process, and replaces that process if it dies."""
+    """Each thread hands its tasks to a process of its own, so a crash costs only one cell."""
 
     def __init__(self, workers: int | None, cells: int) -> None:
         cores = loky.cpu_count()
