@@ -65,7 +65,7 @@ def unused(name: str, taken: Container[str]) -> str:
 def same(first: NDArray[Any], second: NDArray[Any]) -> bool:
     """Whether two arrays are equal, with NaN equal to NaN."""
     may_be_nan = first.dtype.kind == second.dtype.kind != "U"
-    return np.array_equal(first, second, equal_nan=may_be_nan)
+    return np.array_equal(first, second) or np.array_equal(first, second, equal_nan=may_be_nan)
 
 
 def _entries(value: Any) -> Mapping[str, Any]:
@@ -97,11 +97,12 @@ def _all_variables(entries: Mapping[str, Any]) -> dict[str, Variable]:
     variables: dict[str, Variable] = {}
     for key, entry in entries.items():
         for name, variable in _variables(key, entry, taken=entries):
-            if not same(variables.setdefault(name, variable).values, variable.values):
+            if name in variables and not same(variables[name].values, variable.values):
                 raise InputError(
                     f"The returned values differ in their labels for {name!r}. Align them, or "
                     "give their axes different names."
                 )
+            variables.setdefault(name, variable)
     sizes: dict[str, int] = {}
     for name, (axes, array, _) in variables.items():
         if not all(isinstance(each, str) for each in (name, *axes)):
@@ -155,7 +156,8 @@ def _plain(entry: Any) -> Any:
     """`entry` with NaN for what is masked or missing. Labels within it are a `TypeError`."""
     if isinstance(entry, list | tuple):
         return [item if isinstance(item, float | int) else _plain(item) for item in entry]
-    if hasattr(type(entry), "iloc") or hasattr(entry, "columns") or getattr(entry, "indexes", ()):
+    has_index = hasattr(type(entry), "iloc") or len(getattr(entry, "indexes", ())) > 0
+    if has_index or hasattr(entry, "columns"):
         raise TypeError
     if hasattr(type(entry), "isna"):  # a pandas Index or array
         return _unwrapped(entry)

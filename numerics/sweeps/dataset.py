@@ -20,7 +20,7 @@ class Axis(NamedTuple):
 
     size: int
     labels: NDArray[Any] | None  # None if it only counts positions
-    places: dict[int, NDArray[np.intp]]  # where the entries of each cell go
+    places: dict[int, NDArray[np.intp]]  # where each cell's entries go; empty if in their order
 
 
 def assemble(layout: xr.Dataset, outcomes: Sequence[Outcome]) -> xr.Dataset:
@@ -78,15 +78,14 @@ def _form(variable: Variable) -> tuple[tuple[str, ...], str]:
 def _axis(lengths: dict[int, int], labels: dict[int, Variable]) -> Axis:
     """Join the cells' labels if they are equal or can be matched, and count positions otherwise."""
     arrays = [variable.values for variable in labels.values()]
-    places = {cell: np.arange(length) for cell, length in lengths.items()}
     if labels.keys() == lengths.keys():
         if all(same(arrays[0], array) for array in arrays):
-            return Axis(len(arrays[0]), arrays[0], places)
+            return Axis(len(arrays[0]), arrays[0], {})
         if all(v.matched and len(np.unique(v.values)) == len(v.values) for v in labels.values()):
             union = np.unique(np.concatenate(arrays))
             places = {cell: np.searchsorted(union, own.values) for cell, own in labels.items()}
             return Axis(len(union), union, places)
-    return Axis(max(lengths.values()), None, places)
+    return Axis(max(lengths.values()), None, {})
 
 
 def _needs_integers(array: NDArray[Any]) -> bool:
@@ -105,6 +104,10 @@ def _stack(variables: dict[int, Variable], cells: int, axes: list[Axis]) -> NDAr
         block = np.full(shape, "NaT", dtype) if dtype.kind in "mM" else np.full(shape, np.nan)
     if block.dtype.kind == "f" and any(map(_needs_integers, arrays)):
         block = block.astype(object)
-    for cell, variable in variables.items():
-        block[np.ix_([cell], *(axis.places[cell] for axis in axes))] = variable.values[np.newaxis]
+    for cell, (_, array, _) in variables.items():
+        index: Any = tuple(map(slice, array.shape))
+        if any(axis.places for axis in axes):
+            along = zip(axes, array.shape, strict=True)
+            index = np.ix_(*(axis.places.get(cell, range(length)) for axis, length in along))
+        block[cell, *index, ...] = array
     return block

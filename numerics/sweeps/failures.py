@@ -38,5 +38,8 @@ def summary(dataset: "Dataset") -> str:
 def warn_of_failures(dataset: "Dataset", details: str = "") -> None:
     """Warn the caller of `sweep` or `load_sweep` if cells have no result."""
     if listed := summary(dataset):
-        caution = "They hold NaN, which xarray's averages skip unless you pass skipna=False."
+        caution = (
+            "They hold NaN, which xarray's averages skip unless you pass skipna=False. "
+            "With a store, sweep(..., resume=True) computes only these cells."
+        )
         warnings.warn(f"{listed}\n{caution}\n{details}".strip(), SweepWarning, stacklevel=4)
