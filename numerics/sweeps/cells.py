@@ -155,7 +155,7 @@ def _unwrapped(entry: Any) -> NDArray[Any]:
 def _plain(entry: Any) -> Any:
     """`entry` with NaN for what is masked or missing. Labels within it are a `TypeError`."""
     if isinstance(entry, list | tuple):
-        return [item if isinstance(item, float | int) else _plain(item) for item in entry]
+        return entry if set(map(type, entry)) <= {float, int} else [_plain(item) for item in entry]
     has_index = hasattr(type(entry), "iloc") or len(getattr(entry, "indexes", ())) > 0
     if has_index or hasattr(entry, "columns"):
         raise TypeError
