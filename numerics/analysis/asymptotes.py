@@ -1,5 +1,6 @@
 """How a predicted error falls at large α."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,18 +8,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.analysis.extrapolation import WINDOW, PowerLaw, local_exponents, power_law
+from numerics.analysis.extrapolation import DECADES, WINDOW, PowerLaw, local_exponents, power_law
 from numerics.analysis.predictions import Predict, accuracy_of, chosen_quantity, require_function
 from numerics.core.checks import Floats
 from numerics.core.results import Result, public
 from numerics.core.series import Legend, Series
+from numerics.model.any_teacher import AnyTeacher
 from numerics.online.rules import Rule
 from theory.errors import ConvergenceError, NoSolutionError
 
-RANGES = ((1, 12), (1, 9), (1, 6), (0, 4))
-"""The decades of α. Each range is used if the solver does not converge on the one before."""
-LATE_RANGE = (6, 12)
-"""For a model that has no solution at some smaller α."""
+FIRST, LAST = 1, 12
+"""The decades of α that are predicted at first."""
+LATE = 6
+"""The first decade for a model that has no solution at some smaller α."""
+FEWEST, RETREAT = 3, 2
+"""Where the solver does not converge, the range loses RETREAT decades, down to FEWEST."""
+FURTHER = 6
+"""A law must hold for this many more decades than it was found on, if the solver gets there."""
+STEEP = 5
+"""With variances this many decades apart, a floor may be a weak mode that is learnt very slowly."""
+LEAST_ERROR = 1e-36
+"""Solvers cannot tell a smaller error from exact recovery."""
+ROUNDING = 1e-12
+"""A test error this near to a linear function of the error is that function."""
 POINTS_PER_DECADE = 2
 CLOSE = 0.01
 """The law holds where it gives the distance from the floor to within this share."""
@@ -64,7 +76,7 @@ class Asymptote(Result):
     def holds_from(self) -> float:
         """The α of `curve` from which the law is right to 1% of the distance from the floor."""
         alphas, values = self.curve.alphas, self.curve.predicted(self.quantity)
-        allowed = CLOSE * np.abs(values - self.floor) + 2 * self.accuracy.floor
+        allowed = CLOSE * np.abs(values - self.floor) + 2 * self.accuracy.floor + LEAST_ERROR
         misses = np.flatnonzero(np.abs(self(alphas) - values) > allowed)
         return float(np.append(alphas, np.inf)[misses.max(initial=-1) + 1])
 
@@ -106,8 +118,9 @@ def asymptote(
 ) -> Asymptote:
     """Find the law ``error ≈ floor + constant·α^−exponent`` as α → ∞.
 
-    It predicts the error up to α = 10¹², or as far as the solver converges, and extrapolates the
-    local exponent, constant and floor from there.
+    It extrapolates the local exponent, constant and floor of the predicted error, from the α at
+    which the weakest mode of the inputs is learnt. The law must then hold for 17 decades, or as far
+    as the solver converges.
 
     Args:
         predict: `learning_curve` or `equilibrium`, or a function of your own that calls one.
@@ -128,33 +141,84 @@ def asymptote(
     """
     require_function(predict, "asymptote")
 
-    def over(first: int, last: int) -> Any:
-        alphas = np.logspace(first, last, POINTS_PER_DECADE * (last - first) + 1)
-        return predict(rule, alphas, **options)
-
-    def furthest() -> Any:
-        for decades in RANGES[:-1]:
-            with suppress(ConvergenceError):
-                return over(*decades)
-        return over(*RANGES[-1])
+    def furthest(first: int, lasts: range) -> Any:
+        """The prediction up to the first of the decades `lasts` that the solver reaches."""
+        try:
+            count = POINTS_PER_DECADE * (lasts[0] - first) + 1
+            return predict(rule, np.logspace(first, lasts[0], count), **options)
+        except ConvergenceError:
+            if len(lasts) == 1:
+                raise
+        return furthest(first, lasts[1:])
 
     try:
-        curve = furthest()
+        first, curve = FIRST, furthest(FIRST, range(LAST, FIRST + FEWEST - 1, -RETREAT))
     except NoSolutionError:
-        curve = over(*LATE_RANGE)
-    quantity = chosen_quantity(curve, quantity)
-    if not (found := power_law(curve.alphas, curve.predicted(quantity), accuracy_of(curve))):
-        raise _no_power_law(curve, quantity)
+        first, curve = LATE, furthest(LATE, range(LAST, LATE + FEWEST - 1, -RETREAT))
+    quantity, onset = chosen_quantity(curve, quantity), _onset(curve)
+    found = _law(curve, quantity, onset)
+    # That law may be a transient, and a weak mode may not have begun its own. So look further.
+    if curve.alphas[-1] == 10.0**LAST and (found or onset > FIRST):
+        with suppress(ConvergenceError):
+            curve = furthest(first, range(onset + DECADES + FURTHER, LAST + RETREAT, -FURTHER))
+            found = _law(curve, quantity, onset) or _law(curve, quantity, onset, DECADES)
+    if not found:
+        raise _no_power_law(curve, quantity, onset)
     law, accuracy = found
     return Asymptote(*law, accuracy, curve, quantity)
 
 
-def _no_power_law(curve: Any, quantity: str) -> NoPowerLawError:
+def _onset(curve: Any) -> int:
+    """The decade of α before which the weakest mode of the inputs may not be learnt at all."""
+    settings = curve.subject().settings
+    if not isinstance(teacher := settings.get("teacher"), AnyTeacher):
+        return FIRST
+    spectrum, ridge = teacher.modes.spectrum, settings.get("ridge")
+    strongest = max(spectrum.max(), ridge if isinstance(ridge, float) else 1.0)
+    return max(FIRST, math.floor(math.log10(strongest / spectrum[spectrum > 0].min())))
+
+
+@np.errstate(all="ignore")  # An error that is constant or infinite has no slope.
+def _law(curve: Any, quantity: str, onset: int, skip: int = 0) -> tuple[PowerLaw, PowerLaw] | None:
+    """The law that the curve approaches from `skip` decades after `onset`, and its accuracy."""
+    values, accuracy = curve.predicted(quantity), accuracy_of(curve)
+    shift, factor = 0.0, 1.0
+    if quantity == "test_error":
+        # The labels' noise swamps the last digits of a test error. Where it only shifts and
+        # scales the error, as in regression or with flipped labels, the error keeps them.
+        errors = curve.predicted("error")
+        slope = (values[0] - values[-1]) / (errors[0] - errors[-1])
+        noise = values[-1] - slope * errors[-1]
+        is_linear = np.allclose(values, noise + slope * errors, rtol=ROUNDING, atol=0)
+        if is_linear and np.ptp(values) > accuracy * values.max():
+            values, shift, factor = errors, noise * (noise > ROUNDING * values[-1]), slope
+    late = (curve.alphas >= 10.0 ** (onset + skip)) & (np.abs(values) > LEAST_ERROR)
+    if late.sum() < WINDOW or not (found := power_law(curve.alphas[late], values[late], accuracy)):
+        return None
+    law, doubt = found
+    # Before an error reaches a floor below 0, another law must take over.
+    if quantity.endswith("error") and (law.floor < 0 or (law.floor and onset >= STEEP)):
+        return None
+    return (
+        PowerLaw(float(shift + factor * law.floor), float(factor * law.constant), law.exponent),
+        PowerLaw(accuracy * shift + factor * doubt.floor, factor * doubt.constant, doubt.exponent),
+    )
+
+
+def _no_power_law(curve: Any, quantity: str, onset: int) -> NoPowerLawError:
     alphas, values = curve.alphas, curve.predicted(quantity)
     moving = np.flatnonzero(~np.isclose(values, values[-1], rtol=accuracy_of(curve), atol=0))
-    if moving.max(initial=0) < alphas.size - WINDOW:
+    if alphas[-1] < 10.0 ** (onset + FEWEST):
+        cause = (
+            f"the solver converges only up to α = {alphas[-1]:.3g}, and the weakest mode of the "
+            f"inputs may only be learnt from α = {10.0**onset:.3g} on. Standardise the inputs"
+        )
+    elif moving.max(initial=0) < alphas.size - WINDOW:
         arrival = alphas[moving.max(initial=-1) + 1]
-        cause = f"it stays at {values[-1]:.6g} from α = {arrival:.3g} on, with no slow approach"
+        cause = (
+            f"it stays at {values[-1]:.6g} from α = {arrival:.3g} on, within the accuracy of the "
+            "prediction, and shows no law before that"
+        )
     elif values[-1] > values[-2] and np.diff(values)[-1] >= np.diff(values)[-2]:
         cause = f"it still grows at α = {alphas[-1]:.3g}, where it is {values[-1]:.4g}"
     else:

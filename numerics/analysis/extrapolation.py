@@ -28,6 +28,9 @@ SLOWEST_CORRECTION = 0.12
 SETTLED = 1e-4
 """A local exponent this near to its limit needs no such distinction."""
 LARGEST_DENOMINATOR = 12
+DECADES, LATE_DOUBT = 11, 1e-3
+"""The law comes from so many decades. Later values are less exact, and only have to confirm its
+exponent to this much."""
 
 
 class PowerLaw(NamedTuple):
@@ -86,12 +89,15 @@ def power_law(alphas: Floats, values: Floats, accuracy: float) -> tuple[PowerLaw
     noise = np.random.default_rng(0).standard_normal((COPIES, values.size))
     copies = np.vstack([values, values * (1 + ROUGHNESS * noise)])
     local = local_exponents(alphas, copies)
-    exponent = _limit(local)
+    used = round(DECADES / math.log10(ratio)) + 1
+    alphas, copies = alphas[:used], copies[:, :used]
+    exponent = _limit(local[:, : used - 2])
     if not exponent.error < min(LARGEST_DOUBT, exponent.value / 100):
         return None
     with np.errstate(all="ignore"):
         # Near a floor, the errors of the values swamp their differences.
         doubt = SAFETY * accuracy * np.abs(values[2:] / np.diff(values)[1:])
+    doubt[used - 2 :] += LATE_DOUBT
     if not _is_approached(exponent, local[0], np.nan_to_num(doubt, nan=math.inf), ratio):
         return None
     power, slack = exponent.value, exponent.error

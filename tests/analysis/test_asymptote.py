@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from matplotlib.figure import Figure
+from sklearn.datasets import load_diabetes
 
 from numerics import (
     CollapseError,
@@ -28,6 +29,7 @@ from theory.symbols import y
 
 WALL, STEP = catalog.hard_wall().effective(beta=1), catalog.step().effective(beta=sp.log(9))
 FLIPS, LINEAR = Teacher(flip=0.1), Teacher(output=y, noise=0.5)
+SQUARE = catalog.quadratic(0).effective(beta=sp.oo)
 ALPHA, GRID = sp.Symbol("alpha"), np.logspace(1, 12, 23)
 
 
@@ -58,10 +60,61 @@ def holds(law, floor, constant, exponent):
 
 
 def test_least_squares_has_its_textbook_floor_and_constant():
-    square = catalog.quadratic(0).effective(beta=sp.oo)
-    law = asymptote(equilibrium, square, teacher=LINEAR, quantity="test_error")
+    law = asymptote(equilibrium, SQUARE, teacher=LINEAR, quantity="test_error")
     assert holds(law, 0.25, 0.25, 1)
     assert law.accuracy.constant < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("teacher", "ridge", "variance"),
+    [
+        (Teacher.power_law(1000, 6, output=y, noise=0.5), 1, 0.25),
+        (Teacher(output=y, noise=0.5, spectrum=[1, 1e-20]), 1, 0.25),
+        (LINEAR, 1e5, 0.25),
+        (Teacher(output=y, noise=1e-4), 1, 1e-8),
+    ],
+)
+@pytest.mark.parametrize("quantity", ["error", "test_error"])
+def test_least_squares_ends_in_one_law_after_any_transient(teacher, ridge, variance, quantity):
+    law = asymptote(equilibrium, SQUARE, teacher=teacher, ridge=ridge, quantity=quantity)
+    assert holds(law, variance * (quantity == "test_error"), variance, 1)
+    assert law.constant == pytest.approx(variance, rel=1e-3)
+
+
+def test_rare_flips_decide_the_law_in_the_end():
+    E = catalog.logistic().effective(beta=sp.oo)
+    assert asymptote(equilibrium, E).exponent == 2 / 3
+    law = asymptote(equilibrium, E, teacher=Teacher(flip=1e-9))
+    assert (law.floor, law.exponent) == (0, 1 / 2)
+
+
+@pytest.mark.parametrize("ridge", [1, 1e-3])
+def test_without_noise_only_the_bias_of_the_ridge_is_left(ridge):
+    law = asymptote(equilibrium, SQUARE, teacher=Teacher(output=y), ridge=ridge)
+    assert holds(law, 0, (ridge / 2) ** 2, 2)
+
+
+def test_a_law_that_has_yet_to_give_way_is_refused():
+    # The weak mode is learnt like α^−4·10⁻¹⁰, which looks like a floor.
+    weak = Teacher(output=y, noise=0.5, spectrum=[1e-10, 1])
+    rule = GradientDescent(catalog.quadratic(0), rate=1 / (1 + ALPHA))
+    with pytest.raises(NoPowerLawError):
+        asymptote(learning_curve, rule, teacher=weak)
+    # The error falls like α^−2 until the noise takes over, near α = 10²⁰.
+    with pytest.raises(NoPowerLawError):
+        asymptote(equilibrium, SQUARE, teacher=Teacher(output=y, noise=1e-10))
+
+
+@pytest.mark.parametrize("scaled", [True, False])
+def test_least_squares_on_real_data(scaled):
+    X, target = load_diabetes(return_X_y=True, scaled=scaled)
+    teacher = Teacher.from_data(X, target, task="regression")
+    law = asymptote(equilibrium, SQUARE, teacher=teacher, intercept=True)
+    rows = np.column_stack([X, np.ones(len(X))])
+    noise = np.linalg.lstsq(rows, target)[1][0] / (len(X) - rows.shape[1])
+    assert law.exponent == 1
+    assert law.floor == pytest.approx(noise, rel=0.02)
+    assert law.constant == pytest.approx(noise, rel=0.15)
 
 
 def test_an_exponent_that_is_no_simple_fraction():
