@@ -326,6 +326,8 @@ def compare(
         isinstance(simulation, Prediction) and not isinstance(simulation, np.ndarray)
     ):
         raise InputError("Give the prediction first and the simulation second.")
+    if quantity == "z":
+        raise InputError('"z" names the z-scores of a comparison. Give the quantity another name.')
     found = estimate(simulation, quantity, stderr, at)
     if callable(prediction):
         prediction = prediction(found.grid.copy())

@@ -1,5 +1,6 @@
 """Where each parameter that `tune` varies belongs: in the rule, in the penalty or in a keyword."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import sympy as sp
 
 from numerics.analysis.line_search import Axis
+from numerics.analysis.predictions import Predict
 from numerics.core import checks
 from numerics.online.rules import GradientDescent, Rule
 from theory import EffectivePotential, Potential
@@ -26,15 +28,26 @@ class Tunable:
     """
 
     def __init__(
-        self, rule: Rule | Potential, names: Sequence[str], options: dict[str, Any]
+        self,
+        predict: Predict,
+        rule: Rule | Potential,
+        names: Sequence[str],
+        options: dict[str, Any],
     ) -> None:
         if isinstance(rule, Potential) and "beta" in {*names, *options}:
             rule = rule.effective(options.pop("beta", 1))
         self.rule, self.penalty = rule, options.pop("penalty", None)
         self._of_rule = _symbols(rule.potential if isinstance(rule, GradientDescent) else rule)
         self._of_penalty = _symbols(self.penalty)
-        axes = {name: self._axis(name, options.pop(name, None)) for name in names}
         symbols = self._of_rule | self._of_penalty
+        arguments = inspect.signature(predict).parameters.values()
+        keywords = {"ridge", *(each.name for each in arguments if each.kind is each.KEYWORD_ONLY)}
+        if both := sorted(keywords & symbols.keys()):
+            raise InputError(
+                f"{both[0]} names both a symbol and an argument of the prediction. Rename the "
+                "symbol."
+            )
+        axes = {name: self._axis(name, options.pop(name, None)) for name in names}
         self.axes = dict(sorted(axes.items(), key=lambda item: item[0] not in symbols))
         self._fixed = {name: options.pop(name) for name in symbols.keys() & options.keys()}
         self.options = options

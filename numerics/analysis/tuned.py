@@ -20,6 +20,10 @@ from numerics.online.rules import Rule
 from numerics.online.simulation.simulate import simulate
 from theory import Potential
 
+OWN_NAMES = {*wording.NAMES, "rule", "learning", "dim", "seed", "run"} - {"beta", "eta"}
+"""What these names mean in a table, a plot or a Dataset is never a tuned parameter."""
+OWN_ENDINGS = "stderr", "runs", "_status"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Tuned(Result):
@@ -32,6 +36,15 @@ class _Tuned(Result):
     rule: Rule | Potential
     penalty: Potential | None
 
+    def _column(self, name: str) -> str:
+        """The name under which a parameter is shown. It is "tuned_q" for a symbol named q."""
+        is_taken = name in {*OWN_NAMES, *self.states[0].subject().quantities}
+        return f"tuned_{name}" if is_taken or name.endswith(OWN_ENDINGS) else name
+
+    def _parameters(self) -> dict[str, Floats]:
+        """The `values`, under the names of their columns."""
+        return {self._column(name): values for name, values in self.values.items()}
+
     def _formulas(self) -> dict[str, Any]:
         return {"rule": self.rule} | ({"penalty": self.penalty} if self.penalty else {})
 
@@ -41,20 +54,21 @@ class _Tuned(Result):
         offered = [n for n in subjects[0].quantities if all(n in s.quantities for s in subjects)]
         settings = _shared([subject.settings for subject in subjects])
         if len(settings) < len(subjects[0].settings):
-            settings = self._formulas() | self.values | settings
+            settings = self._formulas() | self._parameters() | settings
         quantities = tuple(dict.fromkeys([self.quantity, *offered]))
         return replace(subjects[0], grid=self.alphas, quantities=quantities, settings=settings)
 
     def settings(self) -> dict[str, Any]:
         shared = _shared([state.settings() for state in self.states]) | self._formulas()
-        fixed = {name: value for name, value in shared.items() if name not in self.values}
+        fixed = {name: value for name, value in shared.items() if name not in self._parameters()}
         return {"over": ", ".join(self.values)} | fixed
 
     def _legend(self) -> Legend:
         own = [state._legend() for state in self.states]
-        names = " and ".join(wording.SYMBOLS.get(name, name) for name in self.values)
+        names = " and ".join(wording.SYMBOLS.get(self._column(name), name) for name in self.values)
         model = _shared([legend.model for legend in own])
-        model |= {**wording.legend("", self._formulas()).model, **dict.fromkeys(self.values, "")}
+        model |= wording.legend("", self._formulas()).model
+        model |= dict.fromkeys(self._parameters(), "")
         return replace(own[0], words=f"{own[0].words}, best {names}", model=model)
 
 
@@ -64,7 +78,8 @@ class Tuning(_Tuned, Prediction):
     """The best parameters at each α of `alphas`, and the errors that they give.
 
     Attributes:
-        values: For each name, its best value at each α. A limit is given as 0 or ±∞.
+        values: For each name, its best value at each α. A limit is given as 0 or ±∞. The table,
+            the plot and the Dataset put "tuned_" before a name that they use themselves.
         status: For each name and α: "inside" for an ordinary minimum, "limit", "edge" where the
             theory ends before the error stops falling, or "flat" if other values do as well.
         notes: A sentence for each optimum that is not "inside".
@@ -102,8 +117,8 @@ class Tuning(_Tuned, Prediction):
         return np.logical_or.reduce([np.isin(s, ["limit", "edge"]) for s in self.status.values()])
 
     def predicted(self, quantity: str) -> Floats:
-        if quantity in self.values and quantity not in self.subject().quantities:
-            return self.values[quantity]
+        if quantity in (parameters := self._parameters()):
+            return parameters[quantity]
         return np.array([state.predicted(quantity)[0] for state in self.states])
 
     def simulate(self, **options: Any) -> "TunedSimulation":
@@ -119,11 +134,11 @@ class Tuning(_Tuned, Prediction):
 
     def columns(self) -> dict[str, ArrayLike]:
         errors = {name: self.predicted(name) for name in (self.quantity, "error", "test_error")}
-        status = {f"{name}_status": kinds for name, kinds in self.status.items()}
-        return {"alpha": self.alphas, **self.values, **errors, **status}
+        status = {f"{self._column(name)}_status": kinds for name, kinds in self.status.items()}
+        return {"alpha": self.alphas, **self._parameters(), **errors, **status}
 
     def _quantities(self) -> list[str]:
-        return [*self.subject().quantities, *self.values]
+        return [*self.subject().quantities, *self._parameters()]
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *self.notes])
@@ -167,7 +182,7 @@ class TunedSimulation(_Tuned, RunErrors, Measurement):
         }
 
     def columns(self) -> dict[str, ArrayLike]:
-        return {"alpha": self.alphas, **self.values, **self.error_columns()}
+        return {"alpha": self.alphas, **self._parameters(), **self.error_columns()}
 
 
 def _shared(settings: list[Any]) -> dict[str, Any]:

@@ -11,16 +11,31 @@ from numerics.analysis.line_search import Axis, LineSearch, Minimum
 from numerics.analysis.predictions import Predict, accuracy_of, chosen_quantity, require_function
 from numerics.analysis.tunable import Tunable
 from numerics.analysis.tuned import Tuning
+from numerics.averages import Averager
 from numerics.core import checks
 from numerics.core.runs import progress_bar
 from numerics.model.model import VANISHING
+from numerics.model.task import REGRESSION
+from numerics.offline import Equilibrium
 from numerics.online.curves.learning_curve import LearningCurve
 from numerics.online.rules import Rule
 from theory import Potential
-from theory.errors import EquilearnError, InputError, NoSolutionError
+from theory.errors import (
+    ConvergenceError,
+    DivergenceError,
+    EquilearnError,
+    InputError,
+    NoSolutionError,
+)
 
 NO_ERROR = 1e-24
 """Errors that differ by less than this are equal, as where the student recovers the teacher."""
+THEORY_ENDS = NoSolutionError, DivergenceError, ConvergenceError
+"""The errors that make an edge. Any other says that the call itself is wrong or unsupported."""
+REAL_SIZE = 1000
+"""The least numbers of weights and of examples at which real fits should follow an optimum."""
+LARGEST_SCATTER = 0.2
+"""The intercept may scatter by this share of the fields. That raises the error by a few percent."""
 
 Places = tuple[float, ...]
 
@@ -44,6 +59,24 @@ def _expected(inner: dict[float, _Best], place: float) -> list[float]:
     near, next_near = sorted(known, key=lambda at: abs(at - place))[:2]
     slope = (known[near] - known[next_near]) / (near - next_near)
     return [known[near], known[near] + slope * (place - near)]
+
+
+def _require_steady_intercept(state: Equilibrium) -> None:
+    """Refuse a classifier whose predictions, at a real N, its intercept's scatter would decide.
+
+    Over p examples the forces on the intercept add up to about √(p⟨F²⟩) by chance, and the
+    curvature p⟨K⟩ resists them. That vanishes as N → ∞, but a strong ridge shrinks the fields too.
+    """
+    R, D, x, b = (float(row[0]) for row in (state.R, state.D, state.x, state.intercept))
+    if not (state.has_intercept and state.teacher.task != REGRESSION and D and 0 < x < math.inf):
+        return
+    mean = Averager.of(state.rule, state.teacher)(R, D, x, b)
+    size, fields = REAL_SIZE * max(state.alphas[0], 1), math.sqrt(state.q[0] + b**2)
+    if math.sqrt(mean.FF / size) > LARGEST_SCATTER * fields * (mean.K + mean.jump):
+        raise NoSolutionError(
+            f"Real fits with N = {REAL_SIZE} do not follow the theory, since their intercept "
+            f"scatters by more than {LARGEST_SCATTER:.0%} of their fields. Use intercept=False."
+        )
 
 
 class _Objective:
@@ -83,6 +116,8 @@ class _Objective:
         is_real = not getattr(self.model.options.get("teacher"), "is_synthetic", True)
         try:
             state = self.state(alphas, places, **{"allow_inaccurate": True} if is_real else {})
+            if isinstance(state, Equilibrium):
+                _require_steady_intercept(state)
         except EquilearnError as error:
             self.errors[alpha, places] = math.inf
             self.failures[alpha, places] = error.with_traceback(None)
@@ -133,7 +168,8 @@ def tune(
     """Find the parameters that give the least predicted error, at each α.
 
     The search needs no bounds. It goes up to 15 decades from its start, and keeps to
-    where the theory is valid. The result says where an optimum is a limit or is not unique.
+    where the theory is valid. The result says where an optimum is a limit or is not unique. If
+    `predict` refuses its arguments just where the error would fall further, that error is raised.
 
     Args:
         predict: `equilibrium` or `learning_curve`, or a function of your own that calls one.
@@ -159,7 +195,7 @@ def tune(
         raise InputError(
             f'over must hold distinct names, such as ["ridge", "kappa"], not {over!r}.'
         )
-    model, alphas = Tunable(rule, names, options), checks.grid("alphas", alphas)
+    model, alphas = Tunable(predict, rule, names, options), checks.grid("alphas", alphas)
     falling = np.unique(alphas)[::-1].tolist()
     objective, rows = _Objective(predict, model, falling, quantity), {}
     with progress_bar(len(falling), "Tuning", progress) as bar:
@@ -207,6 +243,9 @@ def _row(objective: _Objective, alpha: float) -> _Row:
         row.status[name] = found.status
         if found.status != "inside":
             cause = objective.failure(alpha, (*places[:depth], found.beyond))
+            if found.status == "edge" and cause and not isinstance(cause, THEORY_ENDS):
+                cause.add_note(f"tune met that error at {name} = {axis.value(found.beyond):.6g}.")
+                raise cause
             later = list(objective.model.axes)[depth + 1 :]
             row.notes.append(f"At α = {alpha:g}, {_note(name, found, axis, later, cause)}")
     return row

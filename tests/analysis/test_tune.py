@@ -11,11 +11,13 @@ from scipy import stats
 from sklearn.datasets import load_diabetes
 
 from numerics import (
+    Clusters,
     GradientDescent,
     InputError,
     Mixture,
     NoSolutionError,
     Teacher,
+    UnsupportedError,
     compare,
     equilibrium,
     learning_curve,
@@ -216,6 +218,56 @@ def test_bad_requests_name_their_cause(rule, over, message):
 def test_a_model_without_any_solution_says_why():
     with pytest.raises(NoSolutionError, match="capacity"):
         tune(equilibrium, catalog.hard_wall(1).effective(beta=sp.oo), 10, teacher=FLIPS)
+
+
+@pytest.mark.parametrize("refusal", [InputError, UnsupportedError])
+@pytest.mark.parametrize("accepts", [lambda ridge: ridge == 1, lambda ridge: ridge > 0.7])
+def test_a_refused_argument_is_no_edge(refusal, accepts):
+    def choosy(E, alphas, ridge, **options):
+        if not accepts(ridge):
+            raise refusal("Not that ridge.")
+        return equilibrium(E, alphas, ridge=ridge, **options)
+
+    with pytest.raises(refusal, match="Not that ridge"):
+        tune(choosy, SQUARE, 2, teacher=LINEAR)
+    # Refusals far from the optimum do no harm.
+    if accepts(2):
+        best = tune(choosy, SQUARE, 2, teacher=Teacher(output=y, noise=1))
+        assert best.values["ridge"] == pytest.approx(2, rel=1e-3)
+
+
+@pytest.mark.parametrize("E", [HINGE, catalog.logistic().effective(beta=sp.oo)])
+def test_real_fits_follow_an_optimum_with_an_intercept(E):
+    # As N → ∞ the best ridge is infinite, where a real intercept would decide every label.
+    best = tune(equilibrium, E, 1, teacher=Clusters(1.0), intercept=True)
+    assert best.status["ridge"] == "edge"
+    assert "intercept scatters" in best.notes[0]
+    runs = best.simulate(dim=1000, runs=4)
+    assert runs.test_error < 1.15 * best.test_error
+
+
+@pytest.mark.parametrize("name", ["alpha", "q", "error", "stderr", "dim", "z"])
+def test_a_symbol_keeps_apart_from_a_column_of_its_name(name):
+    E = Potential(sp.Symbol(name, positive=True) * lam**2 / 2).effective(beta=sp.oo)
+    best = tune(equilibrium, E, [2], over=name, teacher=LINEAR)
+    assert best.values[name] == pytest.approx(4, rel=1e-3)
+    runs, column = best.simulate(dim=10, runs=2), f"tuned_{name}"
+    for result, q in ((best, best.states[0].q), (runs, runs.states[0].q.mean())):
+        for table in (result.columns(), result.to_xarray()):
+            assert list(table["alpha"]) == [2]
+            assert list(table["error"]) == list(result.error)
+            assert list(table[column]) == list(best.values[name])
+        assert result.to_xarray()["q"].item() == pytest.approx(q)
+    (line,) = best.plot(column, ax=Figure().subplots()).lines
+    assert line.get_ydata() == best.values[name]
+    assert not compare(best, runs).differing
+
+
+@pytest.mark.parametrize("name", ["ridge", "intercept"])
+def test_a_symbol_named_like_an_argument_is_refused(name):
+    penalty = Potential(sp.Symbol(name, positive=True) * abs(lam))
+    with pytest.raises(InputError, match="Rename the symbol"):
+        tune(equilibrium, SQUARE, 2, over=name, teacher=LINEAR, penalty=penalty)
 
 
 def search(error):

@@ -20,6 +20,10 @@ SINGULAR = 300.0
 """At β = ∞, a ratio 1 − xK above this shows that K is about to diverge."""
 
 
+class TheoryEndsError(UnsupportedError, DivergenceError):
+    """A term of the equations diverges for these values of the settings, though not for all."""
+
+
 class Limits:
     """Follows the examples along a curve, and raises when a wall collapses or K diverges.
 
@@ -42,7 +46,7 @@ class Limits:
         concave = nodes.ratio > 1 + RATIO_ERROR
         self.ceiling = np.min(-nodes.ratio[concave] / nodes.K[concave], initial=self.ceiling)
         if nodes.ratio.max() > self.most_ratio:
-            raise UnsupportedError(
+            raise TheoryEndsError(
                 f"The full-covariance curve cannot pass α = {alpha:.3g}: a jump of F opens or "
                 f"closes at x = {x:.3g}, and K diverges there. Use a finite β, a ridge above "
                 f"{1.1 / x:.2g}, or simulate."
@@ -78,7 +82,7 @@ def vanishes(alpha: float, depth: float) -> DivergenceError:
 
 def blows_up(alpha: float) -> UnsupportedError:
     """The error for a covariance that stops being bounded."""
-    return UnsupportedError(
+    return TheoryEndsError(
         f"The full-covariance theory ends near α = {alpha:.2g}: examples with K < 0 drive an "
         "eigenvalue of C̃⁻¹ to zero, and single directions then dominate the learning. Ask for "
         "smaller α, use simulate, or make V less concave where the examples fall (a lower β, "
