@@ -36,7 +36,8 @@ def require_accurate(
             start=forecast.start,
             test=test,
             keep_weights=False,
-            **optimiser.arguments(),
+            eta=optimiser.eta,
+            **optimiser.options,
         )
         rows = [run.energies] if run.test_errors is None else [run.energies, run.test_errors]
         samples = np.concatenate([samples, np.stack(rows, axis=1)])

@@ -304,7 +304,8 @@ class LinearTheory(Result):
             start=forecast.start,
             test=test,
             tolerance=tolerance,
-            **optimiser.arguments(),
+            eta=optimiser.eta,
+            **optimiser.options,
         )
 
     @explains_keywords

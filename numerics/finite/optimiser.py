@@ -1,8 +1,12 @@
-"""What a step does with the gradient of the examples that it has picked."""
+"""What a step does with the gradient of the examples that it has picked, and in which units.
+
+A library such as scikit-learn or PyTorch writes the model as ``X @ coef``, with coef = w/√N. It
+descends the mean over a batch of half the loss, plus weight_decay·|coef|²/2.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +14,11 @@ import sympy as sp
 
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.finite.selections import TIME_ROUNDING, Selection
+from numerics.core.keywords import explains_keywords
+from numerics.finite.selections import TIME_ROUNDING, Selection, selection_of
 from numerics.functions.schedule import Schedule, as_schedule, rate_function
+from numerics.model.training_set import TrainingSet, training_set
+from theory import Potential
 from theory.errors import InputError, UnsupportedError
 
 NEVER = 2**62  # more steps than any run takes
@@ -19,13 +26,15 @@ NEVER = 2**62  # more steps than any run takes
 
 @dataclass(frozen=True)
 class Optimiser:
-    """The arguments of `train` with these names, checked."""
+    """The arguments of `train` with these names, and its `intercept` as `has_intercept`."""
 
     eta: Schedule = 1.0
     momentum: float = 0.0
     nesterov: bool = False
     ridge: float = 0.0
     average_from: float | None = None
+    penalty: Potential | None = None
+    has_intercept: bool = False
 
     def __post_init__(self) -> None:
         momentum = checks.number("momentum", self.momentum, 0, 1)
@@ -72,16 +81,14 @@ class Optimiser:
         """The function that gives the rate at each of an array of times."""
         return rate_function(self.eta, "time")
 
-    def arguments(self) -> dict[str, Any]:
-        """All the arguments, by name."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def settings(self) -> dict[str, Any]:
         """The arguments for `compare`, to which the name of a schedule's symbol means nothing."""
         eta = self.eta
         if isinstance(eta, sp.Expr):
             eta = eta.xreplace(dict.fromkeys(eta.free_symbols, sp.Symbol("time")))
-        return self.arguments() | {"eta": eta}
+        settings = {field.name: getattr(self, field.name) for field in fields(self)} | {"eta": eta}
+        settings["intercept"] = settings.pop("has_intercept")
+        return settings
 
     def unaveraged_steps(self, gamma: float) -> int:
         """How many steps of length γ end no later than `average_from`."""
@@ -91,8 +98,69 @@ class Optimiser:
 
     def require_steps(self, selection: Selection, examples: int) -> None:
         """Refuse a selection without steps, unless the rule is plain."""
-        if not (self.is_plain or selection.time_per_step(examples)):
+        if not (replace(self, has_intercept=False).is_plain or selection.time_per_step(examples)):
             raise UnsupportedError(
                 f"{selection} is the limit of the paper's rule, which has a constant rate and no "
-                "momentum, ridge or averaging. Use Sitewise(), whose steps it approximates."
+                "momentum, ridge, penalty or averaging. Use Sitewise(), whose steps it "
+                "approximates."
             )
+
+
+def _units(data: TrainingSet, selection: Selection) -> tuple[float, float]:
+    """The library's rate at η = 1, and its weight decay at a ridge of 1."""
+    size = training_set("data", data).size
+    batch = selection_of(selection).batch_size(size)
+    return batch / data.dim, selection.time_per_step(size) * data.dim / (2 * batch)
+
+
+@explains_keywords
+def to_library(
+    data: TrainingSet, selection: Selection, *, eta: float, ridge: float = 0.0
+) -> dict[str, float]:
+    """A library's ``rate`` = bη/N and ``weight_decay`` = γN·ridge/2b, for batches of b examples.
+
+    `SGDRegressor` calls them ``eta0`` and ``alpha``. A loss that lacks the factor ½, such as
+    PyTorch's ``MSELoss``, needs half this rate and twice this weight decay.
+
+    Args:
+        data: The training set.
+        selection: How a step picks its examples. Libraries run `Shuffled`.
+        eta: The learning rate of `train`.
+        ridge: The ridge of `train`.
+
+    Example:
+        >>> from numerics import Shuffled, TrainingSet, to_library
+        >>> data = TrainingSet.random(dim=20, alpha=3, seed=0)
+        >>> to_library(data, Shuffled(10), eta=0.5, ridge=3)
+        {'rate': 0.25, 'weight_decay': 0.5}
+    """
+    rate, decay = _units(data, selection)
+    return {
+        "rate": rate * checks.positive("eta", eta),
+        "weight_decay": decay * checks.number("ridge", ridge, 0),
+    }
+
+
+@explains_keywords
+def from_library(
+    data: TrainingSet, selection: Selection, *, rate: float, weight_decay: float = 0.0
+) -> dict[str, float]:
+    """The ``eta`` and ``ridge`` of a library's settings. It is the inverse of `to_library`.
+
+    Args:
+        data: The training set.
+        selection: How a step picks its examples. Libraries run `Shuffled`.
+        rate: The library's learning rate, for the mean over a batch of half the loss.
+        weight_decay: The library's strength of the L2 penalty.
+
+    Example:
+        >>> from numerics import Shuffled, TrainingSet, from_library
+        >>> data = TrainingSet.random(dim=20, alpha=3, seed=0)
+        >>> from_library(data, Shuffled(10), rate=0.25, weight_decay=0.5)
+        {'eta': 0.5, 'ridge': 3.0}
+    """
+    unit_rate, unit_decay = _units(data, selection)
+    return {
+        "eta": checks.positive("rate", rate) / unit_rate,
+        "ridge": checks.number("weight_decay", weight_decay, 0) / unit_decay,
+    }

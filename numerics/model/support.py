@@ -42,7 +42,7 @@ SOLVERS = {
     "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "learn": Solver(set(), takes_data=True),
     'learn(covariance="diagonal")': Solver({Feature.PENALTY}, takes_data=True),
-    "train": Solver(set(), takes_data=True),
+    "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
 }
 
 

@@ -42,13 +42,13 @@ class LinearCurve(Result, Prediction):
     data: TrainingSet
     selection: Selection
     eta: Schedule
-    momentum: float
-    nesterov: bool
-    ridge: float
-    average_from: float | None
     start: Floats
     test: TrainingSet | None
     tolerance: float
+    momentum: float = 0.0
+    nesterov: bool = False
+    ridge: float = 0.0
+    average_from: float | None = None
 
     @property
     def _optimiser(self) -> Optimiser:

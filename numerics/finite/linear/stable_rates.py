@@ -39,7 +39,8 @@ def _max_rate(data: TrainingSet, selection: Selection, rule: Optimiser) -> float
 
 def max_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> float:
     """The largest stable constant rate of the linear unit. It is computed once for each set."""
-    return data.derived(_max_rate, selection, replace(optimiser, eta=1.0, average_from=None))
+    rule = Optimiser(1.0, optimiser.momentum, optimiser.nesterov, optimiser.ridge)
+    return data.derived(_max_rate, selection, rule)
 
 
 def safe_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> float:
@@ -124,6 +125,8 @@ def has_exact_limit(selection: Selection, optimiser: Optimiser) -> bool:
     """Whether `require_stable` can decide on this rule."""
     if not optimiser.is_constant or isinstance(selection, Shuffled):
         return False
+    if optimiser.penalty or (optimiser.has_intercept and optimiser.ridge):
+        return False  # The exact theory has one ridge on all the weights, and nothing else.
     return selection.is_random or not (optimiser.momentum or optimiser.ridge)
 
 

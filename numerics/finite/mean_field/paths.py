@@ -14,33 +14,19 @@ import numpy as np
 
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.vectors import add_multiple, dot
 
-REORDER = {"reassoc", "contract"}  # lets sums vectorise, and still passes NaN on
 NEGLIGIBLE = 1e-4  # a smaller share f⊥/f changes the averages by its square, and is left out
 CANCELLED = 0.3  # below this share, rounding has tilted f⊥, and it is projected once more
 STORED = np.float32  # halves the memory traffic; all sums are taken in double precision
-
-
-@cached_jit(fastmath=REORDER)
-def _dot(left: Any, right: Floats) -> float:
-    total = 0.0
-    for i in range(len(right)):
-        total += left[i] * right[i]
-    return total
-
-
-@cached_jit(fastmath=REORDER)
-def _add(target: Floats, factor: float, row: Any) -> None:
-    for i in range(len(target)):
-        target[i] += factor * row[i]
 
 
 @cached_jit()
 def _project_out(basis: Any, vector: Floats) -> float:
     """Remove from `vector` its part in the span of orthonormal rows, and return its length."""
     for j in range(len(basis)):  # Iterating over the rows would hide that they are contiguous.
-        _add(vector, -_dot(basis[j], vector), basis[j])
-    return math.sqrt(_dot(vector, vector))
+        add_multiple(vector, -dot(basis[j], vector), basis[j])
+    return math.sqrt(dot(vector, vector))
 
 
 @cached_jit()
@@ -48,8 +34,8 @@ def _move(fields: Any, coordinates: Floats, force: Floats) -> Floats:
     """Add to each coordinate the force along its direction, and return the student's fields."""
     h = np.zeros(len(force))
     for j in range(len(fields)):
-        coordinates[j] += _dot(fields[j], force)
-        _add(h, coordinates[j], fields[j])
+        coordinates[j] += dot(fields[j], force)
+        add_multiple(h, coordinates[j], fields[j])
     return h
 
 

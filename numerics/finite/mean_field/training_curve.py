@@ -28,7 +28,7 @@ from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
 from numerics.finite.training.compiled_loss import compile_loss
 from numerics.functions.schedule import Schedule
-from numerics.model.task import REGRESSION
+from numerics.model.task import REGRESSION, require_least_at_zero
 from numerics.model.teacher import Teacher, plain_teacher
 from theory import Potential, catalog, losses, mean_field
 from theory.errors import UnsupportedError
@@ -242,6 +242,8 @@ def _checked_gain(loss: Loss, teacher: Teacher) -> float:
             f"{loss} has a wall. As N → ∞ some example crosses it at the first step, and the "
             "energy is infinite. Use a loss that is finite everywhere."
         )
+    if isinstance(loss, Potential) and teacher.task == REGRESSION:
+        require_least_at_zero(loss)
     examples = Examples.draw(teacher, PROBES, np.random.default_rng(0))
     epsilon = compile_loss(loss, teacher.task == REGRESSION).epsilon
     below, start, above = (

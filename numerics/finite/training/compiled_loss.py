@@ -6,12 +6,26 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, compile_kernel
+from numerics.codegen import compile_kernel
+from numerics.codegen.kernel import Kernel, evaluate
+from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.finite.training.steps import sum_outputs
 from numerics.model.training_set import TrainingSet
 from theory import losses
 from theory.losses import Loss, h, sigma
+
+
+@cached_jit()
+def _sum_outputs(kernel: Kernel, fields: Floats, y: Floats) -> Floats:
+    """Sum a generated function's first three outputs over the examples, for each row of fields."""
+    sums = np.zeros((3, len(fields)))
+    for k in range(len(fields)):
+        first = second = third = 0.0
+        for row in range(len(y)):
+            outputs = evaluate(kernel, fields[k, row], y[row])
+            first, second, third = first + outputs[0], second + outputs[1], third + outputs[2]
+        sums[0, k], sums[1, k], sums[2, k] = first, second, third
+    return sums
 
 
 class Sums(NamedTuple):
@@ -37,7 +51,7 @@ class CompiledLoss(NamedTuple):
 
     def sums_at(self, fields: Floats, targets: Floats) -> Sums:
         """The sums for each row of fields."""
-        return Sums(*sum_outputs(self.measures, fields, targets))
+        return Sums(*_sum_outputs(self.measures, fields, targets))
 
 
 @lru_cache(maxsize=64)

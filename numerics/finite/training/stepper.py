@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import sympy as sp
 from numpy.random import Generator
 
-from numerics.codegen import evaluate_many
+from numerics.codegen import Kernel, bind, evaluate_many
 from numerics.core.checks import Floats
 from numerics.core.limits import require_short
 from numerics.core.runs import Advance, timed_spans
@@ -24,6 +25,7 @@ MOST_WORK = 5e11  # steps, or uses of an example, in one run; that many take hou
 FIRST_CALL = 2**21  # inputs that the first compiled call may read, before its speed is known
 MOST_ROWS = 256  # snapshots that are measured together
 STILL_GROWING = 1.5  # growth over the length of a run at which it is carried on
+SHORT_STEP = 1e-8  # a stiffness x at which any penalty that has a proximal step at all has one
 LEAST_TYPICAL = 1e-100  # keeps the growth finite for a loss that is zero at all typical fields
 
 
@@ -38,6 +40,23 @@ def _typical_gain(loss: CompiledLoss, y: Floats) -> float:
 def _sizes(sums: Sums) -> Floats:
     """The two sums that both grow in a run that diverges. One alone may, for a bounded slope."""
     return np.abs([sums.energy, sums.noise])
+
+
+def _compile_penalty(optimiser: Optimiser, gamma: float) -> steps.Penalty:
+    """A step descends γ/2 times the energy, and momentum repeats each gradient 1/(1 − μ) times.
+
+    The penalty gets the same factor, so that the minimum of the total is a fixed point.
+    """
+    if (U := optimiser.penalty) is None:
+        return steps.Penalty(Kernel(0, np.empty(0)), np.empty(0), 0.0)
+    kernel = bind(U.effective(beta=sp.oo))
+    if np.isnan(evaluate_many(kernel, np.ones(1), np.array([SHORT_STEP]))[1, 0]):
+        raise InputError(
+            f"The penalty {U} has no proximal step, since U(w) + (w − t)²/2x has no minimum. "
+            "Use a penalty that is bounded below."
+        )
+    corners = np.array(U.breakpoints, float)
+    return steps.Penalty(kernel, corners, gamma / (2 * (1 - optimiser.momentum)))
 
 
 class Stepper:
@@ -71,8 +90,10 @@ class Stepper:
             nesterov=optimiser.nesterov,
             decay=gamma * optimiser.ridge / 2,
             unaveraged=optimiser.unaveraged_steps(gamma),
+            regularised=data.dim - optimiser.has_intercept,
         )
-        self.problem = steps.Problem(data.X, data.y, bits, loss.epsilon, batch, update)
+        penalty = _compile_penalty(optimiser, gamma)
+        self.problem = steps.Problem(data.X, data.y, bits, loss.epsilon, batch, update, penalty)
 
         # Record k follows step marks[k], and each step that leads to it lasts durations[k].
         if gamma:

@@ -14,28 +14,44 @@ from numpy.random import Generator
 from numerics.codegen.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.vectors import REORDER, dot
 from numerics.finite.training.bits import ROWS, selected_sums
 
 PICKS = 2048  # site-wise picks that are handled together
 DRAWN, SHUFFLED, IN_TURN = range(3)
 SIGNS = np.array([-1.0, 1.0])
-REORDER = {"reassoc", "contract"}  # lets sums vectorise, and still passes NaN on
 LONGEST_GAP = 1e18  # keeps the distance between two picks within a 64-bit integer
 RESOLUTION = 20  # steps of the diffusion in the relaxation time of the fastest mode
 MOST_SUBSTEPS = 2**16  # into which a sharp loss may divide one step of the diffusion
 TRIAL_LENGTH = 8  # in steps; a trial must reach any kink that the step itself is likely to cross
 NOISE_CHANGE = 0.1  # the share by which the strength of the noise may change in a trial step
 KINK_SUBSTEP = 2**8  # in shortest substeps; at a kink the noise jumps however short the step is
+ON_CORNER = 1e-14  # relative; the rounding error of a proximal step that ends on a kink or a wall
 STANDSTILL = 1e-250  # a smaller velocity is zero, since subnormal numbers are slow to compute with
 
 
 class Update(NamedTuple):
-    """The optimiser. `decay` is γ·ridge/2, and the first `unaveraged` iterates are not averaged."""
+    """The optimiser. `decay` is γ·ridge/2, and the first `unaveraged` iterates are not averaged.
+
+    The ridge and the penalty act on the first `regularised` weights, which leaves out an intercept.
+    """
 
     momentum: float
     nesterov: bool
     decay: float
     unaveraged: int
+    regularised: int
+
+
+class Penalty(NamedTuple):
+    """U's effective potential at β = ∞, and its breakpoints. A step has x = η·`stiffness`.
+
+    The stiffness is zero where there is no penalty.
+    """
+
+    kernel: Kernel
+    corners: Floats
+    stiffness: float
 
 
 class Problem(NamedTuple):
@@ -47,6 +63,7 @@ class Problem(NamedTuple):
     epsilon: Kernel
     batch: int
     update: Update
+    penalty: Penalty
 
 
 class State(NamedTuple):
@@ -90,14 +107,6 @@ def _save(problem: Problem, state: State, plan: Plan, k: int) -> None:
         plan.out[k, i] = w[i]
 
 
-@cached_jit(fastmath=REORDER)
-def _dot(X: Floats, row: int, w: Floats) -> float:
-    total = 0.0
-    for i in range(X.shape[1]):
-        total += X[row, i] * w[i]
-    return total
-
-
 @cached_jit(inline="always")
 def _add_row(target: Floats, factor: float, X: Floats, row: int) -> None:
     for i in range(X.shape[1]):
@@ -105,9 +114,11 @@ def _add_row(target: Floats, factor: float, X: Floats, row: int) -> None:
 
 
 @cached_jit(inline="always")
-def _is_plain(update: Update, plan: Plan) -> bool:
+def _is_plain(problem: Problem, plan: Plan) -> bool:
     """Whether `_flush` can stand in for `_apply`, whose call costs as much as a small step."""
-    return not (update.momentum or update.decay) and plan.ends[-1] <= update.unaveraged
+    update = problem.update
+    has_options = update.momentum or update.decay or problem.penalty.stiffness
+    return not has_options and plan.ends[-1] <= update.unaveraged
 
 
 @cached_jit(inline="always")
@@ -119,9 +130,24 @@ def _flush(w: Floats, change: Floats, eta: float) -> None:
 
 
 @cached_jit()
-def _apply(update: Update, state: State, change: Floats, eta: float, step: int) -> None:
-    """`_flush` with momentum, the ridge and averaging."""
+def _proximal_step(penalty: Penalty, w: Floats, count: int, x: float) -> None:
+    """Move each of the first weights from t to the minimum of U(w) + (w − t)²/2x."""
+    for i in range(count):
+        t = w[i]
+        w[i] = t - x * evaluate(penalty.kernel, t, x)[1]
+        for k in range(penalty.corners.size):
+            if abs(w[i] - penalty.corners[k]) <= ON_CORNER * (abs(t) + abs(w[i])):
+                w[i] = penalty.corners[k]
+
+
+@cached_jit()
+def _apply(
+    update: Update, penalty: Penalty, state: State, change: Floats, eta: float, step: int
+) -> None:
+    """`_flush` with momentum, the ridge, a penalty and averaging."""
     w, velocity, average, mu = state.w, state.velocity, state.average, update.momentum
+    for i in range(update.regularised, change.size):
+        change[i] += update.decay * w[i]  # This cancels the ridge below.
     if mu:
         for i in range(change.size):
             gradient = change[i] - update.decay * w[i]
@@ -132,6 +158,8 @@ def _apply(update: Update, state: State, change: Floats, eta: float, step: int) 
         for i in range(change.size):
             w[i] += eta * (change[i] - update.decay * w[i])
             change[i] = 0.0
+    if penalty.stiffness and eta:
+        _proximal_step(penalty, w, update.regularised, eta * penalty.stiffness)
     if step >= update.unaveraged:
         share = 1 / (step + 1 - update.unaveraged)
         for i in range(change.size):
@@ -181,7 +209,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
     """LO eq. 2. Jump from pick to pick in the p×N mask, and compute only the fields needed."""
     X, y, bits, epsilon, w = problem.X, problem.y, problem.bits, problem.epsilon, state.w
     dim, mean = X.shape[1], -1 / math.log1p(-plan.durations[0])
-    scale, change, plain = 1 / math.sqrt(dim), np.zeros(dim), _is_plain(problem.update, plan)
+    scale, change, plain = 1 / math.sqrt(dim), np.zeros(dim), _is_plain(problem, plan)
     picks, slots = np.empty(PICKS, np.int64), np.empty(PICKS, np.uint64)
     rows, pushes = np.zeros(PICKS + ROWS, np.uint64), np.empty(PICKS + ROWS)
     for record in range(len(plan.ends)):
@@ -197,7 +225,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                             pushes[uint64(slot + k)] = 2 * sums[k] - total
                 else:
                     for slot in range(distinct):
-                        pushes[slot] = _dot(X, int(rows[slot]), w)
+                        pushes[slot] = dot(X[rows[slot]], w)
                 for slot in range(distinct):
                     error = evaluate(epsilon, pushes[slot] * scale, y[rows[slot]])[0]
                     pushes[slot] = scale * error
@@ -211,7 +239,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
             if plain:
                 _flush(w, change, _rate(plan, step))
             else:
-                _apply(problem.update, state, change, _rate(plan, step), step)
+                _apply(problem.update, problem.penalty, state, change, _rate(plan, step), step)
         _save(problem, state, plan, record)
 
 
@@ -221,18 +249,18 @@ def shared(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
     X, y, epsilon, w = problem.X, problem.y, problem.epsilon, state.w
     gamma = plan.durations[0]
     scale, mean = 1 / math.sqrt(X.shape[1]), -1 / math.log1p(-gamma) if gamma < 1 else 0.0
-    change, plain = np.zeros(X.shape[1]), _is_plain(problem.update, plan)
+    change, plain = np.zeros(X.shape[1]), _is_plain(problem, plan)
     for record in range(len(plan.ends)):
         for step in _steps_to(plan, record):
             row = _gap(rng, mean) - 1
             while row < len(y):
-                error = evaluate(epsilon, _dot(X, row, w) * scale, y[row])[0]
+                error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
                 _add_row(change, scale * error, X, row)
                 row += _gap(rng, mean)
             if plain:
                 _flush(w, change, _rate(plan, step))
             else:
-                _apply(problem.update, state, change, _rate(plan, step), step)
+                _apply(problem.update, problem.penalty, state, change, _rate(plan, step), step)
         _save(problem, state, plan, record)
 
 
@@ -241,7 +269,7 @@ def _batches(problem: Problem, rng: Generator, state: State, plan: Plan, kind: i
     """Steps that use `problem.batch` examples each, which are picked in one of three ways."""
     X, y, epsilon, update = problem.X, problem.y, problem.epsilon, problem.update
     w, order, size, batch = state.w, state.order, len(y), problem.batch
-    scale, plain = 1 / math.sqrt(X.shape[1]), _is_plain(update, plan)
+    scale, plain, penalty = 1 / math.sqrt(X.shape[1]), _is_plain(problem, plan), problem.penalty
     # A plain step on one example is added to the weights at once, which saves a pass over them.
     direct = plain and batch == 1
     change = w if direct else np.zeros(X.shape[1])
@@ -259,10 +287,10 @@ def _batches(problem: Problem, rng: Generator, state: State, plan: Plan, kind: i
                     row = order[other]
                     order[other], order[uint64(place)] = order[uint64(place)], row
                 place = place + 1 if place + 1 < size else 0
-                error = evaluate(epsilon, _dot(X, row, w) * scale, y[row])[0]
+                error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
                 _add_row(change, (eta * scale if direct else scale) * error, X, row)
             if not plain:
-                _apply(update, state, change, eta, step)
+                _apply(update, penalty, state, change, eta, step)
             elif not direct:
                 _flush(w, change, eta)
         _save(problem, state, plan, record)
@@ -294,7 +322,7 @@ def _coefficients(problem: Problem, eta: float, w: Floats, drift: Floats, noise:
     for i in range(X.shape[1]):
         drift[i] = noise[i] = 0.0
     for row in range(len(y)):
-        push = eta * scale * evaluate(epsilon, _dot(X, row, w) * scale, y[row])[0]
+        push = eta * scale * evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
         for i in range(X.shape[1]):
             kick = push * X[row, i]
             drift[i] += kick
@@ -372,16 +400,3 @@ def diffusion(problem: Problem, rng: Generator, state: State, plan: Plan, divide
 METHODS = {
     step.__name__: step for step in (sitewise, shared, minibatch, shuffled, cyclic, diffusion)
 }
-
-
-@cached_jit()
-def sum_outputs(kernel: Kernel, fields: Floats, y: Floats) -> Floats:
-    """Sum a generated function's first three outputs over the examples, for each row of fields."""
-    sums = np.zeros((3, len(fields)))
-    for k in range(len(fields)):
-        first = second = third = 0.0
-        for row in range(len(y)):
-            outputs = evaluate(kernel, fields[k, row], y[row])
-            first, second, third = first + outputs[0], second + outputs[1], third + outputs[2]
-        sums[0, k], sums[1, k], sums[2, k] = first, second, third
-    return sums

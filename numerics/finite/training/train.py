@@ -1,7 +1,7 @@
 """Simulate training on a fixed set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +22,10 @@ from numerics.finite.subjects import held_out, training_subject
 from numerics.finite.training.compiled_loss import CompiledLoss, compile_loss
 from numerics.finite.training.stepper import MOST_ROWS, Stepper
 from numerics.functions.schedule import Schedule
+from numerics.model.model import build_model
 from numerics.model.task import CLASSIFICATION, REGRESSION, TASKS
 from numerics.model.training_set import TrainingSet, initial_weights, training_set
-from theory import losses
+from theory import Potential, losses
 from theory.errors import InputError
 from theory.losses import Loss, SquaredError
 
@@ -42,6 +43,7 @@ class Training(Result, FixedSetMeasurement):
         energies: The summed loss without the ridge, with a row per run.
         noise: Σε², with a row per run. The temperature of LO eq. 10 is η·noise/N.
         weights: The weights, of shape (runs, times, N), if they were kept.
+        intercept: The intercept b, with a row per run. It is zero unless `has_intercept`.
         test_errors: The error on the test set, with a row per run, if there was one.
 
     Example:
@@ -69,10 +71,13 @@ class Training(Result, FixedSetMeasurement):
     average_from: float | None = None
     test: TrainingSet | None = None
     task: str = CLASSIFICATION
+    penalty: Potential | None = None
+    has_intercept: bool = False
+    intercept: Floats | float = 0.0
 
     @property
     def _optimiser(self) -> Optimiser:
-        return Optimiser(self.eta, self.momentum, self.nesterov, self.ridge, self.average_from)
+        return Optimiser(*(getattr(self, field.name) for field in fields(Optimiser)))
 
     @property
     def runs(self) -> int:
@@ -166,11 +171,21 @@ class _Record(NamedTuple):
     energies: Floats
     noise: Floats
     test_errors: Floats
+    intercept: Floats
     weights: Floats
 
     @classmethod
     def zeros(cls, times: int, dim: int) -> "_Record":
-        return cls(np.zeros(times), np.zeros(times), np.zeros(times), np.zeros((times, dim)))
+        return cls(*np.zeros((len(cls._fields) - 1, times)), weights=np.zeros((times, dim)))
+
+
+def _with_constant(data: TrainingSet) -> TrainingSet:
+    """The set with a further input of 1, whose weight is √N times the intercept.
+
+    The inputs are rescaled, so that the fields and the steps are still divided by √N.
+    """
+    X = np.column_stack([data.X, np.ones(data.size)])
+    return TrainingSet(X * np.sqrt(1 + 1 / data.dim), data.y)
 
 
 def _require_moving(data: TrainingSet, loss: Loss, compiled: CompiledLoss, start: Floats) -> None:
@@ -200,6 +215,8 @@ def train(
     momentum: float = 0.0,
     nesterov: bool = False,
     ridge: float = 0.0,
+    penalty: Potential | None = None,
+    intercept: bool = False,
     average_from: float | None = None,
     runs: int = 32,
     seed: int = 0,
@@ -213,7 +230,9 @@ def train(
     """Repeat Δw = η Σ ε ξ/√N over the examples that `selection` picks (LO eq. 2).
 
     With the options, a step takes g = Σ ε ξ/√N − γ·ridge·w/2 and v ← momentum·v + g. Then Δw = ηv,
-    or η(g + momentum·v) for Nesterov's rule.
+    or η(g + momentum·v) for Nesterov's rule. A penalty U then moves each weight from its value t
+    to the minimum of U(w) + (w − t)²/2x, with x = ηγ/2(1 − momentum). So batch descent on a smooth
+    convex loss converges to the `batch_minimum` with the same ridge, penalty and intercept.
 
     Args:
         data: The training set.
@@ -228,6 +247,9 @@ def train(
         momentum: The share of the velocity that a step keeps, below 1.
         nesterov: Whether the momentum is Nesterov's and not the heavy ball's.
         ridge: Adds ``ridge·|w|²/2`` to what is descended. The recorded energies leave it out.
+        penalty: Adds U(wᵢ) for each weight, which the recorded energies leave out too.
+        intercept: Whether the field is h = w·ξ/√N + b. The intercept b starts at zero, moves by
+            η Σ ε/N, and bears no ridge or penalty.
         average_from: After this time, results are those of the mean of the iterates since then.
         runs: The number of independent runs on this set.
         seed: It decides all the picks, whatever `threads` is.
@@ -246,27 +268,31 @@ def train(
         array([1.  , 0.34, 0.19])
     """
     data, selection = training_set("data", data), selection_of(selection)
-    optimiser = Optimiser(eta, momentum, nesterov, ridge, average_from)
-    optimiser.require_steps(selection, data.size)
-    runs, test = checks.integer("runs", runs), held_out(test, data)
-    loss, initial = losses.trainable(loss, parameters), initial_weights(start, data.dim)
-    times = whole_steps(checks.grid("times", times), selection.time_per_step(data.size))
-    sets = [data] if test is None else [data, test]
     task = checks.choice("task", task or getattr(data.teacher, "task", CLASSIFICATION), TASKS)
-    if not isinstance(loss, SquaredError) and task == CLASSIFICATION:
+    loss, test = losses.trainable(loss, parameters), held_out(test, data)
+    sets = [data] if test is None else [data, test]
+    potential_task = task if isinstance(loss, Potential) else None  # A squared error has no task.
+    if potential_task == CLASSIFICATION:
         for examples in sets:
             checks.signs(examples.y)
+    terms: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
+    model = build_model("train", loss, {}, **terms, task=potential_task, effective=False)
+    optimiser = Optimiser(eta, momentum, nesterov, ridge, average_from, penalty, model.intercept)
+    optimiser.require_steps(selection, data.size)
+    runs, start = checks.integer("runs", runs), initial_weights(start, data.dim)
+    times = whole_steps(checks.grid("times", times), selection.time_per_step(data.size))
     kept = data.dim if keep_weights else 0
     remedy = "Pass keep_weights=False, or ask for fewer times or runs."
     checks.memory("The record", 16.0 * runs * len(times) * (len(_Record._fields) + kept), remedy)
 
-    compiled = compile_loss(loss, task == REGRESSION)
-    _require_moving(data, loss, compiled, initial)
+    trained, *tested = (each.derived(_with_constant) for each in sets) if intercept else sets
+    compiled, initial = compile_loss(loss, task == REGRESSION), np.pad(start, (0, int(intercept)))
+    _require_moving(trained, loss, compiled, initial)
     distinct, order = np.unique(times, return_inverse=True)
-    stepper = Stepper(data, selection, compiled, optimiser, distinct, initial)
+    stepper = Stepper(trained, selection, compiled, optimiser, distinct, initial)
     picks = selection.canonical(data.size) if isinstance(selection, Shuffled) else selection
     if compiled.gain is not None and has_exact_limit(picks, optimiser):
-        require_stable(data, picks, optimiser, compiled.gain)
+        require_stable(trained, picks, optimiser, compiled.gain)
         stepper.known_stable = True
     rows = min(1 + BLOCK // max(*(each.size for each in sets), data.dim), MOST_ROWS)
 
@@ -275,8 +301,10 @@ def train(
         for weights in stepper.snapshots(rng, advance, rows, initial):
             part, sums = slice(first, first + len(weights)), stepper.measure(first, weights)
             record.energies[part], record.noise[part] = sums.energy, sums.noise
-            if test is not None:
-                record.test_errors[part] = compiled.sums(test, weights).errors / test.size
+            for examples in tested:
+                record.test_errors[part] = compiled.sums(examples, weights).errors / examples.size
+            if intercept:
+                record.intercept[part] = weights[:, -1] / np.sqrt(data.dim)
             record.weights[part] = weights[:, :kept]
             first = part.stop
         if optimiser.is_constant and not stepper.known_stable:  # A schedule ends with the run.
@@ -296,9 +324,11 @@ def train(
         data=data,
         selection=selection,
         loss=loss,
-        start=initial,
+        start=start,
         seed=seed,
         test=test,
         task=task,
-        **optimiser.arguments(),
+        intercept=stacked.intercept,
+        eta=optimiser.eta,
+        **optimiser.options,
     )
