@@ -14,11 +14,10 @@ from numerics.committee.network import Network, Overlaps, joint
 from numerics.committee.rules import Rule
 from numerics.committee.scenario import AXES, RESOLUTION, Scenario, check_scenario
 from numerics.core.checks import Floats
-from numerics.core.comparable import Prediction
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import ConvergenceError, InputError, StuckError, UnsupportedError
 from numerics.core.keywords import explains_keywords
-from numerics.core.results import public
-from numerics.core.series import Variable
+from numerics.core.results import Prediction, public
 from numerics.online.rules import GradientDescent
 from theory.committee import equations
 from theory.macroscopic.equations import Equations
@@ -74,15 +73,11 @@ class CommitteeCurve(Scenario, Prediction):
         rate = self.rule.formula() if isinstance(self.rule, GradientDescent) else None
         return equations(rate, self.output_rate)
 
-    def predicted(self, quantity: str) -> Floats:
-        return self.entry(quantity) if "[" in quantity else getattr(self, quantity)
-
-    def columns(self) -> dict[str, ArrayLike]:
-        return {"alpha": self.alphas, "error": self.error, "test_error": self.test_error}
-
-    def _arrays(self) -> dict[str, Variable]:
-        covariance = {} if self.c is None else {"c": Variable(("alpha", *AXES["Q"]), self.c)}
-        return super()._arrays() | covariance | {"gap": Variable(("alpha",), self.gap)}
+    def _declaration(self) -> Declaration:
+        own = [Quantity("gap", self.gap, table=False, plot=False)]
+        if self.c is not None:
+            own.append(Quantity("c", self.c, ("alpha", *AXES["Q"]), plot=False))
+        return super()._declaration().adding(*own)
 
 
 class _Path(NamedTuple):

@@ -1,6 +1,5 @@
 """CO's algorithm for a two-layer network, on the user's own examples."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,12 @@ from numerics.committee.network import Layer, Network
 from numerics.committee.rules import Kalman, Response, StepError, response_of, settle
 from numerics.committee.scenario import COVARIANCES, require_distinct
 from numerics.committee.steps import learn_block, learn_rows
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar, timed_spans
-from numerics.core.series import Legend, Series, Variable
 from numerics.online.learner.blocked import block_size, mirror
 from numerics.online.rules import GradientDescent
 from theory import EffectivePotential
@@ -68,30 +67,18 @@ class CommitteePosterior(Result):
         values = evaluate_many(layer.activation, fields, fields)[0]
         return values.reshape(-1, self.student.units) @ layer.output
 
-    def settings(self) -> dict[str, Any]:
-        names = "rule", "student", "covariance", "ridge", "examples"
-        return {name: getattr(self, name) for name in names} | {"dim": self.weights.shape[1]}
-
-    def _quantities(self) -> Sequence[str]:
-        return ("weight",)
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        index = np.arange(self.weights.shape[1])
-        return [
-            Series("index", index, quantity, row, points=True, part=f"unit {unit}")
-            for unit, row in enumerate(self.weights)
-        ]
-
-    def _legend(self) -> Legend:
-        return wording.legend("on-line posterior mean", self.settings())
-
-    def _arrays(self) -> dict[str, Variable]:
+    def _declaration(self) -> Declaration:
+        settings = self._named("rule", "student", "covariance", "ridge", "examples")
+        settings["dim"] = self.weights.shape[1]
         axes = ("unit", "index") if self.covariance == "full" else ("unit",)
         matrix = self.matrix.reshape(2 * self.weights.shape[: len(axes)])
-        return {
-            "weight": Variable(("unit", "index"), self.weights),
-            "matrix": Variable((*axes, *(f"other_{axis}" for axis in axes)), matrix),
-        }
+        quantities = [
+            Quantity("weight", self.weights, ("unit", "index")),
+            Quantity("matrix", matrix, (*axes, *(f"other_{axis}" for axis in axes)), plot=False),
+        ]
+        return Declaration(
+            "index", quantities, settings=settings, model=settings, title="on-line posterior mean"
+        )
 
 
 @explains_keywords

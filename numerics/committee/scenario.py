@@ -1,22 +1,20 @@
 """What a learning curve and a simulation of a two-layer network are both about."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.committee.network import Network, Overlaps
 from numerics.committee.rules import Rule, settle
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement, Subject
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import InputError, StuckError
 from numerics.core.results import Result
-from numerics.core.runs import mean_and_stderr
-from numerics.core.series import Series, Variable
+from numerics.core.wording import PER_INPUT
 from numerics.online.rules import GradientDescent
 
 COVARIANCES = ("full", "units")
@@ -45,56 +43,21 @@ class Scenario(Result):
         """The fields above, from which a result is built."""
         return {field.name: getattr(self, field.name) for field in fields(Scenario)}
 
-    def subject(self) -> Subject:
-        """What `compare` may ask about."""
-        settings = {name: value for name, value in self.arguments().items() if name != "alphas"}
-        entries = [
-            f"{name}[{', '.join(map(str, index))}]"
-            for name, shape in self._shapes().items()
-            for index in np.ndindex(shape)
+    def _declaration(self) -> Declaration:
+        model = {name: value for name, value in self.arguments().items() if name != "alphas"}
+        quantities = [
+            Quantity("alpha", self.alphas, label=PER_INPUT),
+            *self._declare("error", "test_error"),
         ]
-        quantities = ("error", "test_error", *entries)
-        return Subject("on-line", "alpha", self.alphas, quantities, settings, RESOLUTION)
-
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        units = self.student.units
-        return {"R": (units, self.teacher.units), "Q": (units, units), "v": (units,)}
-
-    def entry(self, quantity: str) -> Floats:
-        """The values of one entry of an order parameter.
-
-        Args:
-            quantity: Its name, such as "R[0, 1]".
-        """
-        name, _, index = quantity.rstrip("]").partition("[")
-        return getattr(self, name)[(..., *map(int, index.split(",")))]
-
-    def settings(self) -> dict[str, Any]:
-        hidden = ("alphas", "start")
-        return {k: value for k, value in self.arguments().items() if k not in hidden and value}
-
-    def _quantities(self) -> Sequence[str]:
-        return *self.subject().quantities, *AXES
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        if quantity not in AXES:
-            return super()._series(quantity)
-        # Q is symmetric, so its lower triangle would hide the upper one.
-        indices = np.ndindex(self._shapes()[quantity])
-        names = [f"{quantity}{list(at)}" for at in indices if quantity != "Q" or at[0] <= at[1]]
-        return [replace(self._series(name)[0], quantity=quantity, part=name) for name in names]
-
-    def _arrays(self) -> dict[str, Variable]:
-        """The order parameters as whole matrices, in place of their entries."""
-        arrays = {name: array for name, array in super()._arrays().items() if "[" not in name}
         for name, units in AXES.items():
-            axes, values = ("alpha", *units), getattr(self, name)
-            if isinstance(self, Measurement):
-                arrays[f"{name}_runs"] = Variable(("run", *axes), values)
-                values, stderr = mean_and_stderr(values)
-                arrays[f"{name}_stderr"] = Variable(axes, stderr)
-            arrays[name] = Variable(axes, values)
-        return arrays
+            quantities += self._declare(name, axes=("alpha", *units))
+        return Declaration(
+            "alpha",
+            quantities,
+            settings={name: value for name, value in model.items() if value and name != "start"},
+            model={"learning": "on-line", **model},
+            resolution=RESOLUTION,
+        )
 
 
 def check_scenario(

@@ -18,11 +18,10 @@ from numerics.committee.scenario import Scenario, check_scenario
 from numerics.committee.steps import learn_rows
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement
+from numerics.core.declaration import Declaration
 from numerics.core.keywords import explains_keywords
 from numerics.core.limits import require_short
-from numerics.core.results import public
-from numerics.core.run_errors import RunErrors
+from numerics.core.results import RunErrors, public
 from numerics.core.runs import Advance, map_runs, thread_count, timed_spans
 from numerics.online.learner.blocked import block_size
 from numerics.online.rules import GradientDescent
@@ -34,7 +33,7 @@ MOST_ENTRIES = 2**20
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class CommitteeSimulation(Scenario, RunErrors, Measurement):
+class CommitteeSimulation(Scenario, RunErrors):
     """Two-layer students with `dim` inputs after `examples` examples, which is α·dim rounded.
 
     Attributes:
@@ -61,14 +60,8 @@ class CommitteeSimulation(Scenario, RunErrors, Measurement):
     R: Floats
     v: Floats
 
-    def per_run(self, quantity: str) -> dict[int, Floats]:
-        return {self.dim: self.entry(quantity) if "[" in quantity else self.samples_of(quantity)}
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"dim": self.dim, "runs": self.runs, "seed": self.seed}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        return {"alpha": self.alphas, **self.error_columns()}
+    def _declaration(self) -> Declaration:
+        return super()._declaration().adding(**self._named("dim", "runs", "seed"))
 
 
 @explains_keywords

@@ -1,8 +1,8 @@
 """Two fixed points of gradient descent: the symmetric plateau, and the teacher itself."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations_with_replacement, permutations
 from typing import Any
 
@@ -16,12 +16,12 @@ from numerics.committee.network import Network
 from numerics.committee.nodes import all_nodes, root_of
 from numerics.committee.rules import Rule, settle
 from numerics.committee.scenario import AXES, check_scenario
-from numerics.core import wording
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series, Variable
+from numerics.core.wording import PER_INPUT
 from numerics.online.rules import GradientDescent
 from theory import Potential
 from theory.symbols import lam
@@ -74,31 +74,30 @@ class Plateau(Result):
     error: float
     escape_rate: float
 
-    def settings(self) -> dict[str, Any]:
-        shown = {"Q_ii": self.Q[0, 0], "Q_ik": self.Q[0, 1], "R": self.R[0, 0]}
-        return shown | {"error": self.error, "escape_rate": self.escape_rate}
+    def _declaration(self) -> Declaration:
+        model = self._named("rule", "student", "teacher")
+        overlaps = {"Q_ii": self.Q[0, 0], "Q_ik": self.Q[0, 1], "R": self.R[0, 0]}
+        quantities = [
+            *self._declare("error", "escape_rate", table=False, plot=False),
+            *(Quantity(name, getattr(self, name), AXES[name]) for name in ("R", "Q")),
+        ]
+        return Declaration(
+            "",
+            quantities,
+            settings=overlaps | self._named("error", "escape_rate"),
+            model=model,
+            attributes=model,
+            title=f"plateau, escape rate {self.escape_rate:.3g}",
+            figures={name: partial(self._levels, name) for name in ("error", "R", "Q")},
+        )
 
-    def _quantities(self) -> Sequence[str]:
-        return "error", "R", "Q"
-
-    def _series(self, quantity: str) -> Sequence[Series]:
+    def _levels(self, quantity: str) -> list[Series]:
         levels = {
             "error": {"": self.error},
             "R": {"": self.R[0, 0]},
             "Q": {"diagonal": self.Q[0, 0], "off the diagonal": self.Q[0, 1]},
         }[quantity]
-        return [Series("alpha", (), quantity, level, part=part) for part, level in levels.items()]
-
-    def _legend(self) -> Legend:
-        words = f"plateau, escape rate {self.escape_rate:.3g}"
-        return replace(wording.legend(words, self._attributes()), variable=wording.PER_INPUT)
-
-    def _arrays(self) -> dict[str, Variable]:
-        names = "error", "escape_rate", "R", "Q"
-        return {name: Variable(AXES.get(name, ()), getattr(self, name)) for name in names}
-
-    def _attributes(self) -> dict[str, Any]:
-        return {"rule": self.rule, "student": self.student, "teacher": self.teacher}
+        return [Series(PER_INPUT, (), quantity, level, part=part) for part, level in levels.items()]
 
 
 @explains_keywords

@@ -1,6 +1,8 @@
 """How results display, plot and export. A result only says what it holds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from html import escape
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,8 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.core import checks, wording
-from numerics.core.comparable import Measurement, Prediction, Subject
+from numerics.core import checks, comparable, run_errors, wording
+from numerics.core.checks import Floats
+from numerics.core.comparable import Subject, Uncertainty
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords, package_of
 from numerics.core.runs import mean_and_stderr
 from numerics.core.series import Legend, Series, Variable
@@ -54,13 +58,31 @@ class Result:
     overrides `_grid`, `_quantities`, `_series`, `_legend`, `_arrays` or `_attributes`.
     """
 
+    def _declaration(self) -> Declaration:
+        """What this result holds."""
+        raise NotImplementedError
+
+    def _declare(self, *names: str, **options: Any) -> list[Quantity]:
+        """The attributes of these names as quantities. Each is read only if it is needed."""
+        return [Quantity(name, partial(getattr, self, name), **options) for name in names]
+
+    def _named(self, *names: str) -> dict[str, Any]:
+        """The attributes of these names, as settings."""
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def _is_declared(self) -> bool:
+        return type(self)._declaration is not Result._declaration
+
     def settings(self) -> Mapping[str, Any]:
         """The parameters and single values to show above the table."""
-        return {}
+        return self._declaration().settings if self._is_declared else {}
 
     def columns(self) -> Mapping[str, ArrayLike]:
         """The table, as columns of equal length; ``pandas.DataFrame`` accepts it."""
-        return {}
+        if not self._is_declared:
+            return {}
+        return {one.name: np.atleast_1d(one.values) for one in self._declaration().columns()}
 
     def plot(
         self,
@@ -99,6 +121,15 @@ class Result:
         """
         import xarray as xr  # It is an extra.
 
+        if self._is_declared:
+            declared = self._declaration()
+            arrays = {
+                one.name: (axes, np.array(one.values, ndmin=len(axes)), {"long_name": one.words})
+                for one, axes in declared.variables()
+            }
+            attributes = declared.attributes or declared.settings
+            attributes = {name: _storable(value) for name, value in attributes.items()}
+            return xr.Dataset(arrays, attrs={"result": type(self).__name__} | attributes)
         own = {"alpha": self._legend().variable}
         variables = {
             name: (axes, np.array(values), {"long_name": own.get(name) or wording.in_words(name)})
@@ -108,7 +139,11 @@ class Result:
         return xr.Dataset(variables, attrs={"result": type(self).__name__} | settings)
 
     def _subject(self) -> Subject | None:
-        return self.subject() if isinstance(self, Prediction | Measurement) else None
+        return (
+            self.subject()
+            if isinstance(self, comparable.Prediction | comparable.Measurement)
+            else None
+        )
 
     def _grid(self) -> tuple[str, ArrayLike]:
         """The name and the values of the variable that runs along the table's rows."""
@@ -117,6 +152,8 @@ class Result:
 
     def _quantities(self) -> Sequence[str]:
         """What `plot` can draw. The first is the default."""
+        if self._is_declared:
+            return self._declaration().plots()
         if subject := self._subject():
             return subject.quantities
         variable = self._grid()[0]
@@ -124,12 +161,15 @@ class Result:
 
     def _series(self, quantity: str) -> Sequence[Series]:
         """What `plot` draws for one of the `_quantities`."""
+        if self._is_declared:
+            declared = self._declaration()
+            return [replace(one, linear=declared.linear) for one in declared.series(quantity)]
         variable, grid = self._grid()
-        if isinstance(self, Measurement):
+        if isinstance(self, comparable.Measurement):
             (runs,) = self.per_run(quantity).values()
             with np.errstate(invalid="ignore"):  # An infinite mean has no standard error.
                 return [Series(variable, grid, quantity, *mean_and_stderr(runs), points=True)]
-        if isinstance(self, Prediction):
+        if isinstance(self, comparable.Prediction):
             sampled = self.uncertainty(quantity).stderr
             stderr = sampled if np.ndim(sampled) else None
             return [Series(variable, grid, quantity, self.predicted(quantity), stderr)]
@@ -140,9 +180,11 @@ class Result:
 
     def _legend(self) -> Legend:
         """What a legend says about this result."""
+        if self._is_declared:
+            return self._declaration().legend()
         settings = self.settings()
         if subject := self._subject():
-            dims = [settings["dim"]] if isinstance(self, Measurement) else None
+            dims = [settings["dim"]] if isinstance(self, comparable.Measurement) else None
             return wording.subject_legend(subject, dims, settings)
         return wording.legend(wording.class_in_words(type(self)), {}, settings)
 
@@ -156,7 +198,7 @@ class Result:
             arrays[name] = Variable((axis,), np.asarray(series.values))
             if series.stderr is not None:
                 arrays[f"{name}_stderr"] = Variable((axis,), np.asarray(series.stderr))
-            if isinstance(self, Measurement):
+            if isinstance(self, comparable.Measurement):
                 arrays[f"{name}_runs"] = Variable(("run", axis), *self.per_run(name).values())
         return arrays
 
@@ -190,3 +232,47 @@ class Result:
             tag = "td" if index else "th"
             lines.append("<tr>" + "".join(f"<{tag}>{escape(c)}</{tag}>" for c in row) + "</tr>")
         return f"<p><code>{escape(heading)}</code></p><table>{''.join(lines)}</table>"
+
+
+class _Compared(Result):
+    def subject(self) -> Subject:
+        """What `compare` may ask about."""
+        declared = self._declaration()
+        settings, grid = dict(declared.model), declared.grid.values
+        learning, offered = settings.pop("learning"), tuple(declared.offered)
+        return Subject(learning, declared.axis, grid, offered, settings, declared.resolution)
+
+
+class Prediction(_Compared, comparable.Prediction):
+    """A result that can be the first argument of `compare`."""
+
+    def predicted(self, quantity: str) -> Floats:
+        return self._declaration().offered[quantity].values
+
+    def uncertainty(self, quantity: str) -> Uncertainty:
+        declared = self._declaration()
+        stderr = declared.offered[quantity].stderr
+        return Uncertainty() if stderr is None else Uncertainty(stderr, declared.freedom)
+
+
+class Measurement(_Compared, comparable.Measurement):
+    """A result that can be the second argument of `compare`."""
+
+    def per_run(self, quantity: str) -> Mapping[int, Any]:
+        declared = self._declaration()
+        return {declared.settings["dim"]: declared.offered[quantity].runs}
+
+
+class RunErrors(Measurement, run_errors.RunErrors):
+    """A simulation whose quantities have a row per run. Its errors are `errors`, and so on."""
+
+    def _declare(self, *names: str, **options: Any) -> list[Quantity]:
+        return [
+            Quantity.measured(
+                name,
+                getattr(self, f"{name}s" if name.endswith("error") else name),
+                stderr_column="stderr" if name == "error" else "",
+                **options,
+            )
+            for name in names
+        ]

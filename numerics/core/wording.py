@@ -2,8 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from itertools import takewhile
 from numbers import Real
@@ -56,29 +56,39 @@ def in_words(name: str) -> str:
     return NAMES.get(stem, stem.replace("_", " ")) + bracket + entry
 
 
-def legend(words: str, model: Mapping[str, Any], details: Mapping[str, Any] = {}) -> Legend:
-    """The legend that always says `words`, and that knows these settings."""
-    return Legend(words, _phrases(model), _phrases(details))
+def legend(
+    title: str,
+    model: Mapping[str, Any],
+    details: Mapping[str, Any] = {},
+    dims: Sequence[int] = (),
+    varied: Collection[str] = (),
+) -> Legend:
+    """The legend of a result with these settings. Only a simulation has `dims`, its sizes."""
+    phrases = _phrases(model) | dict.fromkeys(varied, "")
+    words = [*_kind(phrases, dims), title] if "learning" in model else [title]
+    others = {name: value for name, value in details.items() if name not in model}
+    return Legend(", ".join(filter(None, words)), phrases, _phrases(others))
+
+
+def _kind(phrases: Mapping[str, str], dims: Sequence[int]) -> list[str]:
+    """What a legend always says about a prediction or a simulation."""
+    prefix = f"{phrases['learning']} " if phrases["learning"].endswith("-line") else ""
+    if dims:
+        return [f"{prefix}simulation", f"N = {sizes(dims)}"]
+    if prefix:
+        return [f"{prefix}theory", phrases.get("covariance", "")]
+    return ["theory for this set" if "data" in phrases else "theory, N = ∞"]
 
 
 def subject_legend(
     subject: Subject | None, dims: Sequence[int] | None, details: Mapping[str, Any] = {}
 ) -> Legend:
     """The legend of a prediction, or with `dims` that of a simulation at those sizes."""
-    words = "theory" if dims is None else "simulation"
-    if dims:
-        words += f", N = {sizes(dims)}"
     if subject is None:
-        return Legend(words)
-    model = _phrases({"learning": subject.learning, **subject.settings})
-    if subject.learning.endswith("-line"):
-        words = f"{subject.learning} {words}"
-    elif dims is None:
-        words += " for this set" if "data" in model else ", N = ∞"
-    if dims is None and "covariance" in model:
-        words += f", {model['covariance']}"
-    others = {name: value for name, value in details.items() if name not in subject.settings}
-    return Legend(words, model, _phrases(others), PER_INPUT if "student" in model else "")
+        words = "theory" if dims is None else "simulation"
+        return Legend(f"{words}, N = {sizes(dims)}" if dims else words)
+    found = legend("", {"learning": subject.learning, **subject.settings}, details, dims or ())
+    return replace(found, variable=PER_INPUT if "student" in found.model else "")
 
 
 def sizes(dims: Sequence[int]) -> str:

@@ -1,6 +1,6 @@
 """A fixed set of examples."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.series import Series, Variable
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.teacher import as_teacher
 from theory.errors import InputError
-
-INPUTS_SHOWN = 4
 
 T = TypeVar("T")
 
@@ -131,29 +129,25 @@ class TrainingSet(Result):
             self._derived[key] = compute(self, *arguments)
         return self._derived[key]
 
-    def settings(self) -> Mapping[str, Any]:
-        inputs = "±1" if self.is_binary else "real"
-        drawn = {"teacher": self.teacher, "seed": self.seed} if self.teacher else {}
-        return {"dim": self.dim, "size": self.size, "inputs": inputs, **drawn}
-
-    def columns(self) -> Mapping[str, ArrayLike]:
-        shown = range(min(self.dim, INPUTS_SHOWN))
-        return {"y": self.y} | {f"X[:, {index}]": self.X[:, index] for index in shown}
-
-    def _quantities(self) -> tuple[str, ...]:
-        return ("y",)
-
-    def _series(self, quantity: str) -> list[Series]:
-        if self.teacher_weights is None:
-            return [Series("example", np.arange(self.size), "target", self.y, points=True)]
-        fields = self.X @ self.teacher_weights / np.sqrt(self.dim)
-        return [Series("the teacher's field", fields, "target", self.y, points=True)]
-
-    def _arrays(self) -> dict[str, Variable]:
-        arrays = {"X": Variable(("example", "index"), self.X), "y": Variable(("example",), self.y)}
-        if self.teacher_weights is not None:
-            arrays["teacher_weights"] = Variable(("index",), self.teacher_weights)
-        return arrays
+    def _declaration(self) -> Declaration:
+        settings = {
+            "dim": self.dim,
+            "size": self.size,
+            "inputs": "±1" if self.is_binary else "real",
+        }
+        settings |= self._named("teacher", "seed") if self.teacher else {}
+        truth = self.teacher_weights
+        quantities = [
+            Quantity("y", self.y, label="target", against="" if truth is None else "field"),
+            Quantity("X", self.X, ("example", "index"), table=True, plot=False),
+        ]
+        if truth is not None:
+            fields = self.X @ truth / np.sqrt(self.dim)
+            quantities += [
+                Quantity("teacher_weights", truth, ("index",), plot=False),
+                Quantity("field", fields, label="the teacher's field", table=False, plot=False),
+            ]
+        return Declaration("example", quantities, settings=settings, title="training set")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TrainingSet) and (

@@ -6,7 +6,7 @@ exp(−β[V(λ) + (λ − t)²/2x − E(t, x)])/√(2πx/β); at β = ∞ it is 
 
 import math
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from numerics.averages import Averager, Nodes
 from numerics.codegen import bind, evaluate_many, raise_failure
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.tables import Table, gauss_rule, tabulate
 from numerics.offline.potential_values import STABILITY, breakpoints_of, values_of
@@ -38,6 +38,7 @@ POINTS_SHOWN, UNSHOWN, MARGIN = 400, 0.001, 0.05
 """The rows of the table, the share of each tail that it leaves out, and the room beside it."""
 NEGLIGIBLE = 1e-10
 """An error in a density, relative to its typical size."""
+DENSITY = "density of examples"
 
 
 @public
@@ -71,38 +72,39 @@ class Stabilities(Result):
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def settings(self) -> dict[str, Any]:
-        shown = {name: getattr(self, name) for name in ("rule", "teacher", "alpha", "R", "D", "x")}
-        return shown | {f"share at {point:g}": share for point, share in self.atoms.items()}
+    def _declaration(self) -> Declaration:
+        points, model = self._points_shown(), self._named("rule", "teacher", "alpha")
+        shares = {f"share at {point:g}": share for point, share in self.atoms.items()}
+        quantities = [
+            Quantity("stability", points, label=STABILITY),
+            Quantity("pdf", partial(self.pdf, points), label=DENSITY),
+            Quantity("cdf", partial(self.cdf, points), label="share of examples up to λ"),
+        ]
+        return Declaration(
+            "stability",
+            quantities,
+            settings=model | self._named("R", "D", "x") | shares,
+            model=model,
+            title="off-line theory",
+            figures={"pdf": partial(self._density_and_atoms, points)},
+            linear=True,
+        )
 
-    def columns(self) -> dict[str, ArrayLike]:
+    def _points_shown(self) -> Floats:
+        """Even steps across all but the tails."""
         nodes = self._nodes
         bulk = np.searchsorted(np.cumsum(nodes.weight), [UNSHOWN, 1 - UNSHOWN])
         low, high = (nodes.t + self.x * nodes.F)[bulk]
         deviation = np.sqrt(self.x * nodes.ratio[bulk].max() / float(self.rule.beta))
         margin = max(2 * deviation, MARGIN * (high - low)) or self._scale
-        points = np.linspace(low - margin, high + margin, POINTS_SHOWN)
-        return {"stability": points, "pdf": self.pdf(points), "cdf": self.cdf(points)}
+        return np.linspace(low - margin, high + margin, POINTS_SHOWN)
 
-    def _grid(self) -> tuple[str, ArrayLike]:
-        return "stability", self.columns()["stability"]
-
-    def _quantities(self) -> tuple[str, ...]:
-        return "pdf", "cdf"
-
-    def _series(self, quantity: str) -> list[Series]:
-        columns = self.columns()
-        words = "density of examples" if quantity == "pdf" else "share of examples up to λ"
-        line = Series(STABILITY, columns["stability"], words, columns[quantity], linear=True)
+    def _density_and_atoms(self, points: Floats) -> list[Series]:
         atoms = [
-            Series(STABILITY, [at], words, [share], points=True, part=f"share at λ = {at:g}")
+            Series(STABILITY, [at], DENSITY, [share], points=True, part=f"share at λ = {at:g}")
             for at, share in self.atoms.items()
         ]
-        return [line, *atoms] if quantity == "pdf" else [line]
-
-    def _legend(self) -> Legend:
-        model = {"rule": self.rule, "teacher": self.teacher, "alpha": self.alpha}
-        return wording.legend("off-line theory", model, {"x": self.x})
+        return [Series(STABILITY, points, DENSITY, self.pdf(points)), *atoms]
 
     def pdf(self, stabilities: ArrayLike) -> Floats:
         """The density of the continuous part.
