@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy import stats
 
 from numerics.core.comparable import Subject
 from numerics.finite.selections import Selection, Shared, Sitewise
@@ -15,7 +14,6 @@ from numerics.model.any_teacher import AnyTeacher
 from theory import Potential, spelling
 
 ROUNDING = 1e-14  # ln 9 computed by NumPy and by SymPy is the same β
-LEVELS = np.linspace(0.01, 0.99, 15)  # two laws of one family are equal if these quantiles are
 BATCH_DESCENT = Sitewise(1), Shared(1)
 
 
@@ -53,11 +51,8 @@ def same(first: Any, second: Any) -> bool:
         # The pieces do not depend on whether V was written with Max, Abs or Piecewise.
         ours, theirs = ([(p.upper, p.expr) for p in V.pieces] for V in (first, second))
         return first == second or same(ours, theirs)
-    if isinstance(first, stats.distributions.rv_frozen):
-        family = first.dist.name == second.dist.name
-        return family and np.allclose(first.ppf(LEVELS), second.ppf(LEVELS), ROUNDING, 0)
-    if isinstance(first, AnyTeacher) and first == second:
-        return True
+    if isinstance(first, AnyTeacher):
+        return first == second or same(first._identity(), second._identity())
     if is_dataclass(first):
         names = [field.name for field in fields(first) if field.compare]
         return all(same(getattr(first, name), getattr(second, name)) for name in names)

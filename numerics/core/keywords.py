@@ -50,6 +50,7 @@ ADVICE = {
     "beta": "β belongs to the effective potential, as in V.effective(beta=2).",
     "temperature": "It is 1/β, and β belongs to the effective potential: V.effective(beta=2).",
     "kappa": "The margin κ belongs to the potential, as in catalog.rosenblatt(kappa=1).",
+    "task": "The teacher's labels decide it. For regression, use Teacher(output=y, noise=...).",
 }
 ADVICE["margin"] = ADVICE["kappa"]
 

@@ -1,9 +1,10 @@
 """Laws of one random variable: frozen SciPy distributions, exact values, and mixtures of them."""
 
+import copy
 import math
 import numbers
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from numerics.core.results import public
 from theory.errors import InputError, UnsupportedError
 
 SUM_TOLERANCE = 1e-9
-"""For the sum of a mixture's probabilities."""
+"""How far from 1 the sum of a mixture's probabilities may be."""
 RAREST = 1e-15
 """The probability of a discrete law's tail that is left out."""
 MOST_VALUES = 500
-"""Of a discrete law. Each is a peak that the averages must resolve."""
+"""The most values that a discrete law may have. Each is a peak that the averages must resolve."""
+PROBES = np.sinh(np.linspace(-12, 12, 2001))
+"""The distances from the median, in interquartile ranges, at which a user's own density is read."""
 
 
 class Normal(NamedTuple):
@@ -30,7 +33,7 @@ class Normal(NamedTuple):
     deviation: float
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Floats:
-        """Independent draws."""
+        """Draw `size` independent values."""
         return self.mean + self.deviation * random_state.standard_normal(size)
 
     def sf(self, points: Floats) -> Floats:
@@ -43,12 +46,94 @@ class Normal(NamedTuple):
         """The least and the greatest value."""
         return (-math.inf, math.inf) if self.deviation else (self.mean, self.mean)
 
+    def mean_and_variance(self) -> tuple[float, float]:
+        """The mean and the variance."""
+        return self.mean, self.deviation**2
+
+    def shifted(self, offset: float) -> "Normal":
+        """The law with `offset` added to its values."""
+        return Normal(self.mean + offset, self.deviation)
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """A continuous SciPy distribution. Unlike SciPy's own objects, it compares by its content.
+
+    Attributes:
+        family: The instance of `rv_continuous`. It is never frozen here, since freezing builds a
+            new one and drops whatever a subclass holds.
+        parameters: The values of its shape parameters, of loc and of scale.
+        content: The family's class and the data that it holds, such as a histogram's bins.
+        probes: Points at which the density is read, if the class is a user's own. Its code may
+            depend on variables that neither the class nor its data show.
+        readings: The density at those points.
+    """
+
+    family: Any = field(compare=False, repr=False)
+    parameters: tuple[float, ...]
+    content: tuple[Any, ...]
+    probes: Floats | None = field(default=None, compare=False, repr=False)
+    readings: bytes = b""
+
+    @classmethod
+    def of(cls, family: Any, parameters: tuple[float, ...]) -> "Continuous":
+        """The member of `family` that has these parameters."""
+        data = sorted(
+            (name, np.asarray(value).tobytes())
+            for name, value in vars(family).items()
+            if isinstance(value, numbers.Number | str | np.ndarray) and name != "__doc__"
+        )
+        law = cls(family, parameters, (type(family), *data))
+        if type(family).__module__.startswith("scipy."):
+            return law
+        lower, median, upper = law.quartiles()
+        probes = median + (upper - lower) * PROBES
+        return replace(law, probes=probes, readings=law.pdf(probes).tobytes())
+
+    def has_changed(self) -> bool:
+        """Whether a user's own class now gives another density than it did at first."""
+        return self.probes is not None and self.pdf(self.probes).tobytes() != self.readings
+
+    def pdf(self, points: Floats) -> Floats:
+        """The density at each point."""
+        with np.errstate(all="ignore"):  # SciPy's formulas overflow far out in the tails.
+            return self.family.pdf(points, *self.parameters)
+
+    def sf(self, points: Floats) -> Floats:
+        """The probability of a value above each point."""
+        with np.errstate(all="ignore"):
+            return self.family.sf(points, *self.parameters)
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Floats:
+        """Draw `size` independent values."""
+        return self.family.rvs(*self.parameters, size=size, random_state=random_state)
+
+    def support(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        return self.family.support(*self.parameters)
+
+    def quartiles(self) -> Floats:
+        """The lower quartile, the median and the upper quartile."""
+        return self.family.ppf([0.25, 0.5, 0.75], *self.parameters)
+
+    def mean_and_variance(self) -> tuple[float, float]:
+        """The mean and the variance."""
+        return self.family.stats(*self.parameters, moments="mv")
+
+    def shifted(self, offset: float) -> "Continuous":
+        """The law with `offset` added to its values."""
+        *shapes, loc, scale = self.parameters
+        return self.of(self.family, (*shapes, loc + offset, scale))
+
+    def __str__(self) -> str:
+        return f"{self.family.name}({', '.join(f'{value:g}' for value in self.parameters)})"
+
 
 class Part(NamedTuple):
-    """A `Normal` or a continuous SciPy distribution, and its probability within a mixture."""
+    """One law within a mixture, and its probability."""
 
     share: float
-    law: Any
+    law: Normal | Continuous
 
 
 @public
@@ -82,15 +167,15 @@ class Mixture:
         shares = [checks.number("A probability", share, 0, 1) for share, _ in components]
         if abs(sum(shares) - 1) > SUM_TOLERANCE:
             raise InputError(f"A Mixture's probabilities must add up to 1, not {sum(shares):.10g}.")
-        laws = (law for _, law in components)
+        laws = (copy.deepcopy(law) for _, law in components)  # The user may change the original.
         object.__setattr__(self, "components", tuple(zip(shares, laws, strict=True)))
         parts_of(self)  # A faulty law fails here, where it was written.
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mixture) and identity(self) == identity(other)
+        return isinstance(other, Mixture) and in_order(parts_of(self)) == in_order(parts_of(other))
 
     def __hash__(self) -> int:
-        return hash(identity(self))
+        return hash(in_order(parts_of(self)))
 
     def __repr__(self) -> str:
         listed = ", ".join(f"({share:g}, {describe(law)})" for share, law in self.components)
@@ -102,28 +187,6 @@ def is_number(law: Any) -> bool:
     return isinstance(law, numbers.Number | sp.Expr | np.ndarray)
 
 
-def _frozen(law: Any) -> Any:
-    """`law` as a frozen SciPy distribution of one variable."""
-    if hasattr(law, "freeze") and getattr(law, "shapes", "") is None:  # such as an rv_histogram
-        law = law.freeze()
-    if not hasattr(law, "dist"):
-        raise InputError(
-            "A law must be a frozen SciPy distribution, such as stats.laplace() or stats.t(3), or "
-            f"a Mixture, not {law!r}."
-        )
-    low, high = law.support()
-    if np.ndim(low) or not low <= high:
-        raise InputError(f"The parameters of {describe(law)} must be valid single numbers.")
-    return law
-
-
-def _parameters(law: Any) -> dict[str, Any]:
-    """A frozen distribution's parameters by name, however they were given."""
-    names = [*(law.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
-    given = {"loc": 0, "scale": 1} | dict(zip(names, law.args, strict=False)) | law.kwds
-    return {name: given[name] for name in names}
-
-
 def parts_of(law: Any) -> list[Part]:
     """A law as a flat mixture. A number is an exact value."""
     if isinstance(law, Mixture):
@@ -133,36 +196,54 @@ def parts_of(law: Any) -> list[Part]:
         return [Part(1.0, law)]
     if is_number(law):
         return [Part(1.0, Normal(checks.number("An exact value", law), 0.0))]
-    law = _frozen(law)
-    if law.dist.name == "norm":
-        return [Part(1.0, Normal(*map(float, _parameters(law).values())))]
-    if hasattr(law, "pdf"):
-        return [Part(1.0, law)]
-    first = law.ppf(RAREST)
-    values = first + np.arange(MOST_VALUES)
-    shares = law.pmf(values)
-    if not abs(shares.sum() - 1) < SUM_TOLERANCE:
+    return _parts_of_distribution(law)
+
+
+def _parts_of_distribution(law: Any) -> list[Part]:
+    """The same for a SciPy distribution, which is frozen unless it has no shape parameters."""
+    from scipy import stats  # It is slow to import, and whoever has a distribution has done so.
+
+    family = getattr(law, "dist", law)
+    if not isinstance(family, stats.rv_continuous | stats.rv_discrete) or (
+        law is family and family.numargs
+    ):
+        raise InputError(
+            "A law must be a frozen SciPy distribution, such as stats.laplace() or stats.t(3), or "
+            f"a Mixture, not {law!r}."
+        )
+    low, high = law.support()
+    if np.ndim(low) or not low <= high:
+        raise InputError(f"The parameters of {describe(law)} must be valid single numbers.")
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    given = {"loc": 0, "scale": 1}
+    if law is not family:
+        given |= dict(zip(names, law.args, strict=False)) | law.kwds
+    if isinstance(family, stats.rv_discrete):
+        return _exact_values(law, family, given["loc"])
+    parameters = tuple(float(given[name]) for name in names)
+    is_normal = type(family) is type(stats.norm)
+    return [Part(1.0, Normal(*parameters) if is_normal else Continuous.of(family, parameters))]
+
+
+def _exact_values(law: Any, family: Any, loc: float) -> list[Part]:
+    """A discrete distribution as a mixture of its values."""
+    if hasattr(family, "xk"):  # It came from rv_discrete(values=...).
+        values, shares = family.xk + loc, family.pk
+    else:
+        values = law.ppf(RAREST) + np.arange(MOST_VALUES)
+        shares = law.pmf(values)
+    if len(values) > MOST_VALUES or not abs(shares.sum() - 1) < SUM_TOLERANCE:
         raise UnsupportedError(
             f"{describe(law)} does not lie on {MOST_VALUES} whole numbers in a row. List its "
             "values in a Mixture, or use a continuous law."
         )
     pairs = zip(shares.tolist(), values.tolist(), strict=True)
-    return [Part(share, Normal(value, 0.0)) for share, value in pairs if share > RAREST]
+    return [Part(share, Normal(float(value), 0.0)) for share, value in pairs if share > RAREST]
 
 
-def identity(law: Any) -> Hashable:
-    """A value that is equal for equal laws. SciPy's own objects never compare equal."""
-    keys = []
-    for share, part in parts_of(law):
-        if not isinstance(part, Normal):
-            from scipy import stats
-
-            named = type(getattr(stats, part.dist.name, None)) is type(part.dist)
-            # A user's own class, or a histogram, has data that its parameters do not show.
-            quantiles = () if named else part.ppf(np.linspace(0, 1, 65)[1:-1]).tolist()
-            part = (part.dist.name, *map(float, _parameters(part).values()), *quantiles)
-        keys.append((share, tuple(part)))
-    return tuple(sorted(keys, key=repr))
+def in_order(parts: Sequence[Part]) -> tuple[Part, ...]:
+    """A mixture's parts in an order that does not depend on how they were listed."""
+    return tuple(sorted(parts, key=repr))
 
 
 def describe(law: Any) -> str:
@@ -181,7 +262,7 @@ def density_formula(parts: list[Part], variable: sp.Symbol) -> sp.Expr:
             return sp.DiracDelta(variable - readable(law.mean))
         if isinstance(law, Normal):
             return sp.Function("norm")(variable, *map(readable, law))
-        return sp.Function(law.dist.name)(variable, *map(readable, _parameters(law).values()))
+        return sp.Function(law.family.name)(variable, *map(readable, law.parameters))
 
     return sp.Add(*(readable(share) * of_part(law) for share, law in parts))
 
@@ -207,15 +288,3 @@ def support(parts: list[Part]) -> tuple[float, float]:
     """The least and the greatest value of a mixture."""
     ends = [end for part in parts for end in part.law.support()]
     return float(min(ends)), float(max(ends))
-
-
-def shifted(parts: list[Part], offset: float) -> list[Part]:
-    """A mixture with `offset` added to its values."""
-
-    def moved(law: Any) -> Any:
-        if isinstance(law, Normal):
-            return law._replace(mean=law.mean + offset)
-        parameters = _parameters(law)
-        return law.dist(**parameters | {"loc": parameters["loc"] + offset})
-
-    return [Part(share, moved(law)) for share, law in parts]

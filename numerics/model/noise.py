@@ -1,12 +1,12 @@
 """A law in the form that the averages take: normal parts, and one table for all the others."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.model.laws import Normal, Part, describe
+from numerics.model.laws import Continuous, Normal, Part
 from numerics.model.tables import ORDER, Table, tabulate
 from theory.errors import UnsupportedError
 
@@ -55,7 +55,7 @@ class Noise:
     def __init__(self, parts: list[Part]) -> None:
         normals = [(share, *law) for share, law in parts if isinstance(law, Normal)]
         self.normals = np.array(normals, dtype=NORMAL)
-        self._others = [part for part in parts if not isinstance(part.law, Normal)]
+        self._others = [(share, law) for share, law in parts if isinstance(law, Continuous)]
         self.size = max((math.hypot(*normal[1:]) for normal in normals), default=0.0)
         self.table, self.tails = Table.of(np.zeros(1), np.empty((0, ORDER))), Tails()
         self.bulk, self.sharp = np.empty(0), Features(np.empty(0), np.empty(0))
@@ -66,7 +66,7 @@ class Noise:
         self.mean, self.variance = 0.0, math.inf
         if min(self.tails) > 2 + TAIL_ROUNDING:
             shares = np.array([part.share for part in parts])
-            means, variances = np.array([_mean_and_variance(part.law) for part in parts]).T
+            means, variances = np.array([part.law.mean_and_variance() for part in parts]).T
             self.mean = float(shares @ means)
             self.variance = float(shares @ (variances + (means - self.mean) ** 2))
 
@@ -90,17 +90,17 @@ class Noise:
         outlines = [_Outline.of(law) for _, law in self._others]
         scale = min(outline.scale for outline in outlines)
         edges = np.unique(np.concatenate([outline.edges for outline in outlines]))
-        names = ", ".join(describe(law) for _, law in self._others)
+        names = ", ".join(str(law) for _, law in self._others)
         what, finest = f"The density of {names}", FINEST * scale
         table = tabulate(self._density, edges, what=what, negligible=UNDERFLOW, finest=finest)
         edges, series = table.edges[1:-1], table.series[1:-1]
         narrow = np.flatnonzero(np.diff(edges) <= finest)
         lows, highs = edges[narrow], edges[narrow + 1]
-        masses = sum(share * (law.cdf(highs) - law.cdf(lows)) for share, law in self._others)
+        masses = sum(share * (law.sf(lows) - law.sf(highs)) for share, law in self._others)
         series[narrow] = np.outer(masses / (highs - lows), np.eye(ORDER)[0])
         self.table = Table.of(edges, series)
 
-        masses, expected = self.table.masses(), sum(part.share for part in self._others)
+        masses, expected = self.table.masses(), sum(share for share, _ in self._others)
         if not abs(masses.sum() - expected) < MASS_TOLERANCE:
             raise UnsupportedError(
                 f"{what} integrates to {masses.sum() / expected:.9g} and not to 1. Its tail may be "
@@ -120,10 +120,6 @@ class Noise:
         self.size = max(self.size, *(math.hypot(each.corners[0], each.scale) for each in outlines))
 
 
-def _mean_and_variance(law: Any) -> tuple[float, float]:
-    return (law.mean, law.deviation**2) if isinstance(law, Normal) else (law.mean(), law.var())
-
-
 class _Outline(NamedTuple):
     """A first look at a continuous law. `corners` are its median and the ends of its support."""
 
@@ -133,8 +129,8 @@ class _Outline(NamedTuple):
     tails: Tails
 
     @classmethod
-    def of(cls, law: Any) -> "_Outline":
-        lower, median, upper = law.ppf([0.25, 0.5, 0.75])
+    def of(cls, law: Continuous) -> "_Outline":
+        lower, median, upper = law.quartiles()
         distances = (upper - lower) * 2.0 ** np.arange(math.log2(FARTHEST))
         edges, corners, tails = [[median]], [median], []
         for side, end in zip((-1, 1), law.support(), strict=True):

@@ -88,7 +88,8 @@ class LinearOutputs(Outputs):
         super().__init__(expr, parts)
         self.offset, self.slope = float(expr.subs(y, 0)), deviation * float(expr.diff(y))
         self.gain = self.slope
-        self.shifted = Noise(laws.shifted(parts, self.offset)) if self.offset else self.noise
+        shifted = [laws.Part(share, law.shifted(self.offset)) for share, law in parts]
+        self.shifted = Noise(shifted) if self.offset else self.noise
 
     def output(self, fields: Floats) -> Floats:
         return self.offset + self.gain * fields

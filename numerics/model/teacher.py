@@ -1,5 +1,6 @@
 """The teacher: one object that says how examples arise, to every prediction and every simulator."""
 
+import copy
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, lru_cache
@@ -66,6 +67,8 @@ class Teacher(AnyTeacher):
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {"flip": checks.number("flip", self.flip, 0, 0.5)}
         checked["outside"] = checks.number("outside", self.outside, 0)
+        # The user may go on to change the laws that were given.
+        checked["noise"], checked["weights"] = copy.deepcopy((self.noise, self.weights))
         if laws.is_number(self.noise):
             checked["noise"] = checks.number("noise", self.noise, 0)
         for name in ("probability", "output"):
@@ -147,7 +150,7 @@ class Teacher(AnyTeacher):
 
     @cached_property
     def _shared(self) -> tuple[Modes, Examples]:
-        return _build(self)
+        return _build(self, self._noise_parts, self._weight_parts)
 
     def label(self, fields: ArrayLike, rng: np.random.Generator) -> Floats:
         """Draw a label for each of the teacher's fields.
@@ -167,18 +170,20 @@ class Teacher(AnyTeacher):
             fields += math.sqrt(self.outside) * rng.standard_normal(fields.size)
         return self.label(fields, rng)
 
-    def _noise_law(self) -> Any:
-        return laws.Normal(0.0, self.noise) if isinstance(self.noise, float) else self.noise
+    @cached_property
+    def _noise_parts(self) -> tuple[laws.Part, ...]:
+        is_normal = isinstance(self.noise, float)
+        return tuple(laws.parts_of(laws.Normal(0.0, self.noise) if is_normal else self.noise))
+
+    @cached_property
+    def _weight_parts(self) -> tuple[laws.Part, ...]:
+        """The law of the weights. It has no parts if they are listed, or a random direction."""
+        return () if isinstance(self.weights, tuple | None) else tuple(laws.parts_of(self.weights))
 
     def _identity(self) -> tuple[Any, ...]:
         formulas = (f if f is None else spelling.exact(f) for f in (self.probability, self.output))
-        is_law = not isinstance(self.weights, tuple | None)
-        inputs = (
-            self.spectrum,
-            laws.identity(self.weights) if is_law else self.weights,
-            self.outside,
-        )
-        return self.flip, laws.identity(self._noise_law()), *formulas, *inputs
+        noise, weights = laws.in_order(self._noise_parts), laws.in_order(self._weight_parts)
+        return self.flip, noise, *formulas, self.spectrum, weights or self.weights, self.outside
 
     def __repr__(self) -> str:
         labels = {"probability": self.probability, "output": self.output}
@@ -196,22 +201,27 @@ class Teacher(AnyTeacher):
 
 
 @lru_cache(maxsize=256)
-def _build(teacher: Teacher) -> tuple[Modes, Examples]:
-    """Equal teachers share their tables, which a pickle does not hold."""
+def _build(
+    teacher: Teacher, noise: tuple[laws.Part, ...], weights: tuple[laws.Part, ...]
+) -> tuple[Modes, Examples]:
+    """Equal teachers share their tables, which a pickle does not hold.
+
+    The laws are part of the key because the order of their parts decides what a seed draws.
+    """
     if isinstance(teacher.weights, tuple):
         modes = Modes(
             *per_entry("weights", teacher.spectrum, teacher.weights), outside=teacher.outside
         )
     else:
-        law = None if teacher.weights is None else laws.parts_of(teacher.weights)
+        law = list(weights) or None
         modes = Modes(np.array(teacher.spectrum or [1.0]), law=law, outside=teacher.outside)
-    return modes, _examples(teacher, math.sqrt(modes.variance))
+    return modes, _examples(teacher, list(noise), math.sqrt(modes.variance))
 
 
-def _examples(teacher: Teacher, deviation: float) -> Examples:
+def _examples(teacher: Teacher, parts: list[laws.Part], deviation: float) -> Examples:
     if teacher.probability is not None:
         return ProbableLabels(teacher.probability, teacher.flip, deviation)
-    parts, output = laws.parts_of(teacher._noise_law()), teacher.output
+    output = teacher.output
     if output is not None:
         if output.is_polynomial(y) and not sp.expand(output).diff(y, 2):
             return LinearOutputs(sp.expand(output), parts, deviation)
@@ -231,9 +241,15 @@ def as_teacher(teacher: AnyTeacher | None) -> AnyTeacher:
         return NOISELESS
     if not isinstance(teacher, AnyTeacher):
         raise InputError(f"teacher must be a Teacher, such as Teacher(flip=0.1), not {teacher!r}.")
-    for name in (
-        ("label", "sample", "draw_weights", "present") if isinstance(teacher, Teacher) else ()
-    ):
+    if not isinstance(teacher, Teacher):
+        return teacher
+    for _, law in (*teacher._noise_parts, *teacher._weight_parts):
+        if isinstance(law, laws.Continuous) and law.has_changed():
+            raise InputError(
+                f"The density of {law} has changed since this teacher was made, so its predictions "
+                "and its samples would differ. Make a new Teacher."
+            )
+    for name in ("label", "sample", "draw_weights", "present"):
         if getattr(type(teacher), name) is not getattr(Teacher, name):
             raise UnsupportedError(
                 f"{type(teacher).__name__} has its own {name}, which no prediction can follow. "
