@@ -7,7 +7,7 @@ from types import FunctionType
 
 PACKAGES = ("numerics", "numerics.sklearn", "theory")
 # `theory` exports these only because pickled expressions refer to them.
-INTERNAL = {"Crossing", "Energy", "Online", "Saddle", "node", "parent_function"}
+INTERNAL = {"Crossing", "Energy", "Online", "Saddle", "node", "parent_function", "right_side"}
 MEMBER = FunctionType | classmethod | staticmethod | property | cached_property
 
 

@@ -19,3 +19,4 @@ from .derivations.implicit import node as node
 from .inverse.implicit import Online as Online
 from .inverse.implicit import parent_function as parent_function
 from .potential.splitting import Crossing as Crossing
+from .writing.equations import right_side as right_side

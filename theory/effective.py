@@ -13,7 +13,7 @@ from theory.errors import InputError
 from theory.potential.function import PiecewiseSmooth
 from theory.spelling import assignments
 from theory.symbols import lam, t, x
-from theory.writing.equations import Definition, Displayed, Equations, written
+from theory.writing.equations import Definition, Displayed, Equations, right_side, written
 from theory.writing.names import Names
 from theory.writing.printer import Approximation
 
@@ -225,7 +225,7 @@ class EffectivePotential(Displayed):
         return expr if self.beta.is_number else expr.xreplace({self._positive_beta: self.beta})
 
     def _shown(self, expr: sp.Expr) -> sp.Expr:
-        return self.potential.in_own_symbols(self._in_own_beta(expr))
+        return right_side(self.potential.in_own_symbols(self._in_own_beta(expr)))
 
     @property
     def method(self) -> str:

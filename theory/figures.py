@@ -11,6 +11,7 @@ import sympy as sp
 
 from theory.derivations import Derivation
 from theory.errors import InputError
+from theory.notation import GREEK
 from theory.precise import reference
 from theory.precise.intervals import evaluator
 from theory.precise.nodes import working_digits
@@ -33,7 +34,7 @@ FINEST = 1e-4  # A change within this share of the range is drawn as sudden.
 DIGITS = 30
 LONGEST = 48  # A formula in a legend has no more characters than this.
 RECORD = "_equilearn"  # This attribute of an artist says what plots did to it, and not the user.
-SIGNS = {"lam": "λ", "beta": "β", "kappa": "κ", "delta": "δ", "oo": "∞", "inf": "∞", "log": "ln"}
+SIGNS = GREEK | {"oo": "∞", "inf": "∞", "log": "ln"}
 SIGNS |= {"Max": "max", "Min": "min", "Heaviside": "Θ", "LogPhi": "ln Φ"}
 OPERATORS = {"**": "^", "*": "·", "<=": "≤", ">=": "≥"}
 

@@ -1,11 +1,42 @@
 """The signs of a written formula that SymPy lacks: Φ, φ, roots that stay whole, and extrema."""
 
+from functools import cache
 from typing import Any, ClassVar
 
 import mpmath as mp
 import sympy as sp
+from sympy.printing.pretty.pretty_symbology import greek_unicode
 
 LONG_INTEGER = 100
+GREEK = {"lam": "λ", **greek_unicode}
+"""The Greek letters by their names. Of several names for one letter, LaTeX knows the last."""
+
+
+class OwnPrinting:
+    """Lets a SymPy object print in its own way, while in all else it is the ordinary object.
+
+    SymPy's printers ask the class of an object, so this is a subclass of the ordinary class. It
+    reports that class as its own, which is what SymPy compares, sorts and rebuilds by.
+    """
+
+    __slots__ = ()
+    _hashable_content: Any
+
+    @classmethod
+    @cache
+    def subclass_of(cls, ordinary: type) -> type:
+        """The subclass of `ordinary` that prints in this way. SymPy hashes the name of a class."""
+        return type(ordinary.__name__, (cls, ordinary), {"__module__": cls.__module__})
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self).__bases__[-1]
+
+    def __eq__(self, other: Any) -> bool:
+        is_alike = other.__class__ is self.__class__
+        return is_alike and self._hashable_content() == other._hashable_content()
+
+    __hash__ = sp.Basic.__hash__
 
 
 class Sign(sp.Function):
@@ -54,15 +85,6 @@ class Root(Sign):
 
     def _sympystr(self, printer: Any) -> str:
         return f"sqrt({printer._print(self.args[0])})"
-
-
-class Exp(Sign):
-    """An exponential that stays whole, where SymPy would set exp(−1/2) below a fraction's line."""
-
-    template, in_mpmath = r"e^{%s}", "exp"
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"exp({printer._print(self.args[0])})"
 
 
 class Extremum(sp.Function):

@@ -1,11 +1,21 @@
 """The symbols that potentials and derived formulas share."""
 
 import sympy as sp
-from sympy.printing.latex import tex_greek_dictionary
 
-tex_greek_dictionary["lam"] = r"\lambda"
+from theory.notation import OwnPrinting
 
-lam = sp.Symbol("lam", real=True)
+
+class _Lambda(OwnPrinting):
+    """LaTeX sets it as λ, although `lambda` cannot be its name in Python."""
+
+    def _latex(self, printer: object) -> str:
+        return r"\lambda"
+
+    def __reduce_ex__(self, protocol: object) -> str:
+        return "lam"
+
+
+lam = _Lambda.subclass_of(sp.Symbol)("lam", real=True)
 """The stability σ w·S/√N, or the residual w·S/√N − y in regression."""
 
 t = sp.Symbol("t", real=True)

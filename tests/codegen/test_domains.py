@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import os
 import shutil
 import sys
@@ -98,13 +99,13 @@ OF_TWO = {
     sp.Mod(a, b): lambda u, v: u - v * mp.floor(u / v),
     sp.atan2(-a, b): lambda u, v: mp.atan2(-u, v) if u or v else mp.nan,
     **{
-        sp.Piecewise((2, sp.Rel(sp.sqrt(a), b, sign)), (3, True)): (
-            lambda u, v, name=name: 2 if getattr(real(mp.sqrt(u)), f"__{name}__")(v) else 3
+        sp.Piecewise((2, compare(sp.sqrt(a), b)), (3, True)): (
+            lambda u, v, compare=compare: 2 if compare(real(mp.sqrt(u)), v) else 3
         )
-        for sign, name in zip(
-            ["<", "<=", ">", ">=", "==", "!="], ["lt", "le", "gt", "ge", "eq", "ne"], strict=True
-        )
+        for compare in (operator.lt, operator.le, operator.gt, operator.ge)
     },
+    sp.Piecewise((2, sp.Eq(sp.sqrt(a), b)), (3, True)): lambda u, v: 3 - (real(mp.sqrt(u)) == v),
+    sp.Piecewise((2, sp.Ne(sp.sqrt(a), b)), (3, True)): lambda u, v: 2 + (real(mp.sqrt(u)) == v),
     **{
         sp.Piecewise((2, join(a > 0, b <= a, b > 1)), (3, True)): (
             lambda u, v, join=join: 2 if join(u > 0, v <= u, v > 1) else 3
@@ -127,10 +128,7 @@ OF_THEORY = {
     mixtures.WeightedVariance(a, b, 2, 5): lambda u, v: weighted(u, v, 2) - weighted(u, v, 1) ** 2,
 }
 TABLES = {
-    "one argument": (
-        {e: lambda u, _, f=f: f(u) for e, f in OF_ONE.items()},
-        [(u, 1) for u in LINE],
-    ),
+    "one argument": (OF_ONE, [(u,) for u in LINE]),
     "two arguments": (OF_TWO, PLANE),
     "theory": (OF_THEORY, [(-30, 0.5), (-2, 3), (0, 1e-3), (0.7, 1), (5, 20), (1, -1)]),
 }
@@ -170,7 +168,8 @@ def test_the_whole_domain(table, backend):
     if backend == "mpmath":  # It would work with thousands of digits there, for many seconds.
         kept = [index for index, point in enumerate(points) if point[0] not in EXTREMES]
         points, right = [points[index] for index in kept], right[:, kept]
-    found = np.array(generate(list(functions), backend, args=(a, b))(*np.array(points).T), float)
+    function = generate(list(functions), backend, args=(a, b)[: len(points[0])])
+    found = np.array(function(*np.array(points).T), float)
     agree = np.isclose(found, right, rtol=1e-11, atol=1e-14 if table == "theory" else 1e-300)
     agree |= np.isnan(right) & ~np.isfinite(found)
     names = list(functions)

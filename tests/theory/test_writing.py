@@ -1,7 +1,10 @@
 """Printed formulas: their very rows have the right values, and their lines fit a page."""
 
+import copy
 import pickle
 import re
+import subprocess
+import sys
 from functools import cache
 
 import mpmath as mp
@@ -10,13 +13,14 @@ import pytest
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from numerics import generate
 from tests.codegen.test_accuracy import draw_term
 from theory import Equations, Potential, SquaredError, catalog, optimal, parent
 from theory.errors import InputError
 from theory.precise import reference
 from theory.precise.nodes import precise
 from theory.symbols import beta, kappa, lam, t, x
-from theory.writing.names import LINE, width
+from theory.writing.names import LINE, size
 
 QUANTITIES = (None, "modulation", "curvature")
 POINTS = [{"t": -0.37, "x": 0.61}, {"t": 1.3, "x": 2.9}]
@@ -27,7 +31,6 @@ FUNCTIONS = {
     "Mul": lambda *factors: mp.fprod(factors),
     "Pow": mp.power,
     "Root": mp.sqrt,
-    "Exp": mp.exp,
     "Phi": mp.ncdf,
     "phi": mp.npdf,
     "Abs": abs,
@@ -111,8 +114,7 @@ def bare(expr):
 
 def assert_fits(equations):
     for row in equations.as_printed():
-        parts = row.rhs.args if row.rhs.is_Add or isinstance(row.rhs, sp.And | sp.Or) else [row.rhs]
-        assert max(map(width, parts)) <= LINE + 4, row
+        assert max(map(size, row.rhs.args if row.rhs.is_Add else [row.rhs])) <= LINE, row
     text = sp.latex(equations)
     assert max(map(len, text.splitlines())) < 330
     assert not re.search(r"\\log|erf|Mills|Weighted|Dummy|operatorname\{", text)
@@ -233,7 +235,7 @@ def test_each_object_has_its_left_hand_side():
             0.7310585786300049 * x + sp.Float("1e-400"),
             r"0.7310585786300049 x + 1.0 \cdot 10^{-400}",
         ),
-        (t / x * sp.exp(-sp.S.Half), r"\frac{t e^{- \frac{1}{2}}}{x}"),
+        (t * sp.exp(sp.S.Half), r"t e^{\frac{1}{2}}"),
         (sp.Symbol("50%") * sp.Symbol("κ"), r"\text{50\%} \kappa"),
         (sp.Symbol("width") * x, r"\mathrm{width} \, x"),
     ],
@@ -247,6 +249,75 @@ def test_cases_on_the_left_keep_their_columns():
     assert sp.latex(Equations(row)).count("&") == 2
 
 
-def test_other_expressions_print_as_sympy_prints_them():
-    assert sp.latex(1 - sp.log(x)) == r"1 - \log{\left(x \right)}"
-    assert str(1 - t - sp.log(x)) == "-t - log(x) + 1"
+@pytest.mark.parametrize(
+    ("name", "b"), [("hinge", 2), ("hinge", sp.oo), ("quadratic", 2), ("logistic", sp.oo)]
+)
+def test_a_derived_expression_is_an_ordinary_one(name, b):
+    E, point, mark = catalog.POTENTIALS[name]().effective(b), {t: 0.3, x: 0.7}, sp.Symbol("mark")
+    for derived, order, sign in [(E.expr, 0, 1), (E.modulation, 1, -1), (E.curvature, 2, 1)]:
+        ordinary = derived.func(*derived.args)
+        assert derived == ordinary and ordinary == derived and derived != ordinary + 1
+        assert {ordinary: 1}[derived] and derived - ordinary == 0
+        assert sp.srepr(derived) == sp.srepr(ordinary)
+        assert sp.Tuple(ordinary, 1).subs(derived, mark) == (mark, 1)
+        assert derived.diff(t) == ordinary.diff(t)
+        assert pickle.loads(pickle.dumps(derived)) == copy.deepcopy(derived) == ordinary
+        assert sp.latex(pickle.loads(pickle.dumps(derived))) == sp.latex(derived)
+        right = sign * generate(E)(0.3, 0.7)[order]
+        assert float(derived.subs(point)) == pytest.approx(right)
+        assert sp.lambdify((t, x), derived)(0.3, 0.7) == pytest.approx(right)
+        assert generate(derived)(0.3, 0.7) == pytest.approx(right)
+        assert "where" not in sp.latex(sp.Eq(mark, 2 * derived, evaluate=False))
+    assert sp.simplify(E.expr - E.expr.func(*E.expr.args)) == 0
+
+
+def test_simplify_sees_through_a_derived_expression():
+    assert sp.simplify(catalog.quadratic().effective(1).modulation * (2 * x + 1)) == 2 - 2 * t
+
+
+def test_only_our_own_symbol_is_set_as_lambda():
+    theirs = sp.Symbol("lam", real=True)
+    assert (sp.latex(lam), sp.latex(theirs)) == (r"\lambda", "lam")
+    assert theirs == lam and theirs - lam == 0 and lam != sp.Symbol("lam")
+    assert pickle.loads(pickle.dumps(lam)) is lam
+    assert sp.latex(Potential(theirs**6)).endswith(r"= \lambda^{6}")
+
+
+USE_EVERYTHING = """
+import sys, warnings
+import matplotlib, matplotlib.pyplot, mpmath, numba, numpy as np, scipy.stats, sympy as sp
+import sympy.utilities.autowrap
+
+def state():
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # lambdify fills the name spaces of its own module when it first needs them.
+        if name.startswith(("sympy.", "mpmath.")) and name != "sympy.utilities.lambdify":
+            for key, value in list(vars(module).items()):
+                if isinstance(value, type) and value.__module__ == name:
+                    found |= {(name, key, k): v for k, v in vars(value).items() if callable(v)}
+                elif isinstance(value, dict) and name.startswith("sympy.printing"):
+                    found[name, key] = set(map(id, value))
+                elif callable(value):
+                    found[name, key] = id(value)
+    return found | {
+        "precision": (mpmath.mp.prec, mpmath.iv.prec, mpmath.mp.pretty),
+        "printer": dict(sp.printing.printer.Printer._global_settings),
+        "evaluation": dict(vars(sp.core.parameters.global_parameters)),
+        "numpy": (np.geterr(), np.get_printoptions(), np.random.get_state()[1].tolist()),
+        "matplotlib": dict(matplotlib.rcParams),
+    }
+
+before = state()
+import numerics, theory
+E = theory.catalog.hinge().effective(2)
+sp.latex(E), sp.latex(E.curvature), E.plot()
+numerics.generate(E)(0, 1), numerics.generate(E, "mpmath", digits=40)(0, 1)
+after = state()
+print([key for key in before if key[-1] != "__builtins__" and before[key] != after[key]])
+"""
+
+
+def test_the_package_changes_nothing_in_other_libraries():
+    run = subprocess.run([sys.executable, "-c", USE_EVERYTHING], capture_output=True, text=True)
+    assert run.stdout.strip() == "[]", run.stderr

@@ -5,12 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 import sympy as sp
-from sympy.printing.printer import Printer
 
-from theory.notation import ArgMin, Exp, Root, unsigned
+from theory.notation import ArgMin, OwnPrinting, Root, unsigned
 from theory.precise.nodes import Named
-from theory.symbols import t, x
-from theory.writing.names import LINE, Names, rank, width
+from theory.writing.names import LINE, Names, rank, size
 from theory.writing.printer import Approximation, Latex, Text
 
 LONG_FRACTION = 10**4
@@ -44,7 +42,6 @@ def _polished(expr: sp.Basic) -> sp.Basic:
     radicals = (power for power in expr.atoms(sp.Pow) if power.base.is_Integer and power.is_number)
     long += [radical for radical in radicals if radical.base > LONG_FRACTION]
     expr = expr.xreplace({number: number.evalf(17) for number in long})
-    expr = expr.xreplace({e: Exp(e.exp) for e in expr.atoms(sp.exp) if e.exp.is_Rational})
     for change in (_joint_roots, unsigned):
         expr = expr.replace(lambda node: node.is_Mul, change)
     return expr
@@ -71,7 +68,7 @@ def _laid_out(rows: Sequence[sp.Eq], names: Names) -> list[sp.Eq]:
         _uses(whole, part) <= 1 and not meaning.has(sp.Piecewise, ArgMin)
         for part, meaning in names.parts.items()
     )
-    if is_simple and max(map(width, inline := _put_back(rights, names.parts))) <= LINE:
+    if is_simple and max(map(size, inline := _put_back(rights, names.parts))) <= LINE:
         rights = inline
     done = [
         row.func(row.lhs, names.fit(_polished(right)), evaluate=False)
@@ -92,7 +89,7 @@ class Equations(sp.Tuple):
     """A sequence of SymPy equations that prints as one aligned block.
 
     `sympy.latex` and Jupyter set it with Φ, φ and ln, in a form that needs amsmath alone and goes
-    inside a displayed equation. Where a line would overflow, its parts get names.
+    inside a displayed equation. Where a line would be long, its parts get names.
 
     Args:
         *args: The equations, each a `sympy.Eq`.
@@ -169,24 +166,33 @@ class Displayed:
         return self.formula()._repr_latex_()
 
 
-def _is_ours(expr: Any, printer: Printer) -> bool:
-    """Whether `expr` is a derived formula that this printer would not do justice to."""
-    if not isinstance(expr, sp.Expr | sp.Eq) or expr.is_Matrix:
-        return False
-    if printer.printmethod == "_sympystr":
-        return not all(node.is_brief for node in expr.atoms(Named))
-    if printer.printmethod != "_latex":
-        return False
-    is_effective = expr.has(t) and expr.has(x)
-    return expr.has(Named) or (is_effective and (expr.has(sp.log) or width(expr) > LINE))
+class _RightSide(OwnPrinting):
+    """Printed alone, it gets named parts and a "where". Inside another expression it cannot."""
+
+    def _ordinary(self: Any) -> sp.Expr:
+        return self.func(*self.args, evaluate=False)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return right_side, (self._ordinary(),)
+
+    def _printed(self, printer: Any, is_written: bool) -> str:
+        ordinary = self._ordinary()
+        is_alone = printer._print_level == 1
+        row = sp.Eq(NOTHING, ordinary, evaluate=False)
+        return printer._print(Equations(row) if is_alone and is_written else ordinary)
+
+    def _latex(self, printer: Any) -> str:
+        return self._printed(printer, is_written=True)
+
+    def _sympystr(self: Any, printer: Any) -> str:
+        return self._printed(printer, not all(node.is_brief for node in self.atoms(Named)))
 
 
-def _doprint(printer: Printer, expr: Any) -> str:
-    if _is_ours(expr, printer):
-        expr = Equations(expr if expr.is_Equality else sp.Eq(NOTHING, expr, evaluate=False))
-    return _sympy_doprint(printer, expr)
+def right_side(expr: sp.Expr) -> sp.Expr:
+    """An expression that equals `expr`, and prints like the right-hand side of `Equations`."""
+    if not isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.Function):
+        return expr
+    return _RightSide.subclass_of(expr.func)(*expr.args, evaluate=False)
 
 
-# SymPy lets a function print itself, but has no hook for a "where" that follows the sum or product
-# around it. So its entry point is wrapped, and every other expression passes through unchanged.
-_sympy_doprint, Printer.doprint = Printer.doprint, _doprint
+right_side.__module__ = "theory"

@@ -1,66 +1,37 @@
-"""Give names to the parts of a formula, until each line fits the page."""
+"""Give names to the parts of a formula, until each line is short."""
 
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import count
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
-from sympy.logic.boolalg import BooleanFunction
-from sympy.printing.latex import translate
 
 from theory.mixtures import LogSumExp, WeightedMean
-from theory.notation import Extremum, Phi, Root, Writer, phi
+from theory.notation import Writer
 from theory.symbols import lam
 from theory.writing import weights
 
-LINE = 56
-"""The room for a right-hand side, in digits. A page of LaTeX's article class is 69 wide."""
-SHORT = 7  # A name for a part as short as this would save nothing.
-SCRIPT = 0.8  # The size of an index.
+LINE = 22
+"""The operations on one line. So many fit a page of LaTeX's article class."""
+SHORT = 3  # A name for a part with so few operations would save nothing.
 ORDER = "FaClwVEZmfsupqx"  # Definitions run from the whole to its details, by first letter.
 
 
-def _is_tall(factor: sp.Expr) -> bool:
-    fractions = (node for node in sp.preorder_traversal(factor) if node.is_Mul or node.is_Pow)
-    has_fraction = any(sp.fraction(node, exact=True)[1] != 1 for node in fractions)
-    return has_fraction or factor.has(sp.Integral, sp.log, sp.Piecewise)
-
-
-def levels(product: sp.Expr) -> tuple[list[sp.Expr], ...]:
-    """The factors above a fraction's line, below it, and beside it because they are tall."""
-    above, below = (list(sp.Mul.make_args(part)) for part in sp.fraction(product, exact=True))
-    if below == [1] or any(map(_is_tall, below)):
-        return above, below, []
-    beside = [factor for factor in above if _is_tall(factor)]
-    return [factor for factor in above if factor not in beside], below, beside
-
-
-@lru_cache(maxsize=4096)
-def width(expr: sp.Basic) -> float:
-    """Roughly how many digits wide `expr` is when typeset."""
-    if expr.is_Symbol:
-        name, _, index = expr.name.partition("_")
-        return (1 if "\\" in translate(name) else len(name)) + 0.3 + SCRIPT * len(index)
-    if expr.is_Rational:
-        return max(len(str(abs(expr.p))), len(str(expr.q))) + (expr.q > 1) / 2
-    if not expr.args:
-        return len(repr(float(expr))) if expr.is_Float else 2
+def size(expr: sp.Basic) -> int:
+    """The number of operations in `expr`. Cases stand below each other, so the largest counts."""
     if expr.is_Piecewise:
-        return 9 + sum(max(width(case[side]) for case in expr.args) for side in (0, 1))
-    if expr.is_Mul or (expr.is_Pow and expr.exp.is_Rational and expr.exp < 0):
-        above, below, beside = (
-            sum(width(f) + 2 * f.is_Add for f in level if f != -1) for level in levels(expr)
-        )
-        return 1 + max(above, below) + beside
-    if isinstance(expr, sp.Integral):
-        return 7 + width(expr.function)
-    inside = sum(map(width, expr.args))
-    if expr.is_Pow:
-        return inside + 2 * bool(expr.base.args)
-    if expr.is_Add or expr.is_Relational or isinstance(expr, BooleanFunction):
-        return inside + (5 if isinstance(expr, BooleanFunction) else 2.5) * (len(expr.args) - 1)
-    is_sign = isinstance(expr, Phi | phi | Root | sp.Tuple)
-    return inside + len(expr.args) + (2 if is_sign else 2 + min(len(expr.func.__name__), 7))
+        return SHORT + sum(max(size(case[side]) for case in expr.args) for side in (0, 1))
+    decimals = (repr(float(node)) for node in sp.preorder_traversal(expr) if node.is_Float)
+    return sp.count_ops(expr) + len("".join(decimals)) // 2  # Two digits count as an operation.
+
+
+def _parts(expr: sp.Basic) -> Iterator[sp.Basic]:
+    """What could take a name inside `expr`: sums, cases, conditions and arguments."""
+    for arg in expr.args:
+        is_factor = (expr.is_Mul or expr.is_Pow) and not (arg.is_Add or arg.is_Piecewise)
+        if not (is_factor or isinstance(arg, sp.Tuple)):
+            yield arg
+        yield from _parts(arg)
 
 
 def rank(part: sp.Expr) -> tuple[int, int, str]:
@@ -109,52 +80,26 @@ class Names(Writer):
         self.parts[part] = expr
         return part
 
-    def _abbreviation(self, name: str, expr: sp.Basic) -> sp.Expr:
-        return self.let(name, expr, *sorted(expr.free_symbols & self.bound, key=str))
-
     def fit(self, expr: sp.Basic) -> sp.Basic:
-        """A right-hand side that fits a line, or a sum or condition whose terms each do."""
+        """A right-hand side that fits a line, or a sum whose terms each do."""
         known = {u: part for part, u in self.parts.items() if part.name[0] == "u" and u != expr}
         expr = expr.xreplace(known)
-        if width(expr) <= LINE:
+        if size(expr) <= LINE:
             return expr
-        arguments = (
-            node.args[0] for node in sp.preorder_traversal(expr) if isinstance(node, Phi | phi)
-        )
-        expr = expr.xreplace(
-            {u: self._abbreviation("u_", u) for u in arguments if width(u) > SHORT}
-        )
-        if expr.is_Add or isinstance(expr, sp.And | sp.Or):
-            return expr.func(*(self._shrunk(term, LINE - 5) for term in expr.args))
-        return self._shrunk(expr, LINE, is_whole=True)
+        repeats, (expr,) = sp.cse(expr, sp.numbered_symbols(cls=sp.Dummy), ignore=self.bound)
+        names: dict[sp.Expr, sp.Basic] = {}
+        for mark, repeat in repeats:
+            part = repeat.xreplace(names)
+            names[mark] = self._abbreviation("u_", part) if size(part) > SHORT else part
+        expr = expr.xreplace(names)
+        return sp.Add(*map(self._shortened, expr.args)) if expr.is_Add else self._shortened(expr)
 
-    def _shrunk(self, expr: sp.Basic, room: float, *, is_whole: bool = False) -> sp.Basic:
-        """`expr` within `room`: with its widest parts named, or named itself."""
-        if width(expr) <= max(room, SHORT) or not expr.args:
-            return expr
-        if is_whole and expr.is_Piecewise:
-            values, conditions = zip(*(case.args for case in expr.args), strict=True)
-            left = max((room - 9) / 2, room - 9 - max(map(width, conditions)))
-            values = tuple(self._shrunk(value, left) for value in values)
-            right = room - 9 - max(map(width, values))
-            conditions = tuple(self._shrunk(condition, right) for condition in conditions)
-            return sp.Piecewise(*zip(values, conditions, strict=True), evaluate=False)
-        is_list = expr.is_Add or expr.is_Piecewise or isinstance(expr, BooleanFunction)
-        if not is_whole and (is_list or room < LINE / 3):
-            return self._abbreviation("a_" if isinstance(expr, sp.Expr) else "C_", expr)
-        if isinstance(expr, sp.Derivative | sp.Subs):
-            return expr
-        args = list(expr.args)
-        places = [0] if isinstance(expr, sp.Integral | Extremum) else range(len(args))
-        for place in sorted(places, key=lambda place: -width(args[place])):
-            excess = width(expr.func(*args)) - room
-            if excess > 0:
-                args[place] = self._shrunk(args[place], width(args[place]) - excess)
-        if (
-            width(expr.func(*args)) > room
-            and len(args) > 3
-            and isinstance(expr, sp.Mul | sp.Min | sp.Max)
-        ):
-            halves = args[: len(args) // 2], args[len(args) // 2 :]
-            args = [self._abbreviation("a_", expr.func(*half)) for half in halves]
-        return expr.func(*args)
+    def _shortened(self, expr: sp.Basic) -> sp.Basic:
+        """`expr` with its largest parts named, until it fits a line."""
+        while size(expr) > LINE and size(part := max(_parts(expr), key=size)) > 1:
+            expr = expr.xreplace({part: self._abbreviation("a_", part)})
+        return expr
+
+    def _abbreviation(self, name: str, expr: sp.Basic) -> sp.Expr:
+        name = name if isinstance(expr, sp.Expr) else "C_"
+        return self.let(name, expr, *sorted(expr.free_symbols & self.bound, key=str))

@@ -2,8 +2,6 @@
 
 import math
 import re
-import unicodedata
-from collections.abc import Iterable
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -11,11 +9,12 @@ from sympy.printing.latex import LatexPrinter, latex_escape
 from sympy.printing.printer import Printer
 from sympy.printing.str import StrPrinter
 
-from theory.symbols import beta, t, x
-from theory.writing.names import LINE, levels, width
+from theory.notation import GREEK
+from theory.symbols import beta, x
+from theory.writing.names import LINE, SHORT, size
 
 DOUBLE_BITS = range(53, 64)  # A float from `spelling.readable` has a few more than 53.
-SMALL_EXPONENT = 12  # A wider exponent is set as exp(…).
+GREEK_NAMES = {ord(letter): name for name, letter in GREEK.items()}
 
 
 class Approximation(sp.Eq):
@@ -28,23 +27,9 @@ def _order(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     return max(powers[x], 0), -powers[beta]
 
 
-def _greek(letter: re.Match[str]) -> str:
-    *_, size, _, name = unicodedata.name(letter[0]).lower().replace("lamda", "lambda").split()
-    return name.title() if size == "capital" else name
-
-
-def _product(factors: Iterable[sp.Expr]) -> sp.Expr:
-    return sp.Mul(*(factor for factor in factors if factor != 1), evaluate=False)
-
-
-def _groups(terms: list[sp.Expr]) -> list[list[sp.Expr]]:
-    """The terms in groups whose sums each fit a line."""
-    groups: list[list[sp.Expr]] = [[]]
-    for term in terms:
-        if groups[-1] and width(sp.Add(*groups[-1], term)) > LINE:
-            groups.append([])
-        groups[-1].append(term)
-    return groups
+def _is_tall(factor: sp.Expr) -> bool:
+    has_fraction = any(sp.fraction(e, exact=True)[1] != 1 for e in factor.atoms(sp.Mul, sp.Pow))
+    return has_fraction or factor.has(sp.Integral, sp.log, sp.Piecewise)
 
 
 class _Habits(Printer):
@@ -55,16 +40,17 @@ class _Habits(Printer):
     at_most: str
 
     def lines(self, row: sp.Eq) -> list[str]:
-        """The right-hand side, with a long sum or condition broken into lines."""
+        """The right-hand side, with a long sum broken into lines."""
         expr = row.rhs
-        if width(expr) > LINE and isinstance(expr, sp.And | sp.Or):
-            first, *rest = map(self._clause, sp.ordered(expr.args))
-            return [first, *(self._joint(expr).lstrip() + clause for clause in rest)]
         if not expr.is_Add:
             return [self._print(expr)]
         terms = self._as_ordered_terms(expr)
-        terms = sorted(terms, key=_order) if isinstance(row, Approximation) else terms
-        first, *rest = (" ".join(map(self._signed, group)) for group in _groups(terms))
+        lines: list[list[sp.Expr]] = [[]]
+        for term in sorted(terms, key=_order) if isinstance(row, Approximation) else terms:
+            if lines[-1] and size(sp.Add(*lines[-1], term)) > LINE:
+                lines.append([])
+            lines[-1].append(term)
+        first, *rest = (" ".join(map(self._signed, line)) for line in lines)
         return [first.removeprefix("+ "), *rest]
 
     def _signed(self, term: sp.Expr) -> str:
@@ -84,16 +70,6 @@ class _Habits(Printer):
             number = sp.Float(repr(float(number)))
         return super()._print_Float(number)
 
-    def _joint(self, condition: sp.Basic) -> str:
-        return self.word % f" {type(condition).__name__.lower()} "
-
-    def _clause(self, condition: sp.Basic) -> str:
-        text = self._print(condition)
-        return self.brackets % text if isinstance(condition, sp.And | sp.Or) else text
-
-    def _print_Or(self, expr: sp.Basic) -> str:
-        return self._joint(expr).join(map(self._clause, sp.ordered(expr.args)))
-
     def _print_And(self, expr: sp.And) -> str:
         """Two bounds on one quantity are chained, as in 0 < t ≤ 1."""
         if len(expr.args) == 2 and all(hasattr(part, "lts") for part in expr.args):
@@ -102,7 +78,7 @@ class _Habits(Printer):
                     first, second = (self.at_most if "=" in p.rel_op else "<" for p in (low, high))
                     a, b, c = map(self._print, (low.lts, low.gts, high.gts))
                     return f"{a} {first} {b} {second} {c}"
-        return self._print_Or(expr)
+        return super()._print_And(expr)
 
     def _condition(self, when: sp.Basic) -> str:
         return self.word % "otherwise" if when is sp.true else self.word % "if " + self._print(when)
@@ -146,7 +122,7 @@ class Latex(_Habits, LatexPrinter):
 
     def _deal_with_super_sub(self, string: str, style: str = "plain") -> str:
         """A word is upright. A name is LaTeX only if it has a backslash or a brace, as in SymPy."""
-        string = re.sub("[α-ρσ-ωΑ-ΡΣ-Ω]", _greek, string)
+        string = re.sub("^lam(?=$|_|prime)", "λ", string).translate(GREEK_NAMES)
         if not re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9_^*+]*)?|.*[\\{].*", string):
             return self.word % latex_escape(string)
         text = super()._deal_with_super_sub(string, style)
@@ -155,34 +131,26 @@ class Latex(_Habits, LatexPrinter):
 
     def _print_Mul(self, expr: sp.Expr) -> str:
         """Tall factors stand beside a fraction and not in it, and a word stands apart."""
-        above, below, beside = levels(expr)
-        if not beside:
+        above, below = sp.fraction(expr, exact=True)
+        tall = [factor for factor in sp.Mul.make_args(above) if _is_tall(factor)]
+        if below == 1 or _is_tall(below) or not tall:
             text = super()._print_Mul(expr)
         else:
-            sizes = (abs(factor) if factor.is_Number else factor for factor in above)
-            top, bottom = (self._print(_product(level)) for level in (sizes, below))
-            parts = ["-"] * bool(expr.as_coeff_Mul()[0] < 0) + [rf"\frac{{{top}}}{{{bottom}}}"]
-            for factor in beside:
-                is_open = factor.is_Add or (factor.is_Piecewise and factor is not beside[-1])
-                parts.append(
-                    self.brackets % self._print(factor) if is_open else self._print(factor)
-                )
-            text = " ".join(parts)
+            fraction = sp.Mul._from_args([factor for factor in expr.args if factor not in tall])
+            text = " ".join([self._print(fraction), *map(self._factor, tall)])
         text = re.sub(r"(\\mathrm\{\w+\}) (?=\w|\\[a-qs-z])", r"\1 \\, ", text)
         return re.sub(r"(?<=[\w}]) (?=\\mathrm)", r" \\, ", text)
 
-    def _print_Derivative(self, expr: sp.Derivative) -> str:
-        if not (getattr(expr.expr, "name", "")[:1] == "E" and set(expr.variables) == {t}):
-            return super()._print_Derivative(expr)
-        order = f"^{{{expr.derivative_count}}}" * (len(expr.variables) > 1)
-        return rf"\frac{{\partial{order} {self._print(expr.expr)}}}{{\partial t{order}}}"
+    def _factor(self, expr: sp.Expr) -> str:
+        text = self._print(expr)
+        return self.brackets % text if expr.is_Add or expr.is_Piecewise else text
 
     def _needs_mul_brackets(self, expr: sp.Expr, first: bool = False, last: bool = False) -> bool:
         return not isinstance(expr, sp.Subs) and super()._needs_mul_brackets(expr, first, last)
 
     def _print_ExpBase(self, expr: sp.Expr, exp: str | None = None) -> str:
         power = self._print(expr.args[0])
-        if width(expr.args[0]) <= SMALL_EXPONENT and r"\frac" not in power:
+        if expr.exp.is_Atom or (size(expr.exp) <= SHORT and r"\frac" not in power):
             return super()._print_ExpBase(expr, exp)
         return self._do_exponent(rf"\exp\!\left({power}\right)", exp)
 
