@@ -87,6 +87,15 @@ class Root(Sign):
         return f"sqrt({printer._print(self.args[0])})"
 
 
+class Exp(Sign):
+    """An exponential that stays whole, where SymPy would set exp(−1/2) below a fraction's line."""
+
+    template, in_mpmath = r"e^{%s}", "exp"
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"exp({printer._print(self.args[0])})"
+
+
 class Extremum(sp.Function):
     """The arguments are an expression, and the variable over which it is searched."""
 

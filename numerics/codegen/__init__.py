@@ -1,21 +1,19 @@
-"""From SymPy expressions to machine code.
+"""Generated code for solvers and for users' own compiled loops.
 
-This package also hands on the entry points of `numerics.functions`, which builds on it. They load
-on first use, and ``__init__.pyi`` lists them for type checkers.
+The names come from `numerics.functions` and `numerics.backends`, which do the work.
 """
 
-from importlib import import_module
-from typing import Any
+from numerics.backends.kernel import Kernel, evaluate, evaluate_many, raise_failure
+from numerics.functions.generate import generate
+from numerics.functions.programs import bind, compile_kernel, settle
 
-_HOMES = {
-    **dict.fromkeys(("Kernel", "evaluate", "evaluate_many", "raise_failure"), "codegen.kernel"),
-    **dict.fromkeys(("bind", "compile_kernel", "settle"), "functions.programs"),
-    "generate": "functions.generate",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"numerics.{_HOMES[name]}"), name)
+__all__ = [
+    "Kernel",
+    "bind",
+    "compile_kernel",
+    "evaluate",
+    "evaluate_many",
+    "generate",
+    "raise_failure",
+    "settle",
+]

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from numerics.codegen.kernel import call, call_into
+from numerics.backends.kernel import call, call_into
 from numerics.committee.network import Network
 from numerics.committee.nodes import compiled
 from numerics.core.checks import Floats

@@ -13,7 +13,7 @@ import numpy as np
 import sympy as sp
 from scipy.integrate import LSODA, RK45, OdeSolver
 
-from numerics.codegen.kernel import call
+from numerics.backends.kernel import call
 from numerics.committee.closed_forms import (
     Averages,
     Integrals,

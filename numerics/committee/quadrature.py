@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from numerics.codegen.kernel import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.committee.closed_forms import Averages
 from numerics.committee.network import Layer
 from numerics.committee.nodes import (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from numerics.codegen.kernel import Kernel, evaluate, evaluate_many
+from numerics.backends.kernel import Kernel, evaluate, evaluate_many
 from numerics.committee.network import Layer, Network, value_and_slope
 from numerics.committee.nodes import compiled
 from numerics.committee.tilted import AXES, Cost, tilt

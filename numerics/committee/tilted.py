@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.codegen.kernel import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.committee.network import Layer
 from numerics.committee.nodes import compiled, line, root_of
 from numerics.core.checks import Floats

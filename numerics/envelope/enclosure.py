@@ -7,7 +7,7 @@ import math
 
 import sympy as sp
 
-from numerics.codegen.lowering import Lowering, variable
+from numerics.backends.lowering import Lowering, variable
 from numerics.core.caching import cached_jit
 from theory.inverse.implicit import Parent
 from theory.precise.intervals import DOMAINS, trend

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numerics.codegen.kernel import INACCURATE, UNBOUNDED, call_with_outputs
+from numerics.backends.kernel import INACCURATE, UNBOUNDED, call_with_outputs
 from numerics.core.caching import cached_jit
 from numerics.envelope.layout import (
     BOUNDS,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from numerics.codegen.kernel import INACCURATE, SIGNATURE
+from numerics.backends.kernel import INACCURATE, SIGNATURE
 from numerics.core.caching import cached_cfunc
 from numerics.envelope.minima import CREST, EDGE, fail, find_minima, height, only_minimum
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from numerics.codegen.kernel import Kernel, evaluate, evaluate_many
+from numerics.backends.kernel import Kernel, evaluate, evaluate_many
 from numerics.core.checks import Floats
 from numerics.envelope.minima import EPSILON, compiled, midpoint
 from theory.inverse.implicit import Online, invert

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numerics.codegen.kernel import INACCURATE, SIGNATURE
+from numerics.backends.kernel import INACCURATE, SIGNATURE
 from numerics.core.caching import cached_cfunc
 from numerics.core.checks import Floats
 from numerics.envelope.layout import BETA, HIGH, LOW

@@ -10,9 +10,9 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import arrays, cancellation
-from numerics.codegen.jit import Functions, Routine, compile_python
-from numerics.codegen.lowering import Lowering, variable
+from numerics.backends import arrays, cancellation
+from numerics.backends.jit import Functions, Routine, compile_python
+from numerics.backends.lowering import Lowering, variable
 from numerics.core.checks import Floats
 from numerics.envelope import layout
 from numerics.envelope.enclosure import OPERATIONS, Enclosing

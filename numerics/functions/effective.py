@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import arrays, mp_backend
-from numerics.codegen.kernel import Kernel, raise_failure
+from numerics.backends import arrays, mp_backend
+from numerics.backends.kernel import Kernel, raise_failure
 from numerics.core.checks import Floats
 from numerics.core.results import public
 from numerics.functions.generated import Generated, values_of

@@ -11,7 +11,7 @@ import mpmath as mp
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import arrays, mp_backend
+from numerics.backends import arrays, mp_backend
 from numerics.core import checks
 from numerics.functions.programs import compile_expressions
 from theory import spelling

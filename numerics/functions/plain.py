@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import arrays, c_backend, cancellation, mp_backend
+from numerics.backends import arrays, c_backend, cancellation, mp_backend
 from numerics.core.results import public
 from numerics.functions.effective import EffectiveFunction
 from numerics.functions.generated import Generated, routine_of, values_of

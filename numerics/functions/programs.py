@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import cancellation
-from numerics.codegen.jit import Functions, Routine
-from numerics.codegen.kernel import Kernel, evaluate_many
-from numerics.codegen.routines import compile_formula
+from numerics.backends import cancellation
+from numerics.backends.c_backend import compile_c
+from numerics.backends.jit import Functions, Routine, compile_python
+from numerics.backends.kernel import Kernel, evaluate_many
+from numerics.backends.lowering import Lowering
 from numerics.core import checks
 from numerics.core.checks import Floats
 from theory import spelling
@@ -30,6 +31,27 @@ from theory.spelling import assignments, require_set
 from theory.symbols import beta, lam, t, x
 
 Table = Callable[[tuple[float, ...]], Floats]
+NO_FORCE = 1e-11
+"""A smaller F, in its natural unit 1/√(βx), is the kernel's error."""
+ANY_STIFFNESS = np.logspace(-8, 8, 17)
+
+
+def compile_formula(
+    formula: Formula,
+    pair: Sequence[sp.Symbol],
+    stored: Sequence[sp.Symbol],
+    backend: str,
+    functions: Functions,
+) -> Routine:
+    """Compile a function of up to two direct arguments and of the `stored` ones in `data`."""
+    names = {symbol: f"p{index}" for index, symbol in enumerate(stored)}
+    direct = dict(zip(pair, ("t", "x"), strict=False))
+    assignments = Lowering(direct | names).formula(formula)
+    if backend != "c":
+        return compile_python(assignments, list(names.values()), functions)
+    if functions:
+        raise UnsupportedError("An implicit parent has no C form. Use the default back end.")
+    return compile_c(assignments, direct, names)
 
 
 @cache
@@ -144,6 +166,17 @@ def _bind(effective: EffectivePotential) -> Kernel:
 def bind(effective: EffectivePotential) -> Kernel:
     """The kernel that gives E, ∂E/∂t, ∂²E/∂t² and the variance ratio through `evaluate`."""
     return _bind(settle(effective, {}))
+
+
+def rests_at_zero(kernel: Kernel, beta: float, stiffnesses: Floats = ANY_STIFFNESS) -> bool:
+    """Whether F(0, x) vanishes at each of these x at which E exists. Pass β = 1 for β = ∞."""
+    middle = stiffnesses[len(stiffnesses) // 2 :][:1]
+    for tried in (middle, stiffnesses):  # One x mostly settles it.
+        slopes = evaluate_many(kernel, np.zeros_like(tried), tried)[1]
+        forces = np.abs(slopes) * np.sqrt(beta * tried)
+        if (forces >= NO_FORCE).any():
+            return False
+    return bool((forces < NO_FORCE).any())
 
 
 @lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.comparable import Subject
 from numerics.core.results import Result
-from numerics.functions.force import rests_at_zero
+from numerics.functions.programs import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior, build_model
 from numerics.model.task import REGRESSION

@@ -15,7 +15,7 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from numerics import ConvergenceError, InputError, UnsupportedError, generate
-from numerics.codegen.lowering import FUNCTIONS
+from numerics.backends.lowering import FUNCTIONS
 from theory import Potential, catalog, mixtures, tails
 from theory.precise.nodes import Implied, Named
 from theory.symbols import lam

@@ -12,7 +12,8 @@ import pytest
 import sympy as sp
 
 from numerics import InputError, TooLargeError, UnsupportedError, generate
-from numerics.codegen import bind, evaluate_many, jit
+from numerics.backends import jit
+from numerics.codegen import bind, evaluate_many
 from theory import Potential, catalog
 from theory.symbols import beta, kappa, lam, t, x
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from theory.notation import ArgMin, OwnPrinting, Root, unsigned
+from theory.notation import ArgMin, Exp, OwnPrinting, Root, unsigned
 from theory.precise.nodes import Named
 from theory.writing.names import LINE, Names, rank, size
 from theory.writing.printer import Approximation, Latex, Text
@@ -42,6 +42,7 @@ def _polished(expr: sp.Basic) -> sp.Basic:
     radicals = (power for power in expr.atoms(sp.Pow) if power.base.is_Integer and power.is_number)
     long += [radical for radical in radicals if radical.base > LONG_FRACTION]
     expr = expr.xreplace({number: number.evalf(17) for number in long})
+    expr = expr.xreplace({e: Exp(e.exp) for e in expr.atoms(sp.exp) if e.exp.is_Rational})
     for change in (_joint_roots, unsigned):
         expr = expr.replace(lambda node: node.is_Mul, change)
     return expr

@@ -150,7 +150,7 @@ class Latex(_Habits, LatexPrinter):
 
     def _print_ExpBase(self, expr: sp.Expr, exp: str | None = None) -> str:
         power = self._print(expr.args[0])
-        if expr.exp.is_Atom or (size(expr.exp) <= SHORT and r"\frac" not in power):
+        if size(expr.exp) <= SHORT and r"\frac" not in power:
             return super()._print_ExpBase(expr, exp)
         return self._do_exponent(rf"\exp\!\left({power}\right)", exp)
 

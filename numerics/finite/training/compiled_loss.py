@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.codegen import compile_kernel
-from numerics.codegen.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.model.training_set import TrainingSet

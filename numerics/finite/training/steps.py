@@ -11,7 +11,7 @@ import numpy as np
 from numba import uint64
 from numpy.random import Generator
 
-from numerics.codegen.kernel import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.vectors import REORDER, dot

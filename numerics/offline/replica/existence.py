@@ -8,7 +8,7 @@ import sympy as sp
 from numerics.averages import Averager
 from numerics.codegen import bind
 from numerics.core.errors import StuckError
-from numerics.functions.force import rests_at_zero
+from numerics.functions.programs import rests_at_zero
 from numerics.model.model import Model
 from numerics.model.task import REGRESSION
 from numerics.offline.potential_values import allowed_intervals, levels_off

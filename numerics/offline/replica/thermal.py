@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 
 from numerics.averages import Averager, Nodes
-from numerics.codegen import evaluate_many
+from numerics.backends.kernel import evaluate_many
 from numerics.core.checks import Floats
 from numerics.offline.potential_values import breakpoints_of, kernel_of
 from theory import EffectivePotential

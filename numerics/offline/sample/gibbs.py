@@ -10,8 +10,8 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.linalg import cholesky, solve_triangular, svdvals
 
+from numerics.backends.kernel import UNBOUNDED
 from numerics.codegen import bind, evaluate_many, settle
-from numerics.codegen.kernel import UNBOUNDED
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.codegen import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 

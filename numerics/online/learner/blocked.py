@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numerics.codegen.kernel import Kernel
+from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.blas import LANES, add_lanes, dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrmv
 from numerics.online.learner.step import Batch, add_multiple, compiled, dot, full_step, moments

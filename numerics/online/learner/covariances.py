@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, cholesky
 
-from numerics.codegen.kernel import Kernel
+from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.blocked import block_scratch, learn_blocks, mirror
 from numerics.online.learner.diagonal import learn_diagonal

@@ -2,7 +2,7 @@
 
 import math
 
-from numerics.codegen.kernel import Kernel
+from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.step import (
     FREEZE,

@@ -8,7 +8,7 @@ import numpy as np
 
 from numerics.codegen import bind, raise_failure
 from numerics.core.checks import Floats
-from numerics.functions.force import rests_at_zero
+from numerics.functions.programs import rests_at_zero
 from numerics.model.task import CLASSIFICATION, stability_map
 from numerics.online.failures import (
     CollapseError,

@@ -7,7 +7,7 @@ to 1 − xK. Each level is summed from the end at which nothing cancels.
 
 import math
 
-from numerics.codegen.kernel import Kernel
+from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.blocked import MOST_CANCELLATION
 from numerics.online.learner.step import Batch, add_multiple, compiled, dot, full_step

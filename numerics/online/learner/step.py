@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numerics.codegen.kernel import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.results import Result, public

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from numerics.codegen import Kernel, evaluate
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance

@@ -11,9 +11,9 @@ import numpy as np
 import sympy as sp
 from numba import cfunc
 
-from numerics.codegen.kernel import SIGNATURE
-from numerics.codegen.lowering import LIBRARY, Assignment, variable
-from numerics.codegen.printing import PythonPrinter
+from numerics.backends.kernel import SIGNATURE
+from numerics.backends.lowering import LIBRARY, Assignment, variable
+from numerics.backends.printing import PythonPrinter
 from numerics.core.caching import cached_jit, guarded
 from theory.precise import special
 

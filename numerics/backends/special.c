@@ -1,4 +1,4 @@
-/* Special functions, accurate in their tails: the C99 form of theory/special.py. */
+/* Special functions, accurate in their tails: the C99 form of theory/precise/special.py. */
 #include <math.h>
 
 typedef struct { double at[6]; } Results;

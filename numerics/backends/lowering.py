@@ -12,7 +12,7 @@ from typing import Any
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from numerics.codegen.kernel import UNBOUNDED
+from numerics.backends.kernel import UNBOUNDED
 from theory.derivations.formula import Call, Formula
 from theory.errors import UnsupportedError
 from theory.inverse.implicit import Parent

@@ -17,9 +17,9 @@ from typing import Any
 import sympy as sp
 from sympy.utilities.autowrap import UfuncifyCodeWrapper
 
-from numerics.codegen.jit import Routine
-from numerics.codegen.lowering import Assignment, InvokeSpecial, Lowering
-from numerics.codegen.printing import CPrinter
+from numerics.backends.jit import Routine
+from numerics.backends.lowering import Assignment, InvokeSpecial, Lowering
+from numerics.backends.printing import CPrinter
 from theory.derivations.formula import Formula
 from theory.errors import UnsupportedError
 

@@ -12,7 +12,7 @@ import mpmath as mp
 import numpy as np
 import sympy as sp
 
-from numerics.codegen.mp_backend import Converged
+from numerics.backends.mp_backend import Converged
 from numerics.core.checks import Floats
 from theory.errors import ConvergenceError
 from theory.precise.nodes import Implied, Named

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from numba import types
 
-from numerics.codegen.kernel import call_into
+from numerics.backends.kernel import call_into
 from numerics.core import checks
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
