@@ -229,8 +229,7 @@ def _fit(teacher: DataTeacher) -> _Fitted:
     X, labels, dim = teacher.X, teacher.labels, teacher.X.shape[1]
     varies = np.ptp(X, axis=0) > 0
     mean = np.where(varies, X.mean(axis=0), X[0])
-    axes = Axes.of(X - mean)
-    fit = best_fit(X - mean, axes, labels, is_regression=teacher.is_regression)
+    axes, fit = best_fit(X - mean, labels, is_regression=teacher.is_regression)
     spectrum, weights = axes.scores.var(axis=0), axes.directions @ fit.weights
     rank, root = spectrum.size, np.sqrt(spectrum)[:, None] * axes.directions
     examples: Examples

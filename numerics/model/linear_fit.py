@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular, svd
+from scipy.linalg.lapack import dgejsv
 from scipy.special import expit
 
 from numerics.core.checks import Floats
@@ -18,6 +19,8 @@ LEAST_FREEDOM = 1e-6
 """A row's leverage stays this far below 1."""
 CLEARLY_WORSE = 1.05
 """Weaker ridges are not tried once the logistic loss is this many times the least so far."""
+RESOLVED = 1e-9
+"""The usual SVD has six digits or more of a singular value above this share of the largest."""
 
 
 class Axes(NamedTuple):
@@ -32,6 +35,20 @@ class Axes(NamedTuple):
         left, values, right = svd(centred, full_matrices=False)
         kept = values > values[0] * max(centred.shape) * np.finfo(float).eps
         return cls(left[:, kept] * values[kept], right[kept])
+
+    def rescaled(self, scales: Floats) -> "Axes":
+        """The principal axes of these inputs once each column is multiplied by its scale.
+
+        They are as many, however short some become. The usual SVD would round the shortest away,
+        and Jacobi's method, which is slower, keeps their digits.
+        """
+        lengths = np.linalg.norm(self.scores, axis=0)
+        small = (lengths[:, None] * self.directions * scales).T
+        right, values, left = svd(small, full_matrices=False)
+        if values[-1] < RESOLVED * values[0]:
+            values, right, left, (top, bottom, *_), *_ = dgejsv(small, joba=2)
+            values, left = values * top / bottom, left.T
+        return Axes(self.scores / lengths @ left.T * values, right.T)
 
 
 class LinearFit(NamedTuple):
@@ -51,18 +68,22 @@ class LinearFit(NamedTuple):
     doubt: Floats = np.ones(1)
 
 
-def best_fit(centred: Floats, axes: Axes, labels: Floats, *, is_regression: bool) -> LinearFit:
-    """Least squares or logistic regression, over all ridges, on given and standardised columns."""
+def best_fit(centred: Floats, labels: Floats, *, is_regression: bool) -> tuple[Axes, LinearFit]:
+    """The inputs' principal axes, and their best fit by least squares or logistic regression.
+
+    That is the best over all ridges, on given and on standardised columns. The rank is that of the
+    standardised columns, so that it does not depend on their units.
+    """
     scales = centred.std(axis=0)
+    standard = Axes.of(centred / np.where(scales, scales, 1.0))
+    axes, fits = standard.rescaled(scales), []
     scales[scales == 0] = 1.0
-    standard = Axes.of(centred / scales)
-    fits = []
     for scores, directions in (axes, (standard.scores, standard.directions / scales)):
         path = (_least_squares if is_regression else _logistic)(scores, labels)
         fit = min(path, key=lambda fit: fit.loss)
         doubt = fit.doubt[:, None] * directions
         fits.append(fit._replace(weights=fit.weights @ directions, doubt=doubt))
-    return min(fits, key=lambda fit: fit.loss)
+    return axes, min(fits, key=lambda fit: fit.loss)
 
 
 def _ridges(squares: Floats, weakest: float) -> Floats:

@@ -8,10 +8,11 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
-from numerics import InputError, Teacher
+from numerics import InputError, Teacher, equilibrium
 from numerics.model.empirical import normal_mixture
-from numerics.model.linear_fit import Axes, best_fit
+from numerics.model.linear_fit import best_fit
 from numerics.sweeps.fingerprint import fingerprint
+from theory import catalog
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 4)) + 1
@@ -73,7 +74,7 @@ def test_a_sample_has_different_rows_of_both_classes():
 
 def test_the_left_out_error_is_that_of_scikit_learn():
     centred = (X - X.mean(axis=0)) / X.std(axis=0)
-    fit = best_fit(centred, Axes.of(centred), TARGETS, is_regression=True)
+    _, fit = best_fit(centred, TARGETS, is_regression=True)
     reference = RidgeCV(np.geomspace(1e-3, 1e3, 100)).fit(centred, TARGETS)
     assert fit.loss == pytest.approx(-reference.best_score_, rel=0.005)
 
@@ -83,3 +84,16 @@ def test_the_mixture_has_the_shape_of_the_residuals():
     points, parts = np.array([-0.5, 0.0, 1.0, 3.0]), normal_mixture(residuals)
     beyond = sum(share * law.sf(points) for share, law in parts)
     assert beyond == pytest.approx(np.exp(-1 - points), abs=0.02)
+
+
+@pytest.mark.parametrize("scales", [[1e-8, 1e8, 1, 1e4], [1e8, 1, 1e-8, 1e-8]])
+def test_without_a_ridge_the_units_of_the_columns_do_not_matter(scales):
+    E = catalog.quadratic(0).effective(beta=float("inf"))
+    teachers = [
+        Teacher.from_data(inputs, TARGETS, task="regression")
+        for inputs in (X, (X + 1.7e9 * np.array([0, 1, 0, 1])) * scales)
+    ]
+    model = {"ridge": 0, "intercept": True, "allow_inaccurate": True}
+    plain, scaled = (equilibrium(E, 8, teacher=teacher, **model) for teacher in teachers)
+    assert scaled.test_error == pytest.approx(plain.test_error, rel=0.01)
+    assert scaled.x == pytest.approx(plain.x, rel=1e-4)
