@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from numerics import InputError, NoSolutionError, Teacher, UnsupportedError, gibbs_sample
 from numerics.offline import MixingError
 from numerics.offline.sample import gibbs
-from numerics.offline.sample.mixing import diagnose
+from numerics.offline.sample.gibbs import diagnose
 from theory import Potential, catalog
 from theory.symbols import lam
 

@@ -1,23 +1,30 @@
 """The energy ΣV(λ) + Σ(U(w) + ridge·w²/2) of a finite sample, and whether it holds the weights."""
 
+import math
+
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.model.task import REGRESSION
 from numerics.model.training_set import initial_weights
 from numerics.offline.potential_values import require_terms
-from numerics.offline.sample.examples import Examples
+from numerics.offline.sample.examples import OUTLIER, Examples, typical_size, typical_value
 from numerics.offline.sample.terms import Cost
 from theory import EffectivePotential, Potential
-from theory.errors import NoSolutionError
+from theory.errors import InputError, NoSolutionError
 from theory.symbols import lam
-
-LEAST_SCALE = 1e-2  # of a penalty's row, as a share of the median; a smaller one would cost digits
 
 
 class Energy:
-    """The terms of the energy, as functions of `dim` weights and then the intercept, if any."""
+    """The terms of the energy, as functions of `dim` weights and then the intercept, if any.
+
+    With an intercept the data are centred, so here it is the field at the `centre` of X, less the
+    `level` of the targets. Rows with an outlier are shortened, and the loss's `scales` undo that.
+    Neither changes the energy, but no offset or outlier then sets a tolerance or a rank.
+    """
 
     def __init__(
         self,
@@ -30,11 +37,16 @@ class Energy:
         intercept: bool,
     ) -> None:
         require_terms(penalty, intercept)
-        examples = Examples.of(X, y, task, intercept)
-        size, width = examples.matrix.shape
-        self.dim = width - int(intercept)
-        self.ridges = np.where(np.arange(width) < self.dim, ridge, 0.0)
-        self.loss = Cost(E, examples, np.ones(size))
+        X, y = checks.examples(X, y)
+        if not len(y):
+            raise InputError("X has no rows. Give at least one example.")
+        self.dim = X.shape[1]
+        self.ridges = np.append(np.full(self.dim, ridge), np.zeros(int(intercept)))
+        self.centre = typical_value(X) if intercept else np.zeros(self.dim)
+        self.level = float(typical_value(y)) if intercept and task == REGRESSION else 0.0
+        X = X - self.centre if intercept else X
+        examples = Examples.of(X, y - self.level, task, intercept).shortened()
+        self.loss = Cost(E, examples, examples.precision)
         self.penalty = None if penalty is None else self.on_weights(penalty)
         self.costs = [self.loss] if self.penalty is None else [self.loss, self.penalty]
         if intercept:
@@ -45,16 +57,32 @@ class Energy:
         return all(cost.effective.potential.is_convex for cost in self.costs)
 
     def on_weights(self, U: Potential) -> Cost:
-        """ΣU(w), with each row as long as the weight's column of the examples."""
-        scales = np.sqrt(np.sum(self.loss.rows.matrix**2, axis=0) + self.ridges)[: self.dim]
-        typical = np.median(scales[scales > 0]) if scales.any() else 1.0
-        scales = np.maximum(scales, LEAST_SCALE * typical)
-        rows = Examples(np.eye(self.dim, len(self.ridges)) * scales[:, None], np.zeros(self.dim))
+        """ΣU(w), with each row as long as the weight's column, without its outliers or offset."""
+        sizes = np.abs(self.loss.rows.matrix[:, : self.dim])
+        given = sizes / self.loss.scales[:, None]
+        lengths = np.linalg.norm(sizes, axis=0)
+        spreads = np.linalg.norm((given - typical_size(given)) * self.loss.scales[:, None], axis=0)
+        has_offset = (spreads > 0) & (OUTLIER * spreads < lengths)
+        scales = np.hypot(np.where(has_offset, spreads, lengths), math.sqrt(self.ridges[0]))
+        scales[scales == 0] = 1.0
+        # A weight must be exact enough for its column as given, and for U however short that is.
+        fields = max(1.0, np.abs(self.loss.rows.offsets).max()) / OUTLIER
+        precision = scales / np.maximum(scales, np.linalg.norm(given, axis=0).clip(fields))
+        matrix = np.eye(self.dim, len(self.ridges)) * scales[:, None]
+        rows = Examples(matrix, np.zeros(self.dim), precision)
         return Cost(U.effective(beta=sp.oo), rows, scales)
 
     def start(self, weights: ArrayLike | None) -> Floats:
         """A user's initial weights, with an intercept of zero."""
-        return np.append(initial_weights(weights, self.dim), np.zeros(len(self.ridges) - self.dim))
+        start = np.append(initial_weights(weights, self.dim), np.zeros(len(self.ridges) - self.dim))
+        if weights is not None:
+            start[self.dim :] -= self.intercept(start)
+        return start
+
+    def intercept(self, weights: Floats) -> Floats:
+        """The intercept for the data as given, of one vector of weights or of each in an array."""
+        shift = weights[..., : self.dim] @ self.centre / math.sqrt(self.dim)
+        return weights[..., -1] + self.level - shift
 
     def require_room(self) -> Floats:
         """Weights strictly inside the outermost walls of V and U; an error if there are none."""
@@ -102,7 +130,7 @@ class Energy:
 
     def _require_intercept(self) -> None:
         """Refuse a sample on which ΣV does not rise as the intercept goes to +∞ and to −∞."""
-        V, signs = self.loss.effective.potential, self.loss.rows.matrix[:, -1]
+        V, signs = self.loss.effective.potential, np.sign(self.loss.rows.matrix[:, -1])
         left, right = V.asymptotic_slopes
         if grows(V):
             rises = (np.where(side > 0, right, -left).sum() for side in (signs, -signs))

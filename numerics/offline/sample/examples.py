@@ -5,38 +5,59 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linprog
 
-from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.model.task import stability_map
-from theory.errors import ConvergenceError, InputError, NoSolutionError
+from theory.errors import ConvergenceError, NoSolutionError
 
 Flags = NDArray[np.bool_]
 
+MEDIAN_ROWS = 101  # a typical value comes from at most so many rows, evenly spaced
+OUTLIER = 1e3  # an entry that is this many times the typical size of its column
 LEAST_CLEARANCE = 1e-9  # relative; a linear program that finds less has found none
 INFEASIBLE = 2  # a status of linprog
 CLEAR_OF_LIMIT = 1e-6  # as a share of the largest force; a force with less room is not adjusted
 RANK_TOLERANCE = 1e-9  # relative; weaker directions are left to the linear program
 
 
+def _some_rows(values: Floats) -> Floats:
+    return values[:: math.ceil(len(values) / MEDIAN_ROWS)]
+
+
+def typical_value(values: Floats) -> Floats:
+    """A middle entry of each column, which no outlier moves."""
+    ordered = np.sort(_some_rows(values), axis=0)
+    return ordered[len(ordered) // 2]
+
+
+def typical_size(values: Floats) -> Floats:
+    """The same among the sizes that are not zero, or 0 for a column of zeros."""
+    sizes = np.sort(np.abs(_some_rows(values)), axis=0)
+    middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
+    found = np.take_along_axis(sizes, np.expand_dims(middle, 0), axis=0)[0]
+    return found if found.all() else np.where(found, found, np.abs(values).max(axis=0))
+
+
 class Examples(NamedTuple):
-    """The stabilities of weights w are ``matrix @ w + offsets``."""
+    """The stabilities of weights w are ``matrix @ w + offsets``.
+
+    A row's `precision` is 1, or less where its errors count for more than its length suggests.
+    """
 
     matrix: Floats
     offsets: Floats
+    precision: Floats
 
     @classmethod
-    def of(cls, inputs: ArrayLike, targets: ArrayLike, task: str, intercept: bool) -> "Examples":
+    def of(cls, X: Floats, y: Floats, task: str, intercept: bool) -> "Examples":
         """λ = σh for classification and h − y for regression. An intercept is the last weight."""
-        X, y = checks.examples(inputs, targets)
-        if not len(y):
-            raise InputError("X has no rows. Give at least one example.")
         signs, offsets = stability_map(task, y)
         matrix = X * (signs / math.sqrt(X.shape[1]))[:, None]
-        return cls(np.column_stack([matrix, signs]) if intercept else matrix, offsets)
+        matrix = np.column_stack([matrix, signs]) if intercept else matrix
+        return cls(matrix, offsets, np.ones(len(y)))
 
     @classmethod
     def stacked(cls, parts: Iterable["Examples"]) -> "Examples":
@@ -44,10 +65,19 @@ class Examples(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def select(self, chosen: Flags) -> "Examples":
-        return Examples(self.matrix[chosen], self.offsets[chosen])
+        return Examples(*(part[chosen] for part in self))
 
     def stabilities(self, weights: Floats) -> Floats:
         return self.matrix @ weights + self.offsets
+
+    def shortened(self) -> "Examples":
+        """The rows times their new `precision`, which brings those with an outlier down to size."""
+        entries, sizes = np.abs(self.matrix), typical_size(self.matrix)
+        if np.all(entries.max(axis=0) <= OUTLIER * sizes):
+            return self
+        lengths = (entries / np.where(sizes, sizes, 1.0)).max(axis=1)
+        factors = 1 / np.where(lengths > OUTLIER, lengths, 1.0)
+        return Examples(self.matrix * factors[:, None], self.offsets * factors, factors)
 
     def balanced(self) -> tuple[Floats, Floats]:
         """The matrix with columns of unit mean square, and the factors that it was divided by."""
@@ -55,22 +85,33 @@ class Examples(NamedTuple):
         scales[scales == 0] = 1.0
         return self.matrix / scales, scales
 
+    def whitened(self) -> tuple[Floats, Floats]:
+        """Uncorrelated columns of unit mean square, ``matrix @ basis``, and that basis.
+
+        A linear program would take columns that share a large offset for equal.
+        """
+        matrix, scales = self.balanced()
+        _, values, right = np.linalg.svd(matrix, full_matrices=False)
+        kept = values > values[0] * max(matrix.shape) * np.finfo(float).eps
+        basis = right[kept].T * (math.sqrt(len(matrix)) / values[kept]) / scales[:, None]
+        return self.matrix @ basis, basis
+
     def interior_point(self, low: Floats, high: Floats) -> Floats | None:
         """Weights that put each stability strictly between its two walls, or None if none do."""
-        matrix, scales = self.balanced()
         limits = np.concatenate([self.offsets - low, high - self.offsets])
         if not (walled := np.isfinite(limits)).any():
-            return np.zeros(len(scales))
-        unit = float(np.abs(limits[walled]).max()) or 1.0
+            return np.zeros(self.matrix.shape[1])
+        (matrix, basis), unit = self.whitened(), float(typical_size(limits[walled])) or 1.0
+        widths = np.tile(np.minimum((high - low) / unit, 1.0), 2)
         solution = _solve(
-            np.append(np.zeros(len(scales)), -1.0),  # maximise the clearance, up to one unit
-            A_ub=np.column_stack([np.vstack([-matrix, matrix])[walled], np.ones(walled.sum())]),
+            np.append(np.zeros(basis.shape[1]), -1.0),  # maximise the clearance, up to one unit
+            A_ub=np.column_stack([np.vstack([-matrix, matrix]), widths])[walled],
             b_ub=limits[walled] / unit,
-            bounds=[(None, None)] * len(scales) + [(None, 1.0)],
+            bounds=[(None, None)] * basis.shape[1] + [(None, 1.0)],
         )
         if solution is None or solution[-1] <= LEAST_CLEARANCE:
             return None
-        return solution[:-1] * unit / scales
+        return basis @ solution[:-1] * unit
 
     def require_rank(self) -> None:
         """Refuse examples that, with no ridge, leave some direction of the weights free."""
@@ -90,12 +131,13 @@ class Examples(NamedTuple):
         """
         if np.any((least > most) | (least == math.inf) | (most == -math.inf)):
             return False
-        matrix, _ = self.balanced()
-        if np.all((least < 0) & (most > 0)) or _balances(matrix, forces, least, most):
+        if np.all((least <= 0) & (most >= 0)):  # Forces can then be scaled down: only signs count.
+            least, most = np.where(least, -math.inf, 0.0), np.where(most, math.inf, 0.0)
+        if np.all((least < 0) & (most > 0)) or _balances(self.balanced()[0], forces, least, most):
             return True
-        limits = np.concatenate([-least, most])
+        (matrix, _), limits = self.whitened(), np.concatenate([-least, most])
         finite, clear = np.isfinite(limits), np.tile(strict & (least < most), 2)
-        unit = float(np.abs(limits[finite]).max(initial=0)) or 1.0
+        unit = float(typical_size(np.where(finite, limits, 0.0))) or 1.0
         identity = sparse.identity(len(matrix))
         sides = sparse.hstack([sparse.vstack([-identity, identity]), clear[:, None] * 1.0])
         solution = _solve(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
-from scipy.linalg import cholesky, solve_triangular, svdvals
+from scipy import fft
+from scipy.linalg import cholesky, svdvals
 
 from numerics.backends.kernel import UNBOUNDED
 from numerics.codegen import bind, evaluate_many, settle
@@ -22,19 +23,19 @@ from numerics.core.series import Legend, Series, Variable
 from numerics.offline.potential_values import allowed_intervals, kernel_of, values_of
 from numerics.offline.sample.energy import Energy, grows
 from numerics.offline.sample.examples import Examples
-from numerics.offline.sample.mixing import diagnose
+from numerics.offline.sample.hessian import gram_root
 from numerics.offline.sample.slice_sampler import Walker, walk
 from theory import EffectivePotential, Potential
 from theory.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
 
 LARGEST_RHAT = 1.1
+CONSTANT = 1e-12  # a trace that varies by less than this share of its size varies by rounding
 THINNINGS = (1, 4, 16)  # sweeps per draw, tried in turn until the chains mix
 WARM_UP = (0.05, 0.05, 0.1, 0.1, 0.2)  # windows, as shares of the draws
 SHORTEST_WINDOW = 10
 FIRST_CALL = 200_000  # examples × steps in the first compiled call, before its speed is known
 MOST_WORK = 1e12  # draws × examples × features in one chain; that many take hours at the least
 LEAST_RIDGE = 1e-100  # stands for no ridge in a division
-JITTER = 1e-10  # added to a diagonal, so that repeated columns with a tiny ridge still factorise
 DISTANCES = np.geomspace(1e-6, 1e6, 121)  # at which a penalty is probed for its width
 LEAST_SCALE = 1e-12  # keeps the directions of a chain that has not moved from vanishing
 
@@ -203,23 +204,24 @@ def gibbs_sample(
     potentials = [cost.effective.potential for cost in energy.costs]
     scatter = start is None and not any(V.has_wall for V in potentials)
     kernels = kernel_of(potentials[0].value), kernel_of(potentials[-1].value)
-    examples = Examples.stacked(
-        Examples(cost.rows.matrix / cost.scales[:, None], cost.rows.offsets)
-        for cost in energy.costs
-    )
-    prior = beta * energy.ridges
+    matrix = np.vstack([cost.rows.matrix / cost.scales[:, None] for cost in energy.costs])
+    offsets = np.hstack([cost.rows.offsets / cost.scales for cost in energy.costs])
+    prior = beta * energy.ridges  # a rough precision of each weight, for the first directions
     if penalty is not None:
         prior[:dim] += _width(penalty, beta, origin[0]) ** -2
+    # Where V is flat on one side, an outlier is only a wall. Elsewhere it narrows the weights.
+    felt = energy.loss.rows.matrix if 0 in potentials[0].asymptotic_slopes else matrix[:size]
+    directions = np.linalg.inv(gram_root(max(beta, 1.0) ** 0.5 * felt, prior)).T
     windows = [max(SHORTEST_WINDOW, round(share * draws)) for share in WARM_UP]
 
     def run(thinning: int, rng: np.random.Generator, advance: Advance) -> tuple[Floats, Floats]:
         walker = Walker(
-            *kernels, size, beta, energy.ridges, *examples, origin.copy(), np.empty(rows)
+            *kernels, size, beta, energy.ridges, matrix, offsets, origin.copy(), np.empty(rows)
         )
         total = draws + sum(windows)
-        chain = _Chain(walker, prior, thinning, rng, lambda done: advance(done / total))
+        chain = _Chain(walker, directions, thinning, rng, lambda done: advance(done / total))
         if scatter:
-            chain.scatter()
+            chain.scatter(np.vstack([felt, matrix[size:]]))
         for window in windows:
             chain.adapt(chain.draw(window)[0])
         return chain.draw(draws)
@@ -231,7 +233,7 @@ def gibbs_sample(
         )
         samples, losses = (np.array(part) for part in zip(*outcomes, strict=True))
         traces = [*np.moveaxis(samples, 2, 0), np.linalg.norm(samples[..., :dim], axis=2), losses]
-        samples, intercepts = samples[..., :dim], samples[..., -1] if intercept else None
+        samples, intercepts = samples[..., :dim], energy.intercept(samples) if intercept else None
         rhats, sizes = np.array([diagnose(trace) for trace in traces]).T
         result = GibbsSample(
             samples=samples,
@@ -257,6 +259,29 @@ def gibbs_sample(
     )
     error.sample = result
     raise error
+
+
+def diagnose(traces: Floats) -> tuple[float, float]:
+    """The split R̂ and the effective sample size of one quantity, of shape (chains, draws).
+
+    R̂² is the total variance over the variance within half-chains. The size comes from the
+    autocorrelations, summed while their pairs stay positive.
+    """
+    length = traces.shape[1] // 2
+    halves = np.concatenate([traces[:, :length], traces[:, -length:]])
+    if np.ptp(halves) <= CONSTANT * np.abs(halves).max():  # such as ΣV inside a hard wall
+        return 1.0, float(halves.size)
+    means = halves.mean(axis=1, keepdims=True)
+    spectrum = np.abs(fft.rfft(halves - means, 2 * length)) ** 2
+    covariances = fft.irfft(spectrum.mean(axis=0))[:length] / length
+    within = covariances[0] * length / (length - 1)
+    total = covariances[0] + means.var(ddof=1)
+    if within == 0:
+        return np.inf, 1.0
+    correlations = 1 - (covariances[0] - covariances) / total
+    pairs = correlations[: length // 2 * 2].reshape(-1, 2).sum(axis=1)
+    time = 2 * np.minimum.accumulate(pairs.clip(0)).sum() - 1
+    return float(np.sqrt(total / within)), halves.size / max(time, 1.0)
 
 
 def _require_normalisable(energy: Energy) -> None:
@@ -313,29 +338,23 @@ def _width(U: Potential, beta: float, inside: float) -> float:
 
 
 class _Chain:
-    """One Markov chain, whose directions are the rows of a square root of its covariance.
-
-    Its first directions come from the examples and from `prior`, a rough precision of each weight.
-    """
+    """One Markov chain, whose directions are the rows of a square root of its covariance."""
 
     def __init__(
         self,
         walker: Walker,
-        prior: Floats,
+        directions: Floats,
         thinning: int,
         rng: np.random.Generator,
         advance: Advance,
     ) -> None:
         self.walker, self.thinning, self.rng, self.advance = walker, thinning, rng, advance
-        identity, examples = np.eye(len(walker.weights)), walker.matrix[: walker.size]
-        precision = max(walker.beta, 1.0) * examples.T @ examples + np.diag(prior)
-        precision *= 1 + JITTER * identity
-        self.directions = solve_triangular(cholesky(precision, lower=True), identity, lower=True)
+        self.directions = directions
 
-    def scatter(self) -> None:
+    def scatter(self, rows: Floats) -> None:
         """Start at random, with stabilities of order one, so that chains can find other modes."""
         jump = self.rng.standard_normal(len(self.directions)) @ self.directions
-        spread = np.sqrt(np.mean((self.walker.matrix @ jump) ** 2))
+        spread = np.sqrt(np.mean((rows @ jump) ** 2))
         if spread > 0:
             self.walker.weights[:] = jump / spread
 

@@ -19,15 +19,24 @@ WORN = 0.25
 """A factorisation that needs more than this share of those steps is not used again."""
 RESIDUAL = 0.1
 """The share of the gradient that conjugate gradients may leave, in the preconditioner's norm."""
+SINGULAR = 1e-14
+"""A column that differs from the span of the others by less than this share lies in it."""
 
 
 class Hessian:
-    """``matrix.T @ diag(curvatures) @ matrix + diag(ridge)``, for curvatures that change."""
+    """``matrix.T @ diag(curvatures) @ matrix + diag(ridge)``, for curvatures that change.
+
+    Attributes:
+        last: The inverse from the latest factorisation.
+        is_collinear: Whether forming the matrix would round some direction away.
+    """
 
     def __init__(self, matrix: Floats, ridge: Floats) -> None:
         self.matrix, self.ridge = matrix, ridge
         self.last: Inverse | None = None
+        self.is_worn = False
         self.is_exact = matrix.shape[1] < FEWEST_STEPS * SIZE_PER_STEP
+        self.is_collinear = False
 
     def solve(self, curvatures: Floats, gradient: Floats) -> Floats | None:
         """H⁻¹·gradient, roughly unless `is_exact`, or None if H is not positive definite.
@@ -40,27 +49,38 @@ class Hessian:
         else:
             rows, curvatures = self.matrix[curved], curvatures[curved]
         size, width = rows.shape
-        if not self.is_exact and size and curvatures.min() > 0:
+        if not (self.is_exact or self.is_collinear) and size and curvatures.min() > 0:
             steps = max(min(size, width) // SIZE_PER_STEP, FEWEST_STEPS)
             iterated = partial(self._iterate, rows, curvatures, gradient, steps)
             if (found := iterated()) is not None:
                 return found
             if size < width and self.ridge.any():
                 self.last = _dual_inverse(rows * np.sqrt(curvatures)[:, None], self.ridge.max())
+                self.is_worn = False
                 if (found := iterated()) is not None:
                     return found
-        self.last = _inverse(_gram(rows, curvatures), self.ridge)
+        self.last, self.is_worn = self._factorised(rows, curvatures), False
+        if self.last is None and curved.all() and curvatures.min() > 0 and not self.is_collinear:
+            self.is_collinear = True  # Only rounding can have made this H singular.
+            self.last = self._factorised(rows, curvatures)
         return self.last(gradient) if self.last else None
 
     def is_positive(self, curvatures: Floats) -> bool:
         """Whether H is positive definite."""
-        return _inverse(_gram(self.matrix, curvatures), self.ridge) is not None
+        return self._factorised(self.matrix, curvatures) is not None
+
+    def _factorised(self, rows: Floats, curvatures: Floats) -> Inverse | None:
+        if not self.is_collinear or np.any(curvatures < 0):
+            return _inverse(_gram(rows, curvatures), self.ridge)
+        root = gram_root(rows * np.sqrt(curvatures)[:, None], self.ridge)
+        is_regular = np.all(np.abs(root.diagonal()) > SINGULAR * np.linalg.norm(root, axis=0))
+        return _solver(root.T) if is_regular else None
 
     def _iterate(
         self, rows: Floats, curvatures: Floats, gradient: Floats, steps: int
     ) -> Floats | None:
         """Conjugate gradients. SciPy's stop on a norm that depends on the units of the columns."""
-        if self.last is None:
+        if self.last is None or self.is_worn:
             return None
         found, residual, direction = np.zeros_like(gradient), gradient, self.last(gradient)
         first = square = residual @ direction
@@ -71,11 +91,18 @@ class Hessian:
             found, residual = found + square / bend * direction, residual - square / bend * image
             before, square = square, residual @ (scaled := self.last(residual))
             if abs(square) < RESIDUAL**2 * first:
-                if count > max(WORN * steps, FEWEST_STEPS):
-                    self.last = None
+                self.is_worn = count > max(WORN * steps, FEWEST_STEPS)
                 return found
             direction = scaled + square / before * direction
         return None
+
+
+def gram_root(rows: Floats, ridge: Floats) -> Floats:
+    """The triangle R with RᵀR = rowsᵀ·rows + diag(ridge), from a QR decomposition.
+
+    It costs more than Cholesky's, but tells apart columns that agree to more than eight digits.
+    """
+    return np.linalg.qr(np.vstack([rows, np.diag(np.sqrt(ridge))]), mode="r")
 
 
 def _gram(rows: Floats, curvatures: Floats) -> Floats:
@@ -92,6 +119,11 @@ def _inverse(gram: Floats, ridge: Floats | float) -> Inverse | None:
         factor, _ = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
     except LinAlgError:
         return None
+    return _solver(factor)
+
+
+def _solver(factor: Floats) -> Inverse:
+    """The inverse of ``factor @ factor.T``, for a lower triangle."""
     return lambda vector: dtrsv(factor, dtrsv(factor, vector, lower=1), lower=1, trans=1)
 
 

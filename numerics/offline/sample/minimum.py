@@ -107,7 +107,7 @@ def batch_minimum(
 
     An effective potential stands for its parent V, whatever its β. A non-convex V or U needs
     `start`, and the result is then the local minimum that descent reaches from there. Weights on a
-    kink or a wall of U are exactly on it.
+    kink or a wall of U are exactly on it. X needs no centring or scaling, and may hold outliers.
 
     ``ridge="0+"`` is the limit of a vanishing ridge: the least norm among the minimisers of ΣV. A
     penalty vanishes too, but for its walls, and then the least ΣU comes before the least norm.
@@ -165,8 +165,8 @@ def batch_minimum(
         support = float(np.mean(~np.isin(weights[:dim], corners_of(penalty))))
     return BatchMinimum(
         weights=weights[:dim],
-        stabilities=energy.loss.rows.stabilities(weights),
-        forces=found.forces[0],
+        stabilities=energy.loss.rows.stabilities(weights) / energy.loss.scales,
+        forces=found.forces[0] * energy.loss.scales,
         energy=sum(found.values) + float(energy.ridges @ weights**2) / 2,
         training_energy=found.values[0] / size,
         is_global=energy.is_convex,
@@ -174,7 +174,7 @@ def batch_minimum(
         ridge=VANISHING if vanishing else strength,
         task=task,
         penalty=penalty,
-        intercept=float(weights[-1]) if intercept else 0.0,
+        intercept=float(energy.intercept(weights)) if intercept else 0.0,
         support=support,
     )
 
@@ -186,7 +186,9 @@ def _minimum(energy: Energy, start: Floats) -> Solution:
         examples.require_rank()
     if energy.penalty is None and dim > len(examples.offsets):
         # The minimum lies in the span of the examples.
-        span = qr(examples.matrix[:, :dim].T, mode="economic")[0]
+        # With the longest columns first, QR keeps the digits of the short ones.
+        order = np.argsort(-np.linalg.norm(examples.matrix[:, :dim], axis=0))
+        span = qr(examples.matrix[:, order].T, mode="economic")[0][np.argsort(order)]
         basis = block_diag(span, np.eye(len(start) - dim))
         loss = restricted(energy.loss, np.zeros(len(start)), basis)
         problem, start = Lagrangian([loss], energy.ridges[-basis.shape[1] :]), start @ basis

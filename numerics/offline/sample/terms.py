@@ -13,6 +13,8 @@ from numerics.offline.potential_values import breakpoints_of
 from numerics.offline.sample.examples import Examples
 from theory import EffectivePotential
 
+ROUNDING = 1e-13  # relative; a weight this near to a breakpoint is on it
+
 
 @dataclass(frozen=True)
 class Bounds:
@@ -23,7 +25,7 @@ class Bounds:
     high: Floats
     softness: float = 0.0
 
-    def smoothed(self, t: Floats, x: float) -> Floats:
+    def smoothed(self, t: Floats, x: Floats) -> Floats:
         """E and its two derivatives at each row's t."""
         excess = t - t.clip(self.low, self.high)
         is_held = (t <= self.low) | (t >= self.high)
@@ -32,7 +34,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Cost:
-    """Σ V(row/scale). The scales bring a penalty's rows to the size of the examples' fields."""
+    """Σ V(row/scale). The scales bring outliers and a penalty's rows to the size of the others."""
 
     effective: EffectivePotential
     rows: Examples
@@ -42,7 +44,7 @@ class Cost:
     def _kernel(self) -> Kernel:
         return bind(self.effective)
 
-    def smoothed(self, t: Floats, x: float) -> Floats:
+    def smoothed(self, t: Floats, x: Floats) -> Floats:
         """E and its two derivatives at each row's t."""
         own_t, own_x = t / self.scales, x / self.scales**2
         values, slopes, curvatures, _ = evaluate_many(self._kernel, own_t, own_x)
@@ -63,16 +65,21 @@ class Cost:
         here = self.rows.stabilities(weights)
         low, high = here.copy(), here.copy()
         for slope, lower, upper in linear_pieces(self.effective.potential):
-            free = np.abs(forces + slope / self.scales) <= force_error
+            # However rough the forces are, none that is nearer to zero than to a slope is on it.
+            error = np.minimum(force_error, abs(slope) / 2 / self.scales) if slope else force_error
+            free = np.abs(forces + slope / self.scales) <= error
             low[free], high[free] = lower * self.scales[free], upper * self.scales[free]
         return Bounds(self.rows, low, high)
 
     def snapped(self, weights: Floats, field_error: float) -> Floats:
         """The weights of a penalty, with those that are on a breakpoint put exactly on it."""
         weights = weights.copy()
-        own = weights[: len(self.scales)]
-        for point in breakpoints_of(self.effective.potential):
-            own[np.abs(own - point) * self.scales <= field_error] = point
+        own, points = weights[: len(self.scales)], breakpoints_of(self.effective.potential)
+        if points.size:
+            nearest = points[np.abs(own[:, None] - points).argmin(axis=1)]
+            errors = field_error * self.rows.precision / self.scales + ROUNDING * np.abs(nearest)
+            np.copyto(own, nearest, where=np.abs(own - nearest) <= errors)
+            own.clip(*map(float, self.effective.potential.support), out=own)
         return weights
 
 
@@ -82,4 +89,7 @@ Kind = TypeVar("Kind", bound=Term)
 
 def restricted(term: Kind, origin: Floats, basis: Floats) -> Kind:
     """The term as a function of u, for the weights ``origin + basis @ u``."""
-    return replace(term, rows=Examples(term.rows.matrix @ basis, term.rows.stabilities(origin)))
+    rows = term.rows._replace(
+        matrix=term.rows.matrix @ basis, offsets=term.rows.stabilities(origin)
+    )
+    return replace(term, rows=rows)

@@ -68,8 +68,8 @@ def least_norm(energy: Energy, terms: Sequence[Term], found: Solution) -> Soluti
 
 def central_intercept(loss: Cost, found: Solution) -> float:
     """The middle of the interval of intercepts that are as good as the one found."""
-    (ties,), signs = _ties([loss], found), loss.rows.matrix[:, -1]
-    ends = signs * (np.array([ties.low, ties.high]) - loss.rows.stabilities(found.weights))
+    (ties,), slopes = _ties([loss], found), loss.rows.matrix[:, -1]
+    ends = (np.array([ties.low, ties.high]) - loss.rows.stabilities(found.weights)) / slopes
     return float(found.weights[-1] + (ends.min(axis=0).max() + ends.max(axis=0).min()) / 2)
 
 
@@ -91,12 +91,12 @@ def _least_loss(energy: Energy, walls: Bounds, diverges: bool) -> Solution:
 def _require_attained(energy: Energy, walls: Bounds, forces: Floats) -> None:
     """Refuse a V that falls for ever, on examples of which some can be separated from the rest."""
     left, right = energy.loss.effective.potential.asymptotic_slopes
-    ones = energy.loss.scales
-    least = np.append(-right * ones, np.where(np.isinf(walls.high), 0.0, -math.inf))
-    most = np.append(-left * ones, np.where(np.isinf(walls.low), 0.0, math.inf))
+    scales = energy.loss.scales
+    least = np.append(-right / scales, np.where(np.isinf(walls.high), 0.0, -math.inf))
+    most = np.append(-left / scales, np.where(np.isinf(walls.low), 0.0, math.inf))
     rows, strict = (
         Examples.stacked([energy.loss.rows, walls.rows]),
-        np.arange(len(most)) < len(ones),
+        np.arange(len(most)) < len(scales),
     )
     if not rows.can_balance(least, most, strict, forces):
         raise NoSolutionError(

@@ -1,0 +1,150 @@
+"""Fits on columns with large offsets, unequal scales and outliers, against exact solutions."""
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog, nnls
+from sklearn.linear_model import LogisticRegression
+
+from numerics import NoSolutionError, batch_minimum, gibbs_sample
+from theory import Potential, catalog
+from theory.symbols import lam
+
+SQUARE, L1, POSITIVE = Potential(lam**2 / 2), Potential(abs(lam)), catalog.hard_wall()
+SIZE, DIM, UNIX_TIME = 60, 4, 1.7e9
+SEEDS = pytest.mark.parametrize("seed", range(4))
+EITHER = pytest.mark.parametrize("intercept", [False, True])
+
+
+def clean(seed):
+    """A generator, inputs that a shift leaves exact, targets and noisy signs. Here √N = 2."""
+    rng = np.random.default_rng(seed)
+    X = np.round(1024 * rng.normal(size=(SIZE, DIM))) / 1024
+    y = X @ [1, 1, -0.5, 0] + rng.normal(size=SIZE)
+    return rng, X, y, np.sign(y + rng.normal(size=SIZE))
+
+
+def spoilt(kind, X, rng):
+    X = X.copy()
+    if kind == "shifted":
+        X += UNIX_TIME * np.array([1, 0, 1, -0.01])
+    if kind == "scaled":
+        X *= 10 ** rng.permutation([-8, 8, *rng.uniform(-8, 8, 2)])
+    if kind == "entry":
+        X[0, 0] = 1e10
+    if kind == "row":
+        X[0] *= 1e9
+    return X
+
+
+@SEEDS
+@EITHER
+@pytest.mark.parametrize("ridge", [0, 0.1, "0+"])
+@pytest.mark.parametrize("kind", ["shifted", "scaled", "entry", "row"])
+def test_least_squares_is_that_of_exact_arithmetic(kind, ridge, intercept, seed):
+    rng, X, y, _ = clean(seed)
+    X = spoilt(kind, X, rng)
+    with mpmath.workdps(80):
+        A = mpmath.matrix(np.column_stack([X / 2, np.ones((SIZE, int(intercept)))]))
+        ridges = mpmath.diag([0 if ridge == "0+" else ridge] * DIM + [0] * intercept)
+        exact = mpmath.lu_solve(A.T * A + ridges, A.T * mpmath.matrix(y))
+        fields = np.array(list(A * exact), dtype=float)
+    found = batch_minimum(SQUARE, X, y, task="regression", ridge=ridge, intercept=intercept)
+    weights = np.append(found.weights, [found.intercept] * intercept)
+    assert_allclose(weights, np.array(list(exact), dtype=float), rtol=1e-4)
+    assert_allclose(found.stabilities, fields - y, atol=1e-4)
+
+
+@SEEDS
+@pytest.mark.parametrize("penalty", [None, L1, POSITIVE])
+@pytest.mark.parametrize("ridge", [0, 1])
+@pytest.mark.parametrize("V", [catalog.logistic(), catalog.hinge()], ids=["logistic", "hinge"])
+def test_an_intercept_takes_up_any_shift(V, ridge, penalty, seed):
+    rng, X, _, signs = clean(seed)
+    model = {"ridge": ridge, "penalty": penalty, "intercept": True}
+    plain, shifted = (batch_minimum(V, Z, signs, **model) for Z in (X, spoilt("shifted", X, rng)))
+    assert_allclose(shifted.weights, plain.weights, atol=1e-9)
+    fields = spoilt("shifted", X, rng) @ shifted.weights / 2 + shifted.intercept
+    assert_allclose(signs * fields, plain.stabilities, atol=1e-5)
+
+
+@SEEDS
+@EITHER
+@pytest.mark.parametrize("ridge", [0, 1])
+@pytest.mark.parametrize("size", [1e6, 1e12])
+def test_a_huge_row_on_the_right_side_changes_nothing(size, ridge, intercept, seed):
+    _, X, _, signs = clean(seed)
+    peer = LogisticRegression(C=1 / (ridge or 1e-15), fit_intercept=intercept, tol=1e-12)
+    expected = peer.set_params(solver="newton-cholesky").fit(X[1:] / 2, signs[1:]).coef_[0]
+    model = {"ridge": ridge, "intercept": intercept}
+    sparse = batch_minimum(catalog.hinge(), X[1:], signs[1:], penalty=L1, **model)
+    for direction in (np.sign(expected) * [1, 0, 0, 0], np.sign(expected) * [1, 2, 0, 0]):
+        X[0] = size * signs[0] * direction
+        found = batch_minimum(catalog.logistic(), X, signs, **model)
+        assert_allclose(found.weights, expected, atol=1e-6)
+        found = batch_minimum(catalog.hinge(), X, signs, penalty=L1, **model)
+        if sparse.weights @ direction > 0:
+            assert found.energy == pytest.approx(sparse.energy)
+
+
+@SEEDS
+def test_a_huge_entry_on_the_wrong_side_holds_its_weight_at_zero(seed):
+    _, X, _, signs = clean(seed)
+    others = batch_minimum(catalog.hinge(), X[1:, 1:] * np.sqrt(3 / 4), signs[1:], penalty=L1)
+    X[0, 0] = -1e9 * signs[0]
+    found = batch_minimum(catalog.hinge(), X, signs, penalty=L1)
+    assert_allclose(found.weights, [0, *others.weights], atol=1e-6)
+    assert found.energy == pytest.approx(others.energy)
+
+
+@SEEDS
+@pytest.mark.parametrize("V", [catalog.huber(0), L1], ids=["huber", "absolute"])
+def test_a_robust_loss_ignores_how_wild_a_target_is(V, seed):
+    _, X, y, _ = clean(seed)
+    model = {"task": "regression", "penalty": L1, "intercept": True}
+    mild, wild = (batch_minimum(V, X, np.append(first, y[1:]), **model) for first in (1e3, 1e15))
+    assert_allclose(wild.weights, mild.weights, atol=1e-8)
+
+
+@SEEDS
+def test_walls_and_kinks_on_columns_of_any_scale(seed):
+    rng, X, y, signs = clean(seed)
+    scales = spoilt("scaled", np.ones(DIM), rng)
+    found = batch_minimum(SQUARE, X * scales, y, task="regression", ridge=0, penalty=POSITIVE)
+    assert_allclose(found.weights * scales, nnls(X / 2, y)[0], atol=1e-8)
+    A = X * signs[:, None] / 2
+    costs = np.concatenate([1 / scales, 1 / scales, np.ones(SIZE)])
+    peer = linprog(costs, A_ub=np.hstack([-A, A, -np.eye(SIZE)]), b_ub=-np.ones(SIZE))
+    found = batch_minimum(catalog.hinge(), X * scales, signs, ridge=0, penalty=L1)
+    assert found.energy == pytest.approx(peer.fun)
+
+
+@EITHER
+@pytest.mark.parametrize("kind", ["shifted", "scaled", "entry", "row"])
+def test_separable_examples_are_told_from_others(kind, intercept):
+    rng, X, _, signs = clean(0)
+    raw = np.column_stack([spoilt(kind, X, rng), np.ones((SIZE, int(not intercept)))])
+    model = {"ridge": 0, "intercept": intercept}
+    assert batch_minimum(catalog.logistic(), raw, signs, **model).training_energy > 0.1
+    with pytest.raises(NoSolutionError, match="separable"):
+        batch_minimum(catalog.logistic(), raw, np.sign(X[:, 1] + 1e-4), **model)
+
+
+@EITHER
+@pytest.mark.parametrize("kind", ["shifted", "scaled", "entry"])
+def test_gibbs_samples_have_the_exact_mean_and_width(kind, intercept):
+    rng, X, y, _ = clean(0)
+    X = spoilt(kind, X, rng)
+    with mpmath.workdps(80):
+        A = mpmath.matrix(np.column_stack([X / 2, np.ones((SIZE, int(intercept)))]))
+        covariance = (A.T * A) ** -1
+        mean = np.array(list(covariance * A.T * mpmath.matrix(y)), dtype=float)
+    widths = np.array([float(covariance[i, i]) for i in range(len(mean))]) ** 0.5
+    model = {"task": "regression", "ridge": 0, "intercept": intercept}
+    sample = gibbs_sample(SQUARE.effective(beta=sp.S.One), X, y, draws=400, **model)
+    draws = np.dstack([sample.samples, *[sample.intercepts] * intercept])
+    error = 5 / np.sqrt(sample.effective_size)
+    assert_allclose((draws.mean(axis=(0, 1)) - mean) / widths, 0, atol=error)
+    assert_allclose(draws.std(axis=(0, 1)), widths, rtol=error)
