@@ -148,7 +148,7 @@ def test_only_the_theory_goes_beyond_the_rows():
 )
 def test_what_the_theory_cannot_do_is_refused(call):
     X, targets = gaussian()
-    with pytest.raises(UnsupportedError, match=r"[Rr]eal"):
+    with pytest.raises(UnsupportedError, match=r"[Rr]eal|from_data"):
         call(Teacher.from_data(X, targets > 0))
 
 

@@ -206,5 +206,6 @@ def _minimum(energy: Energy, start: Floats) -> Solution:
     if energy.penalty is None:
         return found if basis is None else found._replace(weights=basis @ found.weights)
     if energy.is_convex and not has_ridge:
+        found = found._replace(weights=energy.penalty.snapped(found.weights, found.field_error))
         found = least_norm(energy, energy.costs, found)
     return found._replace(weights=energy.penalty.snapped(found.weights, found.field_error))
