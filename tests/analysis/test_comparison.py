@@ -215,7 +215,7 @@ def test_settings_are_compared_by_meaning():
             GradientDescent(hinge, rate=2 / (2 + alpha)),
             GradientDescent(hinge, rate=1 / (1 + 0.5 * positive)),
         ),
-        (stats.laplace(0, 2), stats.laplace(scale=2.0)),
+        (Teacher(noise=stats.laplace(0, 2)), Teacher(noise=stats.laplace(scale=2.0))),
     ]:
         assert same(first, second)
     for first, second in [
