@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from theory.finite_set.steps import coin_picks, noise_strength
-from theory.finite_set.symbols import alpha, eta, gamma
+from theory.finite_set.optimisers import MODE, plain_step
+from theory.finite_set.steps import coin_picks, mean_response, noise_strength
+from theory.finite_set.symbols import N, alpha, eta, gamma
 
 duration = sp.Symbol("tau", positive=True)
 """The time that a step lasts. It is γ, or a step of the integration where γ → 0."""
-
-ridge = sp.Symbol("ridge", nonnegative=True)
-"""The energy has the term ridge·|w|²/2."""
 
 
 class Coefficients(NamedTuple):
@@ -50,13 +48,66 @@ def coefficients() -> Coefficients:
         >>> step.push, step.noise
         (eta*tau, alpha*eta**2*tau*(1 - gamma))
     """
-    w, picks = sp.Dummy("w"), coin_picks()
-    push = eta * duration * picks.mean / gamma
-    # The ridge has the error signal −½ ∂/∂w, like a loss, and acts as often as an example does.
-    signal = -sp.diff(ridge * w**2 / 2, w) / 2
+    picks = coin_picks()
+    shrinkage = -plain_step().diff(MODE.weight) * duration / gamma
     # A weight gets p = αN independent kicks, each of mean square η²⟨ε²⟩/N per pick.
     noise = alpha * eta**2 * duration * noise_strength(picks)
-    return Coefficients(-push * signal / w, push, noise)
+    return Coefficients(shrinkage, mean_response(picks) * duration, noise)
+
+
+class PathStep(NamedTuple):
+    """A step on a set of N Gaussian inputs that are drawn only along the directions in use.
+
+    Each entry is a function, whose arguments are given below. The weights are √N times a vector of
+    coordinates in an orthonormal basis, so each direction gives each example a standard normal
+    field, and h is the sum of the fields times their coordinates.
+
+    Attributes:
+        kept: (shrinkage) → the factor κ on every coordinate.
+        moved: (work, N) → the change of a coordinate, where work is Σ force·field over examples.
+        scatter: (noise, ⟨ε²⟩, N, directions) → the length that noise gains in that many directions.
+        new_coordinate: (|f⊥|, N, unused directions) → that of the direction which the part f⊥ of
+            the force opens. f⊥ is orthogonal to all earlier forces.
+        new_field: (f⊥/|f⊥|, normal, unused directions) → an example's field in that direction.
+
+    Example:
+        >>> from theory import mean_field
+        >>> step = mean_field.path_step()
+        >>> step.kept(0.25)
+        0.750000000000000
+    """
+
+    kept: sp.Lambda
+    moved: sp.Lambda
+    scatter: sp.Lambda
+    new_coordinate: sp.Lambda
+    new_field: sp.Lambda
+
+
+@cache
+def path_step() -> PathStep:
+    """The recursion that the sampled paths follow.
+
+    Example:
+        >>> from theory import mean_field
+        >>> step = mean_field.path_step()
+        >>> step.new_field
+        Lambda((unit, normal, n), sqrt(n)*unit + normal)
+    """
+    shrinkage, work, unit, normal = sp.symbols("shrinkage work unit normal", real=True)
+    noise, square, length, n = sp.symbols("noise square length n", nonnegative=True)
+    # Δw = Σ fξ/√N, and both a coordinate and a field are a projection.
+    moved = work / sp.sqrt(N) / sp.sqrt(N)
+    # The fields of n unused directions along the unit force are n standard normals. The new
+    # direction is their vector, of length √n, and its fields are still random across that force.
+    along_force = sp.sqrt(n)
+    return PathStep(
+        kept=sp.Lambda(shrinkage, 1 - shrinkage),
+        moved=sp.Lambda((work, N), moved),
+        scatter=sp.Lambda((noise, square, N, n), sp.sqrt(n * noise * square / N)),
+        new_coordinate=sp.Lambda((length, N, n), moved.subs(work, length * along_force)),
+        new_field=sp.Lambda((unit, normal, n), along_force * unit + normal),
+    )
 
 
 @cache

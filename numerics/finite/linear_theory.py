@@ -2,30 +2,32 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.optimize.elementwise import find_root
 
+from numerics.codegen import generate
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.series import Legend, Series, Variable
 from numerics.finite.approximation import require_accurate
-from numerics.finite.linear import formulas, stable_rates
-from numerics.finite.linear.best_rate import best_rate
-from numerics.finite.linear.forecast import Forecast
+from numerics.finite.linear import stable_rates
+from numerics.finite.linear.evolution import long_run_covariance
+from numerics.finite.linear.forecast import Forecast, best_rate
 from numerics.finite.linear.linear_curve import LinearCurve
-from numerics.finite.linear.moments import Moments, moments_of, online_moments
+from numerics.finite.linear.moment_map import MomentMap
 from numerics.finite.linear.spectrum import Spectrum
-from numerics.finite.linear.weight_covariance import long_run_covariance
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import (
     BATCH,
     SITEWISE,
+    Diffusion,
     Selection,
     Shuffled,
     selection_of,
@@ -35,6 +37,7 @@ from numerics.finite.subjects import EnergyCurve, held_out
 from numerics.functions.schedule import Schedule
 from numerics.model.teacher import Teacher
 from numerics.model.training_set import TrainingSet, initial_weights, training_set
+from theory import finite_set
 from theory.errors import InputError, NoSolutionError, UnsupportedError
 
 BELOW_MAX_RATE = 10 * stable_rates.ROUNDING  # keeps `fastest_rate` among the accepted rates
@@ -42,11 +45,24 @@ CANCELLED = 1e-12  # a sum this much smaller than the sizes of its terms is zero
 TOLERANCE, SHUFFLED_TOLERANCE = 1e-4, 1e-2
 NUMERICAL_SHARE = 0.05  # of the tolerance of an approximate model; the rest is left for the model
 TOLERANCES = 1e-9, 0.5
+ROOTS_AT_ONCE = 512  # each trial root costs an array as long as the spectrum
 PLOTTED_RATES = np.linspace(0.02, 0.94, 47)  # as shares of the largest stable rate
 OF_RATE = {
     "stationary_energy": "stationary summed loss, E",
     "relaxation_time": "relaxation time in epochs, τ",
 }
+
+
+@cache
+def _generated(derivation: Callable[[], Any]) -> Any:
+    """A result of `theory.finite_set`, as a function that takes its symbols by name."""
+    return generate(derivation())
+
+
+class _SharedDiffusion(Diffusion):
+    """The limit γ → 0 of shared picks, and of minibatches."""
+
+    per_weight = False
 
 
 class MaxRate(float):
@@ -111,8 +127,8 @@ class LinearTheory(Result):
         return BATCH if isinstance(self.selection, Shuffled) else self.selection
 
     @cached_property
-    def _moments(self) -> Moments:
-        return moments_of(self.data, self._exact)
+    def _moments(self) -> MomentMap:
+        return MomentMap(self.data, self._exact)
 
     @property
     def _spectrum(self) -> Spectrum:
@@ -123,8 +139,8 @@ class LinearTheory(Result):
         return self.data.is_binary and self.selection.per_weight
 
     @property
-    def _modes(self) -> tuple[Floats, int, int]:
-        return self.spectrum, self.rank, self.data.dim
+    def _modes(self) -> dict[str, Any]:
+        return {"L": self.spectrum, "rank": self.rank, "N": self.data.dim}
 
     def _stable(self, eta: float) -> float:
         eta = checks.positive("eta", eta)
@@ -172,8 +188,9 @@ class LinearTheory(Result):
     def critical_rate(self) -> float:
         """The rate above which noise slows relaxation in the on-line limit (LO eq. 13)."""
         if self._is_papers_model:
-            return float(formulas.critical_rate()(*self._modes))
-        return online_moments(self.data, self._exact).threshold(self.spectrum[0])
+            return float(_generated(finite_set.critical_rate)(**self._modes))
+        limit = MomentMap(self.data, Diffusion() if self._exact.per_weight else _SharedDiffusion())
+        return limit.threshold(limit.mean_decay[0])
 
     @cached_property
     def fastest_rate(self) -> float:
@@ -181,7 +198,7 @@ class LinearTheory(Result):
 
         It ignores the noise floor, and for ill-conditioned data it nears `max_rate`.
         """
-        slow, fast = self.spectrum[[0, -1]]
+        slow, fast = self._moments.mean_decay[[0, -1]]
         noise_limited = min(self._moments.threshold(slow), self.max_rate * (1 - BELOW_MAX_RATE))
         return float(1 / max(1 / noise_limited, self.gamma * (slow + fast) / 2))
 
@@ -242,7 +259,8 @@ class LinearTheory(Result):
         """
         eta, minimum = self._stable(eta), self.minimum_energy
         if self._is_papers_model:
-            return float(formulas.stationary_energy()(eta, self.gamma, minimum, *self._modes))
+            formula = _generated(finite_set.stationary_energy)
+            return float(formula(eta=eta, gamma=self.gamma, E0=minimum, **self._modes))
         return minimum + self._moments.energy(self._moments.stationary(eta))
 
     @explains_keywords
@@ -254,7 +272,7 @@ class LinearTheory(Result):
         Args:
             eta: The learning rate, below `max_rate`.
         """
-        eta, (slow, fast) = self._stable(eta), self.spectrum[[0, -1]]
+        eta, (slow, fast) = self._stable(eta), self._moments.mean_decay[[0, -1]]
         if not self.gamma:
             return 1 / (eta * self._moments.slowest(eta, slow))
         step = eta * self.gamma
@@ -390,9 +408,22 @@ class LinearTheory(Result):
                 "The matrix A exists only for ±1 inputs with Sitewise or Diffusion. "
                 "relaxation_time is exact for any inputs and selection."
             )
-        return formulas.online_eigenvalues(
-            checks.number("eta", eta, 0), self.spectrum, self.data.dim
-        )
+        eta, poles = checks.number("eta", eta, 0), self._moments.mean_decay
+
+        def secular(trials: Floats) -> Floats:
+            return _generated(finite_set.secular_function)(a=trials, eta=eta, **self._modes)
+
+        # A is diagonal less rank one, so the function falls through zero once below each pole.
+        lower = np.append(poles[0] - eta * self.spectrum.sum() / self.data.dim, poles[:-1])
+        lower, upper = np.nextafter(lower, np.inf), np.nextafter(poles, -np.inf)
+        roots, gaps = poles.copy(), np.flatnonzero((lower < upper) & (eta > 0))
+        for first in range(0, len(gaps), ROOTS_AT_ONCE):
+            chosen = gaps[first : first + ROOTS_AT_ONCE]
+            found = find_root(secular, (lower[chosen], upper[chosen]))
+            # Without a change of sign, the root is within rounding of one end.
+            end = np.where(found.f_bracket[0] > 0, upper[chosen], lower[chosen])
+            roots[chosen] = np.where(found.success, found.x, end)
+        return roots
 
     @explains_keywords
     def energy_distribution(self, eta: float) -> Any:
@@ -407,7 +438,8 @@ class LinearTheory(Result):
                 "selection=Diffusion(). Otherwise, stationary_energy gives its exact mean and "
                 "train samples it."
             )
-        first, second = formulas.energy_law()(self._stable(eta), self.rank, self.data.dim)
+        law = _generated(finite_set.energy_law)
+        first, second = law(eta=self._stable(eta), rank=self.rank, N=self.data.dim)
         if not self.minimum_energy:
             raise NoSolutionError("These data can be fitted exactly, so the energy tends to 0.")
         minimum = self.minimum_energy

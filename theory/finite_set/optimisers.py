@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from theory.finite_set.symbols import eta, gamma
+from theory.finite_set.symbols import eta, gamma, lam_i
 
 momentum, ridge = sp.symbols("mu ridge", nonnegative=True)
 
@@ -25,7 +25,7 @@ rho = sp.Symbol("rho", nonnegative=True)
 slope, innovation = sp.symbols("slope innovation", real=True)
 
 x_i, x_j = sp.symbols("x_i x_j", positive=True)
-"""ηγ(λ + ridge/2) for any two modes."""
+"""The `step_length` of any two modes."""
 
 
 class Mode(NamedTuple):
@@ -71,6 +71,33 @@ def update(nesterov: bool) -> Mode:
     weight = MODE.weight + eta * (gradient + momentum * velocity if nesterov else velocity)
     average = MODE.average + rho * (weight - MODE.average)
     return Mode(weight, velocity, MODE.epoch_noise + noise, average)
+
+
+@cache
+def plain_step() -> sp.Expr:
+    """The change of a mode's weight in `update`, without momentum and for independent picks.
+
+    Every other result on a fixed set is derived from this step or from `update` itself.
+
+    Example:
+        >>> from theory.finite_set import optimisers
+        >>> optimisers.plain_step()
+        eta*(-gamma*ridge*w/2 + innovation + share*slope)
+    """
+    return update(nesterov=False).weight.subs({momentum: 0, repaid: 0}) - MODE.weight
+
+
+@cache
+def step_length() -> sp.Expr:
+    """The x of a mode with the eigenvalue `lam_i`: it combines the rate and the ridge.
+
+    Example:
+        >>> from theory.finite_set import optimisers
+        >>> optimisers.step_length()
+        eta*gamma*(2*lambda_i + ridge)/2
+    """
+    restoring = -plain_step().subs({share: gamma, slope: -lam_i * MODE.weight}).diff(MODE.weight)
+    return sp.factor(restoring / plain_step().diff(slope).subs({eta: 1, share: 1}))
 
 
 @cache

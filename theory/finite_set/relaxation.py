@@ -9,6 +9,7 @@ from functools import cache
 import sympy as sp
 
 from theory.finite_set.stationary import mode_change, mode_share
+from theory.finite_set.steps import coin_picks, mean_decay
 from theory.finite_set.symbols import E0, E, L, N, a, eta, gamma, i, lam_i, over_modes, rank
 
 
@@ -84,7 +85,8 @@ def critical_rate(n: int | None = None) -> sp.Expr:
         condition = 1 - eta * over_modes(sp.factor(_share() / eta))
     else:
         condition = characteristic_polynomial(n)
-    linear = sp.collect(condition.subs(a, L[0] / 2).expand(deep=n is not None), eta)
+    slowest_mean = mean_decay(coin_picks()).subs(lam_i, L[0])
+    linear = sp.collect(condition.subs(a, slowest_mean / 2).expand(deep=n is not None), eta)
     return -linear.coeff(eta, 0) / linear.coeff(eta, 1)
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import sympy as sp
 
-from theory.finite_set.steps import coin_picks, diffusion, eps, noise_strength, pair_decay
+from theory.finite_set.steps import coin_picks, diffusion, eps, mean_response, pair_decay
 from theory.finite_set.symbols import (
     E0,
     E,
@@ -31,9 +31,9 @@ def _linear_diffusion() -> sp.Expr:
 @cache
 def mode_change() -> tuple[sp.Symbol, sp.Expr]:
     """A mode's second moment M, and its change per unit of time at mean energy E."""
-    moment, picks = sp.Symbol("M", positive=True), coin_picks()
-    decay = eta * pair_decay(picks).subs(lam_j, lam_i)
-    return moment, noise_strength(picks) * _linear_diffusion() - decay * moment
+    moment = sp.Symbol("M", positive=True)
+    decay = eta * pair_decay(coin_picks()).subs(lam_j, lam_i)
+    return moment, (1 - gamma) * _linear_diffusion() - decay * moment
 
 
 @cache
@@ -95,7 +95,9 @@ def online_limit(formula: sp.Expr) -> sp.Expr:
 
 def _radial_current(density: sp.Expr) -> sp.Expr:
     """The current aP − ½∇(DP) of eq. 6 is this times ∇E, when P depends on E alone."""
-    return -eta / 2 * density - sp.diff(_linear_diffusion() * density, E) / 2
+    return (
+        -mean_response(coin_picks()) / 2 * density - sp.diff(_linear_diffusion() * density, E) / 2
+    )
 
 
 def fokker_planck(density: sp.Expr, energy: sp.Expr, weights: list[sp.Symbol]) -> sp.Expr:
@@ -115,7 +117,10 @@ def fokker_planck(density: sp.Expr, energy: sp.Expr, weights: list[sp.Symbol]) -
     """
     values = {E: energy, N: len(weights)}
     P, D = density.subs(values), _linear_diffusion().subs(values)
-    return sum(sp.diff(eta / 2 * energy.diff(w) * P, w) + sp.diff(D * P, w, 2) / 2 for w in weights)
+    rate = mean_response(coin_picks())
+    return sum(
+        sp.diff(rate / 2 * energy.diff(w) * P, w) + sp.diff(D * P, w, 2) / 2 for w in weights
+    )
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from theory.finite_set.optimisers import innovation, plain_step, share, slope
 from theory.finite_set.symbols import N, eta, gamma, lam_i, lam_j, mu, p
 
 eps = sp.IndexedBase("epsilon", real=True)
@@ -13,6 +14,12 @@ site = sp.Symbol("i", integer=True)
 
 batch, remaining = sp.symbols("b R", positive=True)
 """The examples that a step of a shuffled epoch uses, and those that it could choose from."""
+
+S, G = sp.symbols("S G", real=True)
+"""For two modes, Sᵢⱼ = Σ⟨ε²⟩ξᵢξⱼ/N and the mean product Gᵢⱼ of their slopes Σ εξ/√N.
+
+Where every weight makes its own picks, S keeps only its diagonal in the basis of the weights.
+"""
 
 _s, _u = sp.symbols("s u", real=True)
 
@@ -72,6 +79,7 @@ def minibatch_picks() -> Picks:
     return _picks(gamma * p * sp.log((sp.exp(_s) + sp.exp(_u) + p - 2) / p))
 
 
+@cache
 def shuffled_picks() -> Picks:
     """The counts of a step of a shuffled epoch. The covariance is given the steps before it.
 
@@ -90,9 +98,14 @@ def shuffled_picks() -> Picks:
     return Picks(batch / p, sp.factor(variance - cross), sp.factor(cross))
 
 
-def _kick() -> sp.Expr:
-    """What one pick of example μ adds to weight i."""
-    return eta * eps[mu] * xi[mu, site] / sp.sqrt(N)
+def _gradient() -> sp.Expr:
+    """What example μ adds to the slope of weight i."""
+    return eps[mu] * xi[mu, site] / sp.sqrt(N)
+
+
+def mean_response(picks: Picks) -> sp.Expr:
+    """How fast the mean of a weight moves for a unit of slope."""
+    return sp.cancel(plain_step().diff(slope).subs(share, picks.mean) / gamma)
 
 
 def drift() -> sp.Expr:
@@ -104,7 +117,7 @@ def drift() -> sp.Expr:
         >>> step.function
         eta*epsilon[mu]*xi[mu, i]/sqrt(N)
     """
-    return sp.Sum(_kick() * coin_picks().mean / gamma, (mu, 1, p))
+    return sp.Sum(mean_response(coin_picks()) * _gradient(), (mu, 1, p))
 
 
 def diffusion(*, binary: bool = True) -> sp.Expr:
@@ -121,15 +134,55 @@ def diffusion(*, binary: bool = True) -> sp.Expr:
         >>> variance.function
         eta**2*epsilon[mu]**2/N
     """
-    term = sp.cancel(_kick() ** 2 * coin_picks().own / (gamma * (1 - gamma)))
+    term = sp.cancel((eta * _gradient()) ** 2 * noise_strength(coin_picks()) / (1 - gamma))
     return sp.Sum(term.subs(xi[mu, site] ** 2, 1) if binary else term, (mu, 1, p))
 
 
+@cache
+def noise_covariance(picks: Picks) -> sp.Expr:
+    """The covariance of the noise in two modes' gradients, in terms of `S` and `G`.
+
+    The gradient is Σ nεξ/√N over the counts n, whose covariance is own·δ(μ, ν) + cross.
+
+    Args:
+        picks: The moments of the counts, such as `coin_picks()`.
+
+    Example:
+        >>> from theory import finite_set
+        >>> picks = finite_set.minibatch_picks()
+        >>> finite_set.noise_covariance(picks)
+        -G*gamma/p + S*gamma
+    """
+    return picks.own * S + picks.cross * G
+
+
+@cache
+def mean_decay(picks: Picks) -> sp.Expr:
+    """How fast the linear unit's mean weight decays along the mode `lam_i`, over η.
+
+    Args:
+        picks: The moments of the counts, such as `coin_picks()`.
+
+    Example:
+        >>> from theory import finite_set
+        >>> picks = finite_set.coin_picks()
+        >>> finite_set.mean_decay(picks)
+        lambda_i
+    """
+    return mean_response(picks) * lam_i / eta  # since the slope is −B(w − w₀)
+
+
+def _added_covariance(picks: Picks) -> sp.Expr:
+    """What the noise of a step adds to the covariance of two modes' weights."""
+    return plain_step().diff(innovation) ** 2 * noise_covariance(picks)
+
+
+@cache
 def pair_decay(picks: Picks) -> sp.Expr:
     """How fast the linear unit's M = ⟨(w − w₀)(w − w₀)ᵀ⟩ decays, in the eigenbasis of B.
 
-    A step maps Mᵢⱼ to Mᵢⱼ + ηγ(η·noise_strength·Sᵢⱼ − pair_decay·Mᵢⱼ). S is Σ⟨ε²⟩ ξξᵀ/N, or
-    only its diagonal when every weight makes its own decisions.
+    A step maps Mᵢⱼ to Mᵢⱼ + ηγ(η·noise_strength·Sᵢⱼ − pair_decay·Mᵢⱼ), with the `S` of
+    `noise_covariance`.
 
     Args:
         picks: The moments of the counts, such as `coin_picks()`.
@@ -140,13 +193,15 @@ def pair_decay(picks: Picks) -> sp.Expr:
         >>> finite_set.pair_decay(picks)
         -eta*gamma*lambda_i*lambda_j + lambda_i + lambda_j
     """
-    mean_step = (1 - eta * picks.mean * lam_i) * (1 - eta * picks.mean * lam_j)
-    kept = mean_step + eta**2 * picks.cross * lam_i * lam_j  # since Σ ε ξ/√N = −B(w − w₀)
+    mean_kept = 1 - eta * gamma * mean_decay(picks)
+    kept = mean_kept * mean_kept.subs(lam_i, lam_j)
+    kept += _added_covariance(picks).diff(G) * lam_i * lam_j  # since Gᵢⱼ = λᵢλⱼMᵢⱼ
     return sp.collect(sp.expand((1 - kept) / (eta * gamma)), eta, sp.factor)
 
 
+@cache
 def noise_strength(picks: Picks) -> sp.Expr:
-    """The variance of the counts per unit of time; see `pair_decay`.
+    """The covariance that the weights gain per unit of time, over η²S; see `pair_decay`.
 
     Args:
         picks: The moments of the counts, such as `coin_picks()`.
@@ -157,4 +212,4 @@ def noise_strength(picks: Picks) -> sp.Expr:
         >>> finite_set.noise_strength(picks)
         1 - gamma
     """
-    return sp.cancel(picks.own / gamma)
+    return sp.cancel(_added_covariance(picks).diff(S) / (eta**2 * gamma))

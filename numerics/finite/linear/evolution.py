@@ -1,8 +1,8 @@
-"""The mean energy of the linear unit at any time, at a cost that hardly grows with the time.
+"""The moments of the linear unit under plain steps, at a cost that hardly grows with the time.
 
 Early times come from a Krylov space of the operator H of `Transient`. Later ones come from Krylov
 spaces of (shift + H)⁻¹, whose size does not depend on how ill-conditioned the data are.
-A span is η·time.
+Time is measured in spans, which are η·time.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,7 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.finite.linear import krylov
-from numerics.finite.linear.moments import Moments
-from numerics.finite.linear.transient import Transient
+from numerics.finite.linear.moment_map import MomentMap
 from theory.errors import ConvergenceError
 
 EARLY = 200  # e-folds of the fastest mode that a polynomial covers
@@ -28,6 +27,65 @@ UNDERFLOW = 750.0  # e-folds after which nothing is left
 NEGLIGIBLE = 36  # e-folds after which a mode is below rounding
 SPLITTING = 1e-13j  # separates two modes that decay alike
 SMALL_ENERGY = 1e-3  # below this share of the start, a full Krylov space gives absolute accuracy
+NO_GROWTH = 1e-20  # a product of two rounding errors in the projector on the free directions
+
+
+class Transient:
+    """x = (Z, the mean of z) obeys x ← x + ηγ(forcing − Hx), and tends to `limit`.
+
+    The mean is left out where it has no effect on Z.
+    """
+
+    def __init__(self, moments: MomentMap, eta: float, offset: Floats) -> None:
+        self.moments, self.noise, minimum = moments, moments.noise, moments.spectrum.minimum
+        self.eta, self.step, self.decay = eta, eta * moments.step.gamma, moments.decay(eta)
+        self.fastest = max(self.decay.max(), moments.mean_decay[-1])
+        self.mean_decay = moments.mean_decay[: None if minimum and not self.noise.is_white else 0]
+        self.unit = np.sqrt(minimum)  # makes both parts of x energies
+        mean = self.unit * offset[: self.mean_decay.size]
+        self.start = np.append(self.noise.outer(offset), mean)
+        self.limit = np.append(moments.stationary(eta), 0 * mean)
+        self.forcing = np.append(self._source(self.noise.at_minimum), 0 * mean)
+
+    def _split(self, x: Floats) -> tuple[Floats, Floats]:
+        return x[: self.decay.size].reshape(self.decay.shape), x[self.decay.size :]
+
+    def _errors_of_mean(self, mean: Floats) -> Floats:
+        return (
+            self.noise.errors_of_mean(mean / self.unit) if mean.size else 0 * self.noise.at_minimum
+        )
+
+    def _source(self, errors: Floats) -> Floats:
+        return self.eta * self.moments.strength * self.moments.source(errors)
+
+    def errors(self, x: Floats) -> Floats:
+        """What x adds to the mean squared errors."""
+        state, mean = self._split(x)
+        return self.noise.errors_of(state) + self._errors_of_mean(mean)
+
+    def energy(self, x: Floats) -> float:
+        """What x adds to the mean energy."""
+        return self.moments.energy(self._split(x)[0])
+
+    def units(self, typical: Floats) -> Floats:
+        """A scale for each entry of x, in which modes that noise has amplified hide no others."""
+        state, mean = self._split(typical)
+        initial = self.moments.spectrum.minimum + self.energy(self.start) or 1.0
+        growth = np.maximum(state.diagonal() if state.ndim == 2 else state, initial) / initial
+        return np.append(self.noise.outer(np.sqrt(growth)), np.ones_like(mean))
+
+    def apply(self, x: Floats) -> Floats:
+        """Hx."""
+        state, mean = self._split(x)
+        return np.append(self.decay * state - self._source(self.errors(x)), self.mean_decay * mean)
+
+    def invert(self, x: Floats, shift: float) -> Floats:
+        """(shift + H)⁻¹x."""
+        state, mean = self._split(x)
+        mean = mean / (shift + self.mean_decay)
+        return np.append(
+            self.moments.solve(self.eta, -shift, state, self._errors_of_mean(mean)), mean
+        )
 
 
 def _log_survival(rates: NDArray[np.inexact], spans: Floats, step: float) -> NDArray:
@@ -75,7 +133,7 @@ def _project(
 
 
 def _rises(transient: Transient, x: Floats) -> bool:
-    """Whether to add changes to x. Adding them to a far higher limit would cancel digits."""
+    """Whether the limit is so far above x that a difference from it would cancel digits."""
     minimum = transient.moments.spectrum.minimum
     return transient.energy(transient.limit) > 10 * (minimum + transient.energy(x))
 
@@ -112,30 +170,32 @@ def _late(transient: Transient, x: Floats, spans: Floats) -> Floats:
     return _project(transient, base, vector, inverse, function, 12, transient.units(typical))
 
 
-def _ringing_steps(transient: Transient) -> int:
+def _alternating_steps(transient: Transient) -> int:
     """The steps after which modes that change sign at every step have died out."""
-    overshoot = transient.step * transient.moments.spectrum.values[-1] - 1
+    overshoot = transient.step * transient.moments.mean_decay[-1] - 1
     return int(-NEGLIGIBLE / np.log(overshoot)) if overshoot > 0.5 else 0
 
 
-def energy_of_mean(moments: Moments, eta: float, times: Floats, offset: Floats) -> Floats:
+def energy_of_mean(moments: MomentMap, eta: float, times: Floats, offset: Floats) -> Floats:
     """The energy of the mean weights, which follow batch descent."""
-    logs = _log_survival(moments.spectrum.values + 0j, eta * times, eta * moments.gamma)
+    logs = _log_survival(moments.mean_decay + 0j, eta * times, eta * moments.step.gamma)
     return moments.spectrum.minimum + np.exp(2 * logs.real) @ offset**2
 
 
-def energy_curve(moments: Moments, eta: float, times: Floats, offset: Floats) -> Floats:
+def energy_curve(moments: MomentMap, eta: float, times: Floats, offset: Floats) -> Floats:
     """The mean energy at ascending `times`, each a whole number of steps, for a stable η."""
     if not moments.strength:
         return energy_of_mean(moments, eta, times, offset)
-    checks.memory("The energy curve", 8.0 * MOST_VECTORS * moments.size, "Use fewer features.")
+    checks.memory(
+        "The energy curve", 8.0 * MOST_VECTORS * moments.noise.scale.size, "Use fewer features."
+    )
     transient, minimum = Transient(moments, eta, offset), moments.spectrum.minimum
     x, step, spans = transient.start, transient.step, eta * times
     energies = np.full(len(times), minimum + transient.energy(x))
     done = int(times[0] == 0)
 
     with progress_bar(len(times), "energy curve") as bar:
-        for count in range(1, _ringing_steps(transient) + 1):
+        for count in range(1, _alternating_steps(transient) + 1):
             if done == len(times):
                 break
             x = x + step * (transient.forcing - transient.apply(x))
@@ -151,3 +211,31 @@ def energy_curve(moments: Moments, eta: float, times: Floats, offset: Floats) ->
             energies[done:end] = (_early if early else _late)(transient, x, spans[done:end])
             done = end
     return np.maximum(energies, minimum)
+
+
+def long_run_covariance(moments: MomentMap, eta: float) -> tuple[Floats, Floats]:
+    """Return C and G: long after a start at w = 0, the covariance is C + G·time.
+
+    Site-wise noise also pushes the weights along directions that change no field. Nothing pulls
+    them back, so they keep all the noise of the transient, and wander for ever if the noise lasts.
+    Where G is not zero, C is right only for directions in which G vanishes.
+    """
+    spectrum, noise, dim = moments.spectrum, moments.noise, moments.noise.data.dim
+    checks.memory("The covariance", 48.0 * dim**2, "Use fewer features.")
+    state = moments.stationary(eta)
+    modes = spectrum.right / np.sqrt(spectrum.values)
+    covariance = (modes @ state if state.ndim == 2 else modes * state) @ modes.T
+    growth = np.zeros((dim, dim))
+
+    used = noise.data.X.any(axis=0)
+    if noise.per_weight and len(spectrum.values) < used.sum():
+        free = np.diag(used) - spectrum.right @ spectrum.right.T
+        strength = eta**2 * moments.strength
+        lasting = strength * noise.by_weight(noise.at_minimum + noise.errors_of(state))
+        growth = (free * lasting) @ free
+        if np.trace(growth) <= NO_GROWTH * lasting.max():
+            growth[:] = 0
+        transient = Transient(moments, eta, -spectrum.target)
+        passing = transient.errors(transient.invert(transient.start - transient.limit, 0.0)) / eta
+        covariance += (free * (strength * noise.by_weight(passing))) @ free
+    return (covariance + covariance.T) / 2, growth

@@ -1,4 +1,4 @@
-"""Add nodes to a march until its answer is within a tolerance."""
+"""Add nodes to the steps of a curve until its answer is within a tolerance."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,9 @@ import numpy as np
 
 from numerics.core.checks import Floats
 from numerics.core.limits import require_short
-from numerics.finite.linear.march import March
+from numerics.finite.linear.stepwise import Stepwise
 
-MOST_WORK = 1e14  # multiplications in one march; that many take hours
+MOST_WORK = 1e14  # multiplications in one path; that many take hours
 NODE_RATIO = 12  # of the end of a segment to its start, at most, before any is halved
 BEND = 0.1  # the share of the rate by which it may leave a straight line between two nodes
 SLIGHT_RATE = 0.1  # the share of the mean rate below which a rate's bends are measured against it
@@ -39,12 +39,12 @@ def _bends(rates: Floats, nodes: Any) -> list[int]:
     return found
 
 
-def nodes(march: March, level: int) -> Any:
+def nodes(run: Stepwise, level: int) -> Any:
     """The nodes after this many halvings. The earliest mark ends a segment of its own."""
-    first, last = march.marks[march.marks > 0][[0, -1]]
+    first, last = run.marks[run.marks > 0][[0, -1]]
     segments = math.ceil(math.log(last / first, NODE_RATIO))
     found = np.union1d(0, np.rint(np.geomspace(first, last, segments + 1)).astype(int))
-    found = np.union1d(found, np.array(_bends(march.steps.rates, found), int))
+    found = np.union1d(found, np.array(_bends(run.steps.rates, found), int))
     for _ in range(level + (not segments)):
         # Segments are split midway in the cube root, as the noise changes fastest at first.
         middles = np.rint((np.cbrt(found[:-1]) + np.cbrt(found[1:])) ** 3 / 8).astype(int)
@@ -53,33 +53,37 @@ def nodes(march: March, level: int) -> Any:
 
 
 class Refinement:
-    """The path of a march, to a relative tolerance at its marks.
+    """The path of a run, to a relative tolerance at its marks.
 
     Answers are compared over the second half of the way to each mark. The errors of an oscillating
     run can be equal at the mark alone.
 
     Args:
-        march: What is refined.
+        run: What is refined.
         tolerance: The relative error allowed.
         resolution: For the energy and any test error, a difference that is only rounding.
         diverges: Whether a path shows growth without bound, so that it will never settle.
     """
 
     def __init__(
-        self, march: March, tolerance: float, resolution: Floats, diverges: Callable[[Floats], bool]
+        self,
+        run: Stepwise,
+        tolerance: float,
+        resolution: Floats,
+        diverges: Callable[[Floats], bool],
     ) -> None:
-        self.march, self.tolerance = march, tolerance
+        self.run, self.tolerance = run, tolerance
         self.resolution, self.diverges = np.vstack([resolution[0], resolution]), diverges
-        steps = np.arange(march.marks[-1] + 1)
-        self.watched = 2 * steps >= march.marks[march.marks.searchsorted(steps)]
+        steps = np.arange(run.marks[-1] + 1)
+        self.watched = 2 * steps >= run.marks[run.marks.searchsorted(steps)]
         self.path = cache(self._path)
 
     def _path(self, level: int, coupled: bool) -> Floats:
-        chosen = nodes(self.march, level)
+        chosen = nodes(self.run, level)
         if coupled:
-            remedy = f"Raise the tolerance, or use train with {self.march.modes.selection}."
-            require_short(self.march.work(len(chosen)), MOST_WORK, "multiplications", remedy)
-        return self.march.through(chosen, coupled=coupled)
+            remedy = f"Raise the tolerance, or use train with {self.run.modes.selection}."
+            require_short(self.run.work(len(chosen)), MOST_WORK, "multiplications", remedy)
+        return self.run.through(chosen, coupled=coupled)
 
     def _agree(self, first: Floats, second: Floats, share: float) -> bool:
         close = abs(first - second) <= share * self.tolerance * second + self.resolution
@@ -87,7 +91,7 @@ class Refinement:
 
     def _settled(self, path: Callable[[int], Floats], level: int) -> Floats:
         """Halve the segments until the answer stops changing, or each is one step."""
-        while len(nodes(self.march, level)) <= self.march.marks[-1]:
+        while len(nodes(self.run, level)) <= self.run.marks[-1]:
             pair = path(level), path(level + 1)
             level += 1
             if self._agree(*pair, AGREEMENT):
@@ -96,9 +100,9 @@ class Refinement:
                 break
         return path(level)
 
-    @np.errstate(all="ignore")  # A march with too few nodes may overflow.
+    @np.errstate(all="ignore")  # A path with too few nodes may overflow.
     def solve(self, *, safe: bool) -> Floats:
-        """Refine the cheap march of uncorrelated modes, and then what their correlations add.
+        """Refine the cheap path of uncorrelated modes, and then what their correlations add.
 
         At a `safe` rate, a rough estimate of that can show it to be negligible. At any other it
         cannot, since uncorrelated modes may be stable where the real ones are not.

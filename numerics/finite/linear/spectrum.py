@@ -15,8 +15,6 @@ GRAM_RANGE = 1e-5  # eigenvalues of a Gram matrix keep 11 digits down to this sh
 SCALES = 1e-30, 1e30  # fourth powers of such numbers, and their products, stay in range
 EXACT_FIT = 64 * EPSILON  # residuals below this share of the terms of the fields are rounding
 LARGEST_TERMS = 1e4  # relative to the targets; nearly dependent columns must not hide a real E₀
-BLOCK = 1024  # rows per matrix product, so that Ctrl-C is seen in between
-STRIP = 128  # columns of a symmetric matrix that are multiplied at once
 
 
 def _decompose(A: Floats) -> tuple[Floats, Floats, Floats]:
@@ -96,31 +94,5 @@ class Spectrum:
         return float(self.residuals @ self.residuals)
 
     def offset(self, weights: Floats) -> Floats:
-        """w − w₀ in the eigenbasis, scaled so that its squares sum to E − E₀."""
+        """z, which is w − w₀ in the eigenbasis, scaled so that its squares sum to E − E₀."""
         return np.sqrt(self.values) * (weights @ self.right) - self.target
-
-    def variances(self, covariance: Floats) -> Floats:
-        """The variance of each example's field, for this covariance of the `offset`."""
-        variances = np.zeros(len(self.left))
-        for first in range(0, len(covariance), STRIP):
-            # The entries above a strip's square stand for their mirror images too.
-            end = first + STRIP
-            strip = covariance[:end, first:end].copy()
-            strip[:first] *= 2
-            for start in range(0, len(variances), BLOCK):
-                rows = slice(start, start + BLOCK)
-                left = self.left[rows, :end]
-                variances[rows] += np.einsum("ij,ij->i", left @ strip, left[:, first:])
-        return variances
-
-    def weighted_gram(self, weights: Floats) -> Floats:
-        """leftᵀ·diag(weights)·left."""
-        total = np.zeros((len(self.values), len(self.values)))
-        for sign in (1, -1):  # two symmetric products cost half as much as a general one
-            chosen = np.flatnonzero(sign * weights > 0)
-            for first in range(0, len(chosen), BLOCK):
-                rows = chosen[first : first + BLOCK]
-                scaled = self.left[rows]
-                scaled *= np.sqrt(sign * weights[rows])[:, None]
-                total += sign * (scaled.T @ scaled)
-        return total

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from numerics.core.checks import Floats
-from numerics.finite.linear import formulas, krylov
-from numerics.finite.linear.moments import BELOW_POLE, moments_of
+from numerics.finite.linear import krylov
+from numerics.finite.linear.moment_map import BELOW_POLE, MomentMap
 from numerics.finite.linear.spectrum import Spectrum
+from numerics.finite.linear.step import Step
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Cyclic, Selection, Shuffled
 from numerics.model.training_set import TrainingSet
@@ -31,7 +32,7 @@ class UnstableRateError(DivergenceError, InputError):
 
 
 def _max_rate(data: TrainingSet, selection: Selection, rule: Optimiser) -> float:
-    moments = moments_of(data, selection)
+    moments = MomentMap(data, selection)
     if rule.is_plain:
         return moments.threshold(0.0)
     return moments.threshold_with(rule, safe_rate(data, selection, rule))
@@ -40,23 +41,23 @@ def _max_rate(data: TrainingSet, selection: Selection, rule: Optimiser) -> float
 def max_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> float:
     """The largest stable constant rate of the linear unit. It is computed once for each set."""
     rule = Optimiser(1.0, optimiser.momentum, optimiser.nesterov, optimiser.ridge)
+    rule.require_steps(selection, data.size)
     return data.derived(_max_rate, selection, rule)
 
 
 def safe_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> float:
     """A rate below `max_rate` that takes only a few passes over the data.
 
-    A step's noise has a trace of at most own·max|ξ|²/N times the energy. It cannot reproduce itself
-    while no mode turns a unit of it into as much energy as the inverse of that factor.
+    A step's noise has a trace of at most pick_variance·max|ξ|²/N times the energy. It cannot
+    reproduce itself while no mode turns a unit of it into as much energy as 1 over that factor.
     """
-    gamma, own = selection.time_per_step(data.size), formulas.picks(selection, data.size).own
+    step = Step(selection, data.size)
     values = LANCZOS_SAFETY * data.derived(largest_eigenvalue) * TRIAL_MODES
-    upper = BELOW_POLE * formulas.overshooting_rate(optimiser, gamma, values[-1])
-    noise = own * data.derived(square_norms).max() * values
+    upper = BELOW_POLE * step.overshooting_rate(optimiser, values[-1])
+    noise = step.pick_variance() * data.derived(square_norms).max() * values
 
     def margin(log_rate: float) -> float:
-        rule = replace(optimiser, eta=float(np.exp(log_rate)))
-        return 1 - np.max(noise * formulas.pair_gain(rule, gamma, values, values))
+        return 1 - np.max(noise * step.pair_gain(optimiser, np.exp(log_rate), values, values))
 
     top = np.log(upper)
     return upper if margin(top) >= 0 else float(np.exp(brentq(margin, top - LOG_RANGE, top)))

@@ -5,20 +5,30 @@ the directions that training uses (Y. M. Lu's Householder Dice). The weights hav
 an orthonormal basis that starts with the teacher, and row j of `fields` holds the M fields of
 direction j. A force moves the weights along the known directions, and by its part f⊥ that no
 earlier force had, along one new direction. This needs no derivative of ε, so kinks are exact.
+The formulas of a step are generated from `theory.mean_field.path_step`.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
+from numerics.codegen.equations import as_function
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.vectors import add_multiple, dot
+from theory import mean_field
 
 NEGLIGIBLE = 1e-4  # a smaller share f⊥/f changes the averages by its square, and is left out
 CANCELLED = 0.3  # below this share, rounding has tilted f⊥, and it is projected once more
 STORED = np.float32  # halves the memory traffic; all sums are taken in double precision
+
+
+@cache
+def _generated() -> mean_field.PathStep:
+    return mean_field.PathStep(*(as_function(f.expr, f.variables) for f in mean_field.path_step()))
 
 
 @cached_jit()
@@ -54,6 +64,7 @@ class Paths:
         self.fields, self.forces = np.empty((rows, paths), STORED), np.empty((rows, paths), STORED)
         self.fields[0], self.coordinates = teacher_fields, np.zeros(rows)
         self.known_directions, self.known_forces = 1, 0
+        self.step = _generated()
 
     @property
     def R(self) -> float:
@@ -61,36 +72,38 @@ class Paths:
         return self.coordinates[0]
 
     @property
-    def spread(self) -> float:
-        """Q − R²."""
+    def variance(self) -> float:
+        """Q − R², the variance of a fresh example's field once the teacher's field is given."""
         return float(self.coordinates[1:] @ self.coordinates[1:])
 
     @property
-    def _room(self) -> float:
+    def _unused(self) -> float:
         """The number of directions that are still unused."""
         return max(self.dim - self.known_directions, 0.0)
 
-    def shrink(self, share: float) -> None:
-        """Begin a step with w ← (1 − share)·w."""
-        self.coordinates *= 1 - share
+    def shrink(self, shrinkage: float) -> None:
+        """Begin a step with the ridge's w ← κw."""
+        self.coordinates *= self.step.kept(shrinkage)
 
-    def shake(self, variance: float, normals: Floats, rng: np.random.Generator) -> None:
-        """Add independent noise of this variance to each weight. `normals` are fresh.
+    def add_noise(self, noise: float, square: float, normals: Floats, rng: Generator) -> None:
+        """Add the noise of each weight's own picks, where ⟨ε²⟩ = `square`. `normals` are fresh.
 
         Along the teacher and along w, the noise vanishes as N → ∞ and would only scatter R and Q.
         """
-        known, size = self.coordinates[1 : self.known_directions], math.sqrt(variance / self.dim)
-        kicks = size * rng.standard_normal(len(known))
-        if self.spread:
-            kicks -= known * (known @ kicks) / self.spread
-        known += kicks
-        if self._room:
-            self._open(size * math.sqrt(self._room), self._unconstrained(normals))
+        known = self.coordinates[1 : self.known_directions]
+        changes = self.step.scatter(noise, square, self.dim, 1) * rng.standard_normal(len(known))
+        if self.variance:
+            changes -= known * (known @ changes) / self.variance
+        known += changes
+        if self._unused:
+            coordinate = self.step.scatter(noise, square, self.dim, self._unused)
+            self._open(coordinate, self._across_forces(normals))
 
     def push(self, force: Floats, normals: Floats) -> None:
         """End a step with w ← w + Σ force·ξ/√N, and update `h`. `normals` are fresh."""
-        self.h = _move(self.fields[: self.known_directions], self.coordinates, force / self.dim)
-        if not self._room:
+        per_field = self.step.moved(force, self.dim)  # A coordinate moves linearly in the work.
+        self.h = _move(self.fields[: self.known_directions], self.coordinates, per_field)
+        if not self._unused:
             return
         basis, novel, whole = self.forces[: self.known_forces], force.copy(), np.linalg.norm(force)
         length = _project_out(basis, novel)
@@ -98,15 +111,15 @@ class Paths:
             return
         if length < CANCELLED * whole:
             length = _project_out(basis, novel)
-        self.forces[self.known_forces] = novel = novel / length
+        self.forces[self.known_forces] = unit = novel / length
         self.known_forces += 1
-        reach = math.sqrt(self._room)
-        coordinate, fields = reach * length / self.dim, reach * novel + self._unconstrained(normals)
+        coordinate = self.step.new_coordinate(length, self.dim, self._unused)
+        fields = self.step.new_field(unit, self._across_forces(normals), self._unused)
         self._open(coordinate, fields)
         self.h += coordinate * fields
 
-    def _unconstrained(self, normals: Floats) -> Floats:
-        """The random part of a new direction's fields, on which the known forces do no work."""
+    def _across_forces(self, normals: Floats) -> Floats:
+        """The random part of a new direction's fields, which is orthogonal to the known forces."""
         row = normals.copy()
         _project_out(self.forces[: self.known_forces], row)
         return row

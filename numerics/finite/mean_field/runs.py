@@ -9,30 +9,61 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import ndtri
+from scipy.stats import qmc
 
 from numerics.codegen import evaluate_many
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
 from numerics.finite.linear.stable_rates import BLOW_UP, UnstableRateError
 from numerics.finite.mean_field.paths import STORED, Paths
-from numerics.finite.mean_field.picks import Picks
-from numerics.finite.mean_field.sobol import SobolGenerator
-from numerics.finite.mean_field.steps import LEVELS, Steps
+from numerics.finite.mean_field.steps import LEVELS, Picks, Steps
 from numerics.finite.training.compiled_loss import compile_loss
 from numerics.model.outputs import Outputs
 from numerics.model.task import REGRESSION
 from numerics.model.teacher import Teacher
 from theory.losses import Loss, SquaredError, h
 
+SOBOL_BITS = 30
 EXAMPLE_DRAWS = 4  # Sobol coordinates for the teacher's field, the label and a fresh field
-BATCH_DRAWS = 28  # and for the first directions of batch descent, which no other noise drowns
+BATCH_DRAWS = 28  # and for the first directions of batch descent, which has no other randomness
 
 
-class Averages(NamedTuple):
+class SobolGenerator(Generator):
+    """Answers each of its first `draws` requests for `size` numbers with a Sobol coordinate.
+
+    Entry i of all those answers is one scrambled Sobol point, so it has the law that independent
+    draws would give, while means over i converge faster. `size` is a power of two, and each half
+    or quarter of the entries is evenly spread too. Any other request goes to `rng`.
+    """
+
+    def __init__(self, rng: Generator, size: int, draws: int) -> None:
+        super().__init__(rng.bit_generator)
+        points = qmc.Sobol(draws, bits=SOBOL_BITS, rng=rng).random(size)
+        self.size, self.unused = size, list(points.T[::-1])
+
+    def _is_spread(self, size: Any) -> bool:
+        return bool(self.unused) and size in (self.size, (self.size,))
+
+    def random(self, size: Any = None, *args: Any, **named: Any) -> Any:
+        if not self._is_spread(size):
+            return super().random(size, *args, **named)
+        return self.unused.pop() + 2.0 ** -(SOBOL_BITS + 1)  # The middle of a cell is never 0.
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        return low + (high - low) * self.random(size)
+
+    def standard_normal(self, size: Any = None, *args: Any, **named: Any) -> Any:
+        if not self._is_spread(size):
+            return super().standard_normal(size, *args, **named)
+        return ndtri(self.random(size))
+
+
+class Observables(NamedTuple):
     """What is recorded at one time."""
 
     training_energy: float
@@ -42,7 +73,7 @@ class Averages(NamedTuple):
     Q: float
 
 
-class Examples(NamedTuple):
+class PathExamples(NamedTuple):
     """For each path, the teacher's field, a normal for a fresh field, and the label."""
 
     y: Floats
@@ -50,7 +81,7 @@ class Examples(NamedTuple):
     targets: Floats
 
     @classmethod
-    def draw(cls, teacher: Teacher, paths: int, rng: Generator) -> "Examples":
+    def draw(cls, teacher: Teacher, paths: int, rng: Generator) -> "PathExamples":
         y = rng.standard_normal(paths).astype(STORED).astype(float)  # as `Paths` will hold it
         labels, fresh = teacher.label(y, rng), rng.standard_normal(paths)
         return cls(y, fresh, labels)
@@ -93,13 +124,13 @@ class Problem:
         return (1 + self.is_noisy) * len(self.steps.push) // self.stride(level)
 
     def run(self, rng: Generator, advance: Advance) -> Floats:
-        """The `Averages` of each level at each recorded time, of shape (levels, times, 5)."""
+        """The `Observables` of each level at each recorded time, of shape (levels, times, 5)."""
         steps, is_batch = self.steps, not (self.picks or self.is_noisy)
-        spread = SobolGenerator(rng, self.paths, EXAMPLE_DRAWS + is_batch * BATCH_DRAWS)
-        examples = Examples.draw(self.teacher, self.paths, spread)
+        sobol = SobolGenerator(rng, self.paths, EXAMPLE_DRAWS + is_batch * BATCH_DRAWS)
+        examples = PathExamples.draw(self.teacher, self.paths, sobol)
         levels = [_Level(self, examples, level, rng) for level in range(LEVELS)]
         picks = self.picks(steps, self.paths, rng) if self.picks else None
-        source, records = spread if is_batch else rng, []
+        source, records = sobol if is_batch else rng, []
         for first, last in itertools.pairwise([0, *steps.marks]):
             for k in range(first, last):
                 pushes = next(picks) if picks else np.full(self.paths, steps.push[k])
@@ -108,14 +139,16 @@ class Problem:
                 for level in levels:
                     level.take(step)
                 advance(1 / len(steps.push))
-            records.append([level.averages(steps.edges[last]) for level in levels])
+            records.append([level.observables(steps.edges[last]) for level in levels])
         return np.swapaxes(records, 0, 1)
 
 
 class _Level:
     """The paths of a run, as 2^level separate systems."""
 
-    def __init__(self, problem: Problem, examples: Examples, level: int, rng: Generator) -> None:
+    def __init__(
+        self, problem: Problem, examples: PathExamples, level: int, rng: Generator
+    ) -> None:
         self.problem, self.examples, self.rng = problem, examples, rng
         self.loss = compile_loss(problem.loss, problem.teacher.task == REGRESSION)
         self.stride = problem.stride(level)
@@ -143,24 +176,24 @@ class _Level:
         for index, system in enumerate(self.systems):
             system.shrink(step.shrinkage)
             if self.problem.is_noisy:
-                variance = step.noise * np.mean(self._by_system(signals)[index] ** 2)
-                system.shake(variance, normals[1, index], self.rng)
+                square = np.mean(self._by_system(signals)[index] ** 2)
+                system.add_noise(step.noise, square, normals[1, index], self.rng)
             system.push(forces[index], normals[0, index])
 
     @np.errstate(all="ignore")
-    def averages(self, time: float) -> Averages:
+    def observables(self, time: float) -> Observables:
         """The means over the systems."""
-        R, spread = np.array([(system.R, system.spread) for system in self.systems]).T
+        R, variance = np.array([(system.R, system.variance) for system in self.systems]).T
         sums = self.loss.sums_at(self._fields()[None], self.examples.targets)
         sizes = np.concatenate([sums.energy, sums.noise])
-        if not np.all((sizes <= BLOW_UP * self._typical) & np.isfinite(sizes + spread.sum())):
+        if not np.all((sizes <= BLOW_UP * self._typical) & np.isfinite(sizes + variance.sum())):
             raise UnstableRateError(
                 f"Training diverges by time {time:g}, so eta is unstable for this loss and α. "
                 "Use a smaller eta, or a shorter step= if you chose one."
             )
-        error, test_error = self._errors(R, spread)
-        energy, Q = sums.energy[0] / self.problem.paths, np.mean(R**2 + spread)
-        return Averages(energy, error, test_error, R.mean(), Q)
+        error, test_error = self._errors(R, variance)
+        energy, Q = sums.energy[0] / self.problem.paths, np.mean(R**2 + variance)
+        return Observables(energy, error, test_error, R.mean(), Q)
 
     @cached_property
     def _typical(self) -> Floats:
@@ -169,14 +202,16 @@ class _Level:
         sums = self.loss.sums_at(fields, self.examples.targets)
         return np.abs([sums.energy, sums.noise]).max(axis=1)
 
-    def _errors(self, R: Floats, spread: Floats) -> tuple[float, float]:
-        """The teacher knows the errors of h and of its sign. Others are means over the paths."""
+    def _errors(self, R: Floats, variance: Floats) -> tuple[float, float]:
+        """The teacher has formulas for the errors of h and its sign. Others are sampled."""
         loss, law = self.problem.loss, self.problem.teacher.examples
-        error, test_error = np.mean(law.errors(R - law.gain, spread), axis=1)
+        error, test_error = np.mean(law.errors(R - law.gain, variance), axis=1)
         if not isinstance(loss, SquaredError) or (isinstance(law, Outputs) and loss.g == h):
             return error, test_error
         y, fresh, labels = self.examples
-        fields = R[:, None] * self._by_system(y) + np.sqrt(spread)[:, None] * self._by_system(fresh)
+        fields = R[:, None] * self._by_system(y) + np.sqrt(variance)[:, None] * self._by_system(
+            fresh
+        )
 
         def distance(targets: Floats) -> float:
             return self.loss.sums_at(fields.reshape(1, -1), targets).errors[0] / len(y)

@@ -1,23 +1,35 @@
-"""The steps that lead to the recorded times, and the coefficients of each.
+"""The steps that lead to the recorded times, the coefficients of each, and whom it picks.
 
 Where γ → 0 the steps are a choice of the integration, and the rate may change within one. Every
 coefficient is then an integral over the step, and every pick has the rate of its own moment.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.integrate import cumulative_trapezoid
 
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.core.limits import require_short
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import step_times
+from numerics.finite.selections import (
+    Cyclic,
+    Diffusion,
+    Minibatch,
+    Selection,
+    Shared,
+    Shuffled,
+    Sitewise,
+    step_times,
+)
 from theory import finite_set, mean_field
+from theory.errors import UnsupportedError
 from theory.finite_set import marchenko_pastur
 
 LEVELS = 3
@@ -34,8 +46,9 @@ IDLE = 1e-6  # the share of the mean activity that is added, so that a rate of z
 class Steps(NamedTuple):
     """Step k lasts from ``edges[k]`` to ``edges[k + 1]``, and record r follows ``marks[r]`` steps.
 
-    The coefficients are those of `theory.mean_field.Coefficients`. `rates` gives the rate at each
-    of an array of times. `is_free` says that γ → 0, and `longest` is γ or the bound on a step.
+    The coefficients are those of `theory.mean_field.Coefficients`. `per_pick` gives the force of
+    one pick over ε, at each of an array of times. `is_free` says that γ → 0, and `longest` is γ or
+    the bound on a step.
     """
 
     edges: Floats
@@ -43,7 +56,7 @@ class Steps(NamedTuple):
     shrinkage: Floats
     push: Floats
     noise: Floats
-    rates: Callable[[Floats], Floats]
+    per_pick: Callable[[Floats], Floats]
     longest: float
     is_free: bool
 
@@ -51,7 +64,7 @@ class Steps(NamedTuple):
 @cache
 def _coefficients() -> Callable[..., Any]:
     symbols = finite_set.eta, finite_set.gamma, finite_set.alpha
-    arguments = *symbols, mean_field.duration, mean_field.ridge
+    arguments = *symbols, mean_field.duration, finite_set.optimisers.ridge
     return as_function(tuple(mean_field.coefficients()), arguments, arrays=True)
 
 
@@ -65,12 +78,9 @@ def fixed_steps(times: Floats, optimiser: Optimiser, gamma: float, alpha: float)
     marks = np.rint(times / gamma).astype(int)
     edges = step_times(0, marks[-1] + 1, gamma)
     rates = optimiser.rates(edges[:-1])
-    coefficients = _coefficients()(rates, gamma, alpha, np.diff(edges), optimiser.ridge)
-    return Steps(edges, marks, *coefficients, _lookup(edges[:-1], rates), gamma, is_free=False)
-
-
-def _lookup(times: Floats, rates: Floats) -> Callable[[Floats], Floats]:
-    return lambda when: np.interp(when, times, rates)
+    shrinkage, push, noise = _coefficients()(rates, gamma, alpha, gamma, optimiser.ridge)
+    per_pick = partial(np.interp, xp=edges[:-1], fp=push / gamma)
+    return Steps(edges, marks, shrinkage, push, noise, per_pick, gamma, is_free=False)
 
 
 def _sample(optimiser: Optimiser, ends: Floats) -> tuple[Floats, Floats]:
@@ -103,9 +113,9 @@ class FreeSteps:
     def __init__(self, times: Floats, optimiser: Optimiser, alpha: float, gain: float) -> None:
         _require_few(times[-1] / LONGEST_STEP)
         self.times, self.ends = times, np.union1d(times, np.arange(math.floor(times[-1]) + 1))
-        self.samples, self.rates = _sample(optimiser, self.ends)
+        self.samples, rates = _sample(optimiser, self.ends)
         self.per_epoch = mean_field.Coefficients(
-            *_coefficients()(self.rates, 0.0, alpha, 1.0, optimiser.ridge)
+            *_coefficients()(rates, 0.0, alpha, 1.0, optimiser.ridge)
         )
         largest_eigenvalue = float(marchenko_pastur.edges()[1].subs(finite_set.alpha, alpha))
         fastest = gain * largest_eigenvalue * self.per_epoch.push + self.per_epoch.shrinkage
@@ -142,7 +152,65 @@ class FreeSteps:
             edges,
             edges.searchsorted(self.times, "right") - 1,
             *(np.diff(self._integral(values, edges)) for values in self.per_epoch),
-            _lookup(self.samples, self.rates),
+            partial(np.interp, xp=self.samples, fp=self.per_epoch.push),
             float(np.max(bounds)),
             is_free=True,
         )
+
+
+Picks = Callable[[Steps, int, Generator], Iterator[Floats]]
+"""Yields for each step, and for each of that many examples, its force over ε."""
+
+
+def _coins(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
+    for push, gamma in zip(steps.per_pick(steps.edges[:-1]), np.diff(steps.edges), strict=True):
+        yield push * (rng.random(paths) < gamma)
+
+
+def _poisson(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
+    (clock,) = rng.spawn(1)
+    for start, end in pairwise(steps.edges):
+        chosen = rng.integers(paths, size=rng.poisson((end - start) * paths))
+        yield np.bincount(chosen, steps.per_pick(clock.uniform(start, end, len(chosen))), paths)
+
+
+def _once_an_epoch(steps: Steps, paths: int, rng: Generator, shuffle: bool) -> Iterator[Floats]:
+    """Each example has its phase within the epoch. No step may straddle two epochs."""
+    epoch = -1
+    for start, end in pairwise(steps.edges):
+        if start >= epoch + 1:
+            epoch += 1
+            if shuffle or not epoch:
+                phases = rng.random(paths)
+            pushes = steps.per_pick(epoch + phases)
+        yield pushes * ((start - epoch <= phases) & (phases < end - epoch))
+
+
+# Where each weight makes its own picks, an example's field feels only their mean.
+LAWS: dict[type[Selection], Picks | None] = {
+    Sitewise: None,
+    Diffusion: None,
+    Shared: _poisson,
+    Minibatch: _poisson,
+    Shuffled: partial(_once_an_epoch, shuffle=True),
+    Cyclic: partial(_once_an_epoch, shuffle=False),
+}
+
+
+def limit_gamma(selection: Selection) -> float:
+    """γ as N → ∞. It is 0 for a step that takes a fixed number of examples."""
+    if type(selection) not in LAWS:
+        known = ", ".join(kind.__name__ for kind in LAWS)
+        raise UnsupportedError(
+            f"The mean-field theory does not know how {type(selection).__name__} picks its "
+            f"examples. Use one of {known}, or simulate it with train."
+        )
+    return (selection.gamma or 0.0) if isinstance(selection, Sitewise | Shared) else 0.0
+
+
+def picks_of(selection: Selection) -> Picks | None:
+    """The law of the picks, or None if each example feels their mean."""
+    gamma, law = limit_gamma(selection), LAWS[type(selection)]
+    if gamma == 1:
+        return None
+    return _coins if law and gamma else law

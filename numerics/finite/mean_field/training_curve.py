@@ -21,9 +21,16 @@ from numerics.core.results import Result, public
 from numerics.core.runs import map_runs, mean_and_stderr, thread_count
 from numerics.finite.linear.stable_rates import UnstableRateError
 from numerics.finite.mean_field.paths import STORED, capacity
-from numerics.finite.mean_field.picks import limit_gamma, picks_of
-from numerics.finite.mean_field.runs import Averages, Examples, Problem
-from numerics.finite.mean_field.steps import COARSEST, LEVELS, FreeSteps, Steps, fixed_steps
+from numerics.finite.mean_field.runs import Observables, PathExamples, Problem
+from numerics.finite.mean_field.steps import (
+    COARSEST,
+    LEVELS,
+    FreeSteps,
+    Steps,
+    fixed_steps,
+    limit_gamma,
+    picks_of,
+)
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
 from numerics.finite.training.compiled_loss import compile_loss
@@ -107,7 +114,7 @@ class TrainingCurve(Result, Prediction):
         settings = (
             self._model() | Optimiser(self.eta, ridge=self.ridge).settings() | {"start": False}
         )
-        return Subject("training on a fixed set", "time", self.times, Averages._fields, settings)
+        return Subject("training on a fixed set", "time", self.times, Observables._fields, settings)
 
     def uncertainty(self, quantity: str) -> Uncertainty:
         return Uncertainty(self.stderrs[quantity], self.runs - 1)
@@ -121,7 +128,7 @@ class TrainingCurve(Result, Prediction):
 
 
 class _Limit(NamedTuple):
-    """The extrapolated `Averages` at each time, with the two parts of their errors."""
+    """The extrapolated `Observables` at each time, with the two parts of their errors."""
 
     mean: Floats
     sampling: Floats
@@ -129,7 +136,7 @@ class _Limit(NamedTuple):
 
     def is_biased(self) -> bool:
         """Whether the bias dominates the largest error bar of the energy or of the error."""
-        bias, sampling = (Averages(*part.max(axis=0)) for part in (self.bias, self.sampling))
+        bias, sampling = (Observables(*part.max(axis=0)) for part in (self.bias, self.sampling))
         return (
             bias.training_energy > BIAS_SIGMAS * sampling.training_energy
             or bias.error > BIAS_SIGMAS * sampling.error
@@ -213,7 +220,7 @@ def training_curve(
     else:
         steps, limit = _refined(solve, FreeSteps(distinct, optimiser, alpha, gain))
 
-    values = dict(zip(Averages._fields, limit.mean[order].T, strict=True))
+    values = dict(zip(Observables._fields, limit.mean[order].T, strict=True))
     errors = np.hypot(limit.sampling * _tail_factors(growing_like, teacher), limit.bias)
     stderrs = dict(zip(values, errors[order].T, strict=True))
     if not finite_energy:
@@ -244,7 +251,7 @@ def _checked_gain(loss: Loss, teacher: Teacher) -> float:
         )
     if isinstance(loss, Potential) and teacher.task == REGRESSION:
         require_least_at_zero(loss)
-    examples = Examples.draw(teacher, PROBES, np.random.default_rng(0))
+    examples = PathExamples.draw(teacher, PROBES, np.random.default_rng(0))
     epsilon = compile_loss(loss, teacher.task == REGRESSION).epsilon
     below, start, above = (
         evaluate_many(epsilon, np.full(PROBES, field), examples.targets)[0]
@@ -258,7 +265,7 @@ def _checked_gain(loss: Loss, teacher: Teacher) -> float:
     return np.maximum(np.abs(start - below), np.abs(above - start)).mean() / TYPICAL_FIELD
 
 
-def _tail_factors(V: Potential, teacher: Teacher) -> Averages:
+def _tail_factors(V: Potential, teacher: Teacher) -> Observables:
     """By how much the scatter of the runs understates each error, if labels have heavy tails.
 
     A quantity with a tail of power a < 2 has no variance. The values too rare to be drawn then add
@@ -271,7 +278,7 @@ def _tail_factors(V: Potential, teacher: Teacher) -> Averages:
     of_force = max((2 * (power - 1) / tail for tail, power in heavy), default=0.0)
     of_energy = max([of_force, *(power / tail for tail, power in heavy)])
     energy, others = (x / (1 - x) if 0.5 < x < 1 else 1.0 for x in (of_energy, of_force))
-    return Averages(energy, others, others, others, others)
+    return Observables(energy, others, others, others, others)
 
 
 def _refined(solve: Callable[[Steps], _Limit], free: FreeSteps) -> tuple[Steps, _Limit]:
