@@ -12,6 +12,7 @@ from theory.effective import Potential
 from theory.errors import InputError
 from theory.inverse.transmutation import parent
 from theory.symbols import lam, t, x
+from theory.writing.equations import right_side
 
 _F, _R, _Q = sp.symbols("F R Q", positive=True)
 
@@ -59,7 +60,7 @@ def evidence(flip: float | sp.Expr = 0) -> sp.Expr:
     """
     flip = _checked(flip)
     agreement = sp.exp(-catalog.step().hard().effective(beta=1).expr)
-    return flip + (1 - 2 * flip) * agreement
+    return right_side(flip + (1 - 2 * flip) * agreement)
 
 
 def _teacher_field(flip: float | sp.Expr) -> sp.Expr:
@@ -84,7 +85,7 @@ def online_modulation(flip: float | sp.Expr = 0) -> sp.Expr:
     quality = _R**2 / _Q
     gain = quality.diff(_R) * overlap_rate + quality.diff(_Q) * norm_rate
     (best,) = sp.solve(gain.subs(_R, _Q).diff(_F), _F)
-    return sp.factor(best).subs(field, _teacher_field(flip))
+    return right_side(sp.factor(best).subs(field, _teacher_field(flip)))
 
 
 def offline_modulation(flip: float | sp.Expr = 0) -> sp.Expr:
@@ -108,7 +109,7 @@ def offline_modulation(flip: float | sp.Expr = 0) -> sp.Expr:
         2 * (x * alpha * _F * tilt).diff(_F) / _R - (alpha * (x * _F) ** 2).diff(_F) / spread
     )
     (best,) = sp.solve(variation.subs(_R, _Q).subs(_Q, 1 - x), _F)
-    return sp.factor(best).subs(field, _teacher_field(flip))
+    return right_side(sp.factor(best).subs(field, _teacher_field(flip)))
 
 
 def online_potential(flip: float | sp.Expr = 0) -> sp.Expr:
@@ -123,7 +124,7 @@ def online_potential(flip: float | sp.Expr = 0) -> sp.Expr:
         >>> round(float(optimal.online_potential(flip=0.1).subs({t: -1, x: 1})), 4)
         1.4831
     """
-    return -sp.expand_log(sp.log(evidence(flip)), force=True)
+    return right_side(-sp.expand_log(sp.log(evidence(flip)), force=True))
 
 
 def offline_potential(stiffness: float | sp.Expr, flip: float | sp.Expr = 0) -> Potential:

@@ -272,6 +272,11 @@ def test_a_derived_expression_is_an_ordinary_one(name, b):
     assert sp.simplify(E.expr - E.expr.func(*E.expr.args)) == 0
 
 
+def test_the_optimal_rule_is_set_in_normal_distribution_functions():
+    assert sp.latex(optimal.online_potential()).startswith(r"- \ln{\left(\Phi")
+    assert r"\log" not in sp.latex(optimal.evidence(0.1)) + sp.latex(optimal.online_modulation(0.1))
+
+
 def test_simplify_sees_through_a_derived_expression():
     assert sp.simplify(catalog.quadratic().effective(1).modulation * (2 * x + 1)) == 2 - 2 * t
 
