@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 from scipy import fft
-from scipy.linalg import cholesky, svdvals
+from scipy.linalg import cholesky, solve_triangular, svdvals
 
 from numerics.backends.kernel import UNBOUNDED
 from numerics.codegen import bind, evaluate_many, settle
@@ -211,7 +211,9 @@ def gibbs_sample(
         prior[:dim] += _width(penalty, beta, origin[0]) ** -2
     # Where V is flat on one side, an outlier is only a wall. Elsewhere it narrows the weights.
     felt = energy.loss.rows.matrix if 0 in potentials[0].asymptotic_slopes else matrix[:size]
-    directions = np.linalg.inv(gram_root(max(beta, 1.0) ** 0.5 * felt, prior)).T
+    directions = solve_triangular(
+        gram_root(max(beta, 1.0) ** 0.5 * felt, prior), np.eye(len(prior))
+    ).T
     windows = [max(SHORTEST_WINDOW, round(share * draws)) for share in WARM_UP]
 
     def run(thinning: int, rng: np.random.Generator, advance: Advance) -> tuple[Floats, Floats]:

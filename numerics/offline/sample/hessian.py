@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor
+from scipy.linalg import LinAlgError, cho_factor, qr
 from scipy.linalg.blas import dtrsv
 
 from numerics.core.checks import Floats
@@ -102,7 +102,8 @@ def gram_root(rows: Floats, ridge: Floats) -> Floats:
 
     It costs more than Cholesky's, but tells apart columns that agree to more than eight digits.
     """
-    return np.linalg.qr(np.vstack([rows, np.diag(np.sqrt(ridge))]), mode="r")
+    (root,) = qr(np.vstack([rows, np.diag(np.sqrt(ridge))]), mode="r", check_finite=False)
+    return root[: len(ridge)]
 
 
 def _gram(rows: Floats, curvatures: Floats) -> Floats:

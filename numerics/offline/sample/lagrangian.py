@@ -83,7 +83,8 @@ class Lagrangian:
         """Alternate minimisation and f ← F."""
         # Gentle smoothing keeps the start's basin, where the energy is not convex.
         self.x = max(self.x, self.least_x) if convex else self.x / 100
-        reach, last_gaps, precision = 0.0, np.inf, self.examples.precision
+        reach, precision = 0.0, self.examples.precision
+        last_gaps = np.full(len(precision), np.inf)
         for _ in range(MOST_ROUNDS):
             point, is_exact = self._minimise(weights, ROUGHNESS * self.ridge.max() * convex)
             weights = point.weights
@@ -92,7 +93,7 @@ class Lagrangian:
             own_x = self.x * self.shares
             shifts = own_x * np.abs(point.forces)
             gaps = own_x * np.abs(point.forces - self.multipliers) + ROUNDING * shifts
-            shift, gap, last_gap = shifts.max(), gaps.max(), np.max(last_gaps)
+            shift, gap, last_gap = shifts.max(), gaps.max(), last_gaps.max()
             # A row on a straight piece, such as one with a wild target, passes on no rounding.
             felt = np.minimum(own_x * np.abs(point.curvatures) / TOLERANCE, 1.0)
             rounding = self._rounding(weights)
