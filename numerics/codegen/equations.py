@@ -26,6 +26,25 @@ def as_function(
 
 
 @cache
+def of_system(derivation: Callable[[Any], Any], system: Any, names: str) -> Callable[..., Any]:
+    """The array function of the `Program` that `derivation` makes of a `System`.
+
+    It takes the symbols with these `names` by position, whether or not the program needs them.
+    """
+    steps, outputs = derivation(system)
+    symbols = {each.name: each for each in sp.Tuple(*steps, outputs).free_symbols}
+    arguments = [symbols.get(name, sp.Symbol(name)) for name in names.split()]
+    lines, fresh = [], sp.numbered_symbols("common")
+    for name, value in steps:
+        common, (value,) = sp.cse(value, fresh)
+        lines += [*common, (name, value)]
+    common, outputs = sp.cse(outputs, fresh, list=False)
+    modules = [ARRAY_FUNCTIONS | {"dot": np.dot}, "math"]
+    program = [*lines, *common], outputs
+    return sp.lambdify(arguments, outputs, modules, cse=lambda _: program, docstring_limit=0)
+
+
+@cache
 def by_keyword(derivation: Callable[..., Sequence[sp.Expr]], **options: Any) -> Callable[..., Any]:
     """The array function of ``derivation(**options)``, which takes each symbol by its name."""
     outputs = tuple(derivation(**options))

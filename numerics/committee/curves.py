@@ -20,7 +20,7 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import Prediction, public
 from numerics.online.rules import GradientDescent
 from theory.committee import equations
-from theory.macroscopic.equations import Equations
+from theory.writing.equations import Equations
 
 AGREEMENT = 1e-3
 """The greatest relative gap between two successive solutions. The finer one is far better."""

@@ -12,7 +12,7 @@ class Feature(Enum):
     REAL_LABELS = "a teacher with real labels"
     STRUCTURE = "a teacher with a spectrum, weights or outside"
     CLUSTERS = "Clusters"
-    REAL_DATA = "Teacher.from_data"
+    REAL_DATA = "a teacher of real data"
     VANISHING_RIDGE = 'ridge="0+"'
     PENALTY = "a penalty"
     INTERCEPT = "an intercept"

@@ -12,7 +12,8 @@ from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
 from numerics.model.teacher import as_teacher
-from numerics.offline.replica.solver import Replica
+from numerics.offline.replica.roots import Outcome
+from numerics.offline.replica.solver import Solver
 from numerics.offline.separability import separable_below
 from theory import catalog
 from theory.errors import InputError, UnsupportedError
@@ -52,16 +53,17 @@ def capacity(teacher: AnyTeacher, margin: float = 0.0, *, intercept: bool = Fals
         return separable_below(teacher, intercept=intercept, margin=margin)
     # The shortest weights that give stabilities of at least `margin` have |w|² = N at capacity.
     wall = catalog.hard_wall(margin).effective(beta=sp.oo)
-    replica = Replica(Model(wall, Prior(1.0), teacher, intercept))
+    solver = Solver(Model(wall, Prior(1.0), teacher, intercept))
     inverse = 1 / separable_below(teacher, intercept=intercept)
-    roots: list = []
+    last: Outcome | None = None
 
     def load(log: float) -> float:
         return 1 / (inverse + math.exp(-log))
 
     def log_norm(log: float) -> float:
-        roots[:] = [replica.nearest(load(log), roots)]
-        return math.log(replica.describe(load(log), replica.solution_at(roots[0])).norm)
+        nonlocal last
+        last = solver.root(load(log), last and Outcome(last.point))
+        return math.log(solver.describe(load(log), solver.student_at(last.point)).norm)
 
     low = high = 0.0
     while log_norm(low) > 0:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize_scalar
 
 from numerics.core import checks, wording
-from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
@@ -20,7 +19,8 @@ from numerics.model.model import Model, Prior, build_model
 from numerics.model.teacher import Teacher
 from numerics.offline.replica.equilibrium import Equilibrium, equilibrium
 from numerics.offline.replica.existence import require_force, unconfined
-from numerics.offline.replica.solver import Replica
+from numerics.offline.replica.roots import Outcome
+from numerics.offline.replica.solver import Solver
 from numerics.offline.replica.thermal import thermal_mean
 from theory import Potential, SquaredError
 from theory.errors import DivergenceError, InputError, NoSolutionError, UnsupportedError
@@ -219,16 +219,16 @@ class _RateOfTemperature:
         require_force(Model(V.effective(beta=1), Prior(0.0), teacher))
         self.V, self.alpha, self.teacher = V, alpha, teacher
         self.noise = epsilon(V).subs({sigma: 1, h: lam}) ** 2
-        self.hints: list[Floats] = []
+        self.last: Outcome | None = None
         self.known: dict[float, float] = {}
 
     def log_rate(self, log_temperature: float) -> float:
         if log_temperature not in self.known:
             E = self.V.effective(beta=math.exp(-log_temperature))
-            replica = Replica(Model(E, Prior(0.0), self.teacher))
-            self.hints = [replica.nearest(self.alpha, self.hints)]
-            at = replica.solution_at(self.hints[0])
-            noise = thermal_mean(E, replica.average.rule(*at), at.x, self.noise)
+            solver = Solver(Model(E, Prior(0.0), self.teacher))
+            self.last = solver.root(self.alpha, self.last and Outcome(self.last.point))
+            at = solver.student_at(self.last.point)
+            noise = thermal_mean(E, solver.example.average.rule(*at), at.x, self.noise)
             self.known[log_temperature] = log_temperature - math.log(self.alpha * noise)
         return self.known[log_temperature]
 

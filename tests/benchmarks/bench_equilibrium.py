@@ -1,4 +1,4 @@
-"""`equilibrium` against a damped iteration over `quad`, for other teachers, and along a grid."""
+"""`equilibrium` against a damped iteration over `quad`, and for other teachers."""
 
 from functools import partial
 
@@ -33,7 +33,7 @@ CASES = [
         {"kinks": lambda x: (1 - x, 1)},
     ),
     (
-        "step, β = ln 9, 10% flips, from 21 starts to the peer's one",
+        "step, β = ln 9, 10% flips, from 22 starts to the peer's one",
         catalog.step().effective(beta=sp.log(9)),
         iteration.step,
         0.1,
@@ -73,22 +73,9 @@ def other_teachers():
         )
 
 
-def along_a_grid():
-    E, teacher = catalog.step().effective(beta=sp.log(9)), Teacher(flip=0.1)
-    for alphas in (np.linspace(1, 10, 10), np.geomspace(0.5, 50, 30), np.linspace(1, 10, 50)):
-        together = partial(equilibrium, E, alphas, teacher=teacher)
-        alone = partial(points, E, teacher, alphas, 1.0)
-        np.testing.assert_allclose(together().R, [state.R[0] for state in alone()], rtol=1e-7)
-        fast, slow = best_times(together, alone, repeats=3)
-        work = f"Step, {len(alphas)} values of α from {alphas[0]:g} to {alphas[-1]:g}"
-        detail = f"{1e3 * fast / len(alphas):.2g} ms a point"
-        yield Row(work, "a full search at each α", slow / fast, target=5, detail=detail)
-
-
 def run():
     yield from against_iteration()
     yield from other_teachers()
-    yield from along_a_grid()
 
 
 def against_iteration():

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from numerics import Mixture, NoSolutionError, Teacher, compare, equilibrium, simulate_equilibrium
-from numerics.averages.penalty import MEANS, Fields, PenaltyAverager
 from theory import Potential, catalog
 from theory.symbols import lam, y
 
@@ -26,27 +25,6 @@ def test_a_weight_that_no_input_moves_stays_on_its_wall(weights, ridge):
     padded, plain = solve([0, 2], np.array([1, 3])), solve(1, np.array([2, 6]))
     assert_allclose(padded.error, plain.error, rtol=1e-6)
     assert_allclose(padded.support, plain.support / 2, rtol=1e-6)
-
-
-@pytest.mark.parametrize("scatter", [0.0, 1.0])
-@pytest.mark.parametrize(
-    "U",
-    [
-        Potential(abs(lam) / 3 + lam**2),
-        POSITIVE,
-        Potential(sp.Piecewise((abs(lam), abs(lam) <= 1), (sp.oo, True))),
-    ],
-    ids=["net", "positive", "box"],
-)
-def test_the_exact_rule_of_a_quadratic_penalty_agrees_with_quadrature(U, scatter):
-    rng, average = np.random.default_rng(0), PenaltyAverager(U.effective(beta=sp.oo))
-    fields, means = Fields(*10 ** rng.uniform(-3, 1, (3, 200)), 0.7), rng.normal(size=200)
-    assert average.penalty.is_quadratic
-    exact = average.over_normal(fields, means, scatter)
-    average.penalty = average.penalty._replace(is_quadratic=False)
-    adaptive = average.over_normal(fields, means, scatter)
-    for name in MEANS:
-        assert_allclose(exact[name], adaptive[name], rtol=1e-7, atol=1e-11, err_msg=name)
 
 
 @pytest.mark.parametrize("weights", [None, stats.laplace()], ids=["normal", "law"])

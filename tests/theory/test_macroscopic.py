@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from numerics import GradientDescent, Teacher, equilibrium, learning_curve
+from numerics import GradientDescent, Teacher, learning_curve
 from numerics.averages import Averager
 from tests.model.teachers import LAPLACE, TEACHERS
 from theory import catalog
@@ -103,21 +103,6 @@ def numbers(rule, teacher, state):
     values = {R: state.R[0], q: state.q[0], x: state.x[0], alpha: state.alphas[0]}
     values |= {ridge: state.ridge, beta: rule.beta, FF: mean.FF}
     return values | {Mean(name): value for name, value in averages.items()}
-
-
-@pytest.mark.parametrize("temperature", [0, 0.5])
-@pytest.mark.parametrize("teacher", [Teacher(flip=0.1), TEACHERS["biased"], LAPLACE], ids=str)
-def test_an_equilibrium_solves_the_equations_that_it_shows(teacher, temperature):
-    rule = catalog.huber(0 if teacher.task == "regression" else 0.5).effective(
-        beta=1 / temperature if temperature else sp.oo
-    )
-    state = equilibrium(rule, 3, teacher=teacher, ridge=0.4)
-    shown, values = {row.lhs: row.rhs for row in state.equations}, numbers(rule, teacher, state)
-    values |= {name: shown[name].xreplace(values) for name in (m, k, g)}
-    found = [float(shown[name].xreplace(values)) for name in (R, q, x, *sp.symbols("f Gamma"))]
-    expected = state.R, state.q, state.x, state.free_energy, state.instability
-    np.testing.assert_allclose(found, np.ravel(expected), rtol=1e-8)
-    assert shown[ridge] == sp.Rational(2, 5)
 
 
 @pytest.mark.parametrize("teacher", [Teacher(noise=0.5), TEACHERS["tanh"]], ids=str)

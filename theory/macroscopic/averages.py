@@ -76,6 +76,15 @@ class Smoothed(NamedTuple):
         return total
 
 
+def normal_mean(expr: sp.Expr, *normals: sp.Symbol) -> sp.Expr:
+    """The mean over independent standard normal variables, of an `expr` at most cubic in them.
+
+    Nothing is expanded, so a difference that is squared keeps its digits.
+    """
+    bends = (expr.diff(normal, 2) / 2 for normal in normals)
+    return sp.Add(expr, *bends).xreplace(dict.fromkeys(normals, sp.S.Zero))
+
+
 def solve_linear(equation: sp.Expr, unknown: sp.Expr) -> sp.Expr:
     """The root of an expression that is linear in `unknown`."""
     equation = sp.expand(equation)

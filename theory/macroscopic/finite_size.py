@@ -1,12 +1,12 @@
-"""What the model of a real data set needs beyond the saddle point, from the same free energy."""
+"""Ridge regression in closed form, from which the teacher of a real data set is estimated."""
 
 from typing import NamedTuple
 
 import sympy as sp
 
 from theory.macroscopic.averages import solve_linear
-from theory.macroscopic.free_energy import WEIGHT, drift, mode_form
-from theory.macroscopic.symbols import R, T, alpha, b, g, input_mean, k, nu, ridge, s
+from theory.macroscopic.free_energy import WEIGHT
+from theory.macroscopic.symbols import alpha, g, k, m, ridge, s, teacher_weight, z
 from theory.symbols import t, x
 
 kappa, used = sp.symbols("kappa used", positive=True)
@@ -29,9 +29,9 @@ class RidgeForm(NamedTuple):
 
 def ridge_regression() -> RidgeForm:
     """In terms of s, κ and α."""
-    # F = −Kt with K = k/α. So α⟨yF⟩ is k(T − R), and g is k²/α for each unit of the test error.
-    known = {drift: k * (T - R), g: k**2 / alpha, ridge: kappa * k}
-    shrinkage, variance = (e.xreplace(known) for e in (mode_form().pull, mode_form().variance))
+    # F = −Kt with K = k/α. So m is k, and g is k²/α for each unit of the test error.
+    field = WEIGHT.t.xreplace({m: k, g: k**2 / alpha, ridge: kappa * k})
+    shrinkage, variance = field.diff(teacher_weight), field.diff(z) ** 2
     return RidgeForm(*map(sp.factor, (shrinkage, s * (1 - shrinkage) ** 2, s * variance)))
 
 
@@ -39,37 +39,3 @@ def ridge_scale() -> tuple[sp.Expr]:
     """κ in terms of the ridge, α and [B]. It solves k = αK, with x = [s x′] = [B]/k."""
     stiffness = (alpha / k - 1 / _ENVELOPE.diff(t, 2)).xreplace({x: used / k})
     return (ridge / solve_linear(sp.expand(k * stiffness), k),)
-
-
-push, untied, compliance = sp.symbols("push untied compliance", real=True)
-"""The force on an intercept of zero, the intercept [μw] at ν = 0, and its slope ∂[μw]/∂ν."""
-
-
-def tied_force() -> tuple[sp.Expr]:
-    """ν for an intercept that the weights make, when the examples exert ν = push − kb."""
-    return (solve_linear((push - k * b - nu).xreplace({b: untied + compliance * nu}), nu),)
-
-
-VOLUME = sp.symbols("volume volume_k volume_kk", real=True)
-"""The factor by which a constant input multiplies the Hessian's determinant, and two derivatives.
-
-For a free intercept that factor is k.
-"""
-
-
-def mean_input() -> tuple[sp.Expr, ...]:
-    """One mode's part of `compliance` and of `VOLUME`, for inputs with the mean μ.
-
-    The mean adds kμμᵀ to the Hessian, whose determinant then grows by 1 + k·compliance.
-    """
-    own = input_mean * WEIGHT.t.diff(nu)
-    volume = 1 + k * own
-    return own, volume, sp.factor(volume.diff(k)), sp.factor(volume.diff(k, 2))
-
-
-def constant_response() -> tuple[sp.Expr, sp.Expr]:
-    """What a constant input adds to N[sc] and N[s²c²], which are derivatives of ln det in k."""
-    volume = sp.Function("volume")(k)
-    names = {volume.diff(k, order): name for order, name in enumerate(VOLUME)}
-    first = sp.log(volume).diff(k)
-    return first.xreplace(names), -first.diff(k).xreplace(names)

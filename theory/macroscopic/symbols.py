@@ -46,3 +46,16 @@ E_U, F_U, K_U = sp.symbols("E_U F_U K_U", real=True)
 
 signal, hF, FF, mean_K = sp.symbols("signal hF FF mean_K", real=True)
 """The averages that solvers are given: ⟨σyF⟩ + R⟨K⟩, ⟨σhF⟩, ⟨F²⟩, and ⟨K⟩ without its jumps."""
+
+t_prime = sp.Symbol("tprime", real=True)
+x_prime = sp.Symbol("xprime", positive=True)
+"""The t and the x at which a weight sees its penalty. Without one, they are its w and its c."""
+
+f, f_w, Gamma = sp.symbols("f f_w Gamma")
+"""The free energy per weight, one weight's part of it, and the instability of replica symmetry."""
+
+T_out = sp.Symbol("T_out", nonnegative=True)
+"""The variance of the part of the teacher's field that the student cannot see."""
+
+N = sp.Symbol("N", positive=True)
+"""The number of weights."""

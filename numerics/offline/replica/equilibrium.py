@@ -17,18 +17,20 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
-from numerics.model.model import VANISHING, Model, Prior
+from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
 from numerics.offline.model import offline_model, quantities, shown
+from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.refits import LARGEST_GAP, Verdict, misses, require_checkable
-from numerics.offline.replica.rows import Row, rows_of
+from numerics.offline.replica.solutions import solutions
 from numerics.offline.replica.solver import NEARLY_EXACT
 from numerics.offline.replica.stabilities import Stabilities
 from numerics.offline.replica.thermal import training_energy
+from numerics.sides.example import structure_of
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, NoSolutionError, UnsupportedError
-from theory.macroscopic import equations
-from theory.macroscopic.equations import Equations
+from theory.macroscopic import closures, equations
+from theory.macroscopic.system import System
 
 
 @public
@@ -101,8 +103,7 @@ class Equilibrium(Result, Prediction):
 
         A convex energy always is. Its Γ can equal 1, as for the hinge with no ridge.
         """
-        is_convex = all(V.is_convex for V in (self.rule.potential, self.penalty) if V)
-        return (self.instability < 1) | is_convex
+        return (self.instability < 1) | self.model.is_convex
 
     def _student(self, index: int) -> tuple[float, float, float, float | None]:
         R, D, x, intercept = (float(row[index]) for row in (self.R, self.D, self.x, self.intercept))
@@ -123,18 +124,18 @@ class Equilibrium(Result, Prediction):
         )
 
     @property
-    def equations(self) -> Equations:
+    def equations(self) -> System:
         """The equations that were solved, in SymPy."""
-        teacher, ridge = self.teacher, 0.0 if self.ridge == VANISHING else float(self.ridge)
+        teacher, structure = self.teacher, structure_of(self.model)
         form = equations.Form(
             is_regression=teacher.task == REGRESSION,
             is_isotropic=teacher.is_plain and not self.penalty,
-            has_intercept=self.has_intercept,
-            is_tied=not self.has_intercept and bool(self.intercept.any()),
+            has_intercept=self.has_intercept or structure.has_tied_intercept,
             outside=teacher.modes.outside,
+            penalty=self.penalty,
         )
-        rows = equations.equilibrium(form, self.penalty, frozen=self.rule.beta is sp.oo)
-        return equations.stated(rows, self.rule, teacher.examples.definitions(), ridge, form)
+        system, definitions = closures.equilibrium(structure), teacher.examples.definitions()
+        return equations.stated(system, self.rule, definitions, self.ridge, form)
 
     def stabilities(self, index: int = 0) -> Stabilities:
         """The distribution of the training examples' stabilities at one α.
@@ -203,7 +204,7 @@ class ApproximationError(UnsupportedError):
 
 @explains_keywords
 def equilibrium(
-    E: EffectivePotential,
+    E: EffectivePotential | Potential,
     alphas: ArrayLike,
     *,
     teacher: AnyTeacher | None = None,
@@ -227,7 +228,7 @@ def equilibrium(
         1/x = ridge + α⟨K⟩,    R = xα(⟨σyF⟩ + R⟨K⟩),    q = R² + x²α⟨F²⟩.
 
     Args:
-        E: An effective potential, which brings V and β. At β = ∞ the result is the minimum.
+        E: The loss V, for its minimum. For a finite β add ``beta=``, or pass `V.effective(beta)`.
         alphas: Numbers of examples per weight.
         teacher: How examples arise. The default gives the sign of its field.
         ridge: A number, which may be 0, or "0+" for the limit of the minimum as it vanishes.
@@ -247,8 +248,7 @@ def equilibrium(
     Example:
         >>> from numerics import equilibrium
         >>> from theory import catalog
-        >>> E = catalog.logistic().effective(beta=float("inf"))
-        >>> equilibrium(E, [1, 2], ridge=0.1).error.round(3)
+        >>> equilibrium(catalog.logistic(), [1, 2], ridge=0.1).error.round(3)
         array([0.256, 0.18 ])
     """
     model = offline_model(
@@ -265,18 +265,22 @@ def equilibrium(
         require_checkable(model)
     distinct = np.unique(alphas).tolist()
     with progress_bar(len(distinct), "Equilibrium", progress) as bar:
-        rows = rows_of(model, distinct, bar.update)
-    table = Row(*np.array([row for alpha in alphas.tolist() for row in rows[alpha]]).T.copy())
+        rows = solutions(model, distinct, bar.update)
+    if not allow_unstable:
+        # Broken symmetry would only raise their free energy, so these are not the equilibrium.
+        for first, *others in list(rows.values()):
+            rows[first.alpha] = [first, *(row for row in others if row.instability < 1)]
+    table = Solution(*np.array([row for alpha in alphas.tolist() for row in rows[alpha]]).T.copy())
     examples, beta = model.teacher.examples, float(model.loss.beta)
-    errors = of_sample = examples.errors(table.overlap, table.spread, table.intercept)
+    errors = of_sample = examples.errors(table.excess, table.D, table.intercept)
     if beta < math.inf:
-        of_sample = examples.errors(table.overlap, table.spread + table.x / beta, table.intercept)
+        of_sample = examples.errors(table.excess, table.D + table.x / beta, table.intercept)
     state = Equilibrium(
         alphas=table.alpha,
         **errors._asdict(),
         gibbs_error=of_sample.error,
-        R=math.sqrt(model.teacher.modes.variance) * (examples.gain + table.overlap),
-        D=table.spread,
+        R=math.sqrt(model.teacher.modes.variance) * (examples.gain + table.excess),
+        D=table.D,
         x=table.x,
         intercept=table.intercept,
         support=table.support,

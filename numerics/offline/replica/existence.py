@@ -81,8 +81,13 @@ def require_force(model: Model) -> None:
                 "zero. Narrow the range in which V is flat."
             )
     elif rests_at_zero(bind(E), float(E.beta) if E.beta.is_finite else 1.0, stiffnesses):
+        remedy = "Give V a margin, such as kappa=1, or use a finite beta."
+        if rests_at_zero(bind(E.potential.effective(beta=1)), 1.0, stiffnesses):
+            remedy = (
+                "V treats both labels alike. For a regression, give the teacher real labels, as "
+                "in Teacher(output=y). For labels ±1, give V a margin, such as kappa=1."
+            )
         raise RestingError(
             f"{E!r} exerts no force at t = 0, so the mean weights can rest at zero, where they "
-            "have no generalisation error. Give V a margin, such as kappa=1"
-            + (", or use a finite beta." if E.beta == sp.oo else ".")
+            f"have no generalisation error. {remedy}"
         )

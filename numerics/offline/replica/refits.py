@@ -19,7 +19,8 @@ from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.model.data_teacher import FEW_ROWS, DataTeacher
 from numerics.model.model import Model
-from numerics.offline.replica.rows import Row, rows_of
+from numerics.offline.replica.fixed_point import Solution
+from numerics.offline.replica.solutions import solutions
 from numerics.offline.sample.rough import RoughFits
 from numerics.offline.simulation import minimum_of
 from theory.errors import EquilearnError, UnsupportedError
@@ -107,7 +108,7 @@ def require_checkable(model: Model) -> None:
         )
 
 
-def misses(model: Model, table: Row, test_errors: Floats, progress: bool) -> list[Verdict]:
+def misses(model: Model, table: Solution, test_errors: Floats, progress: bool) -> list[Verdict]:
     """Where refits contradict the `test_errors` that the solutions in `table` predict."""
     teacher = model.teacher
     if not isinstance(teacher, DataTeacher) or not (trained := table.alpha > 0).any():
@@ -122,7 +123,7 @@ def misses(model: Model, table: Row, test_errors: Floats, progress: bool) -> lis
     def judged(size: int) -> Verdict:
         known = np.flatnonzero(np.isclose(table.alpha * dim, size, rtol=SAME_SIZE))
         if known.size:
-            error, row = test_errors[known[0]], Row(*np.array(table)[:, known[0]])
+            error, row = test_errors[known[0]], Solution(*np.array(table)[:, known[0]])
         else:
             error, row = _solve(model, size)
         errors = partial(_refits(model, size).errors, row)
@@ -175,11 +176,11 @@ def judge(
 
 
 @lru_cache(maxsize=1024)
-def _solve(model: Model, size: int) -> tuple[float, Row]:
+def _solve(model: Model, size: int) -> tuple[float, Solution]:
     """The predicted test error, and the solution that gives it."""
     alpha = size / model.teacher.simulated_dim(None)
-    (row,) = rows_of(model, [alpha], lambda _: None)[alpha]
-    errors = model.teacher.examples.errors(row.overlap, row.spread, row.intercept)
+    (row,) = solutions(model, [alpha], lambda _: None)[alpha]
+    errors = model.teacher.examples.errors(row.excess, row.D, row.intercept)
     return float(errors.test_error), row
 
 
@@ -192,11 +193,11 @@ class _Refits:
         self.known: dict[int, float] = {}
         self.unreached = 0
 
-    def errors(self, theory: Row, runs: int) -> Floats:
+    def errors(self, theory: Solution, runs: int) -> Floats:
         """Those of the first `runs` sets. The `theory` only speeds the fits up."""
         rough = None
         if len(self.known) < runs and RoughFits.applies(self.model, self.size):
-            rough = RoughFits(self.model, self.teacher, theory.x, theory.spread)
+            rough = RoughFits(self.model, self.teacher, theory.x, theory.D)
         for run in range(len(self.known), runs):
             train, test = self.teacher.split(self.size, self.size * RUNS[-1] + run)
             # Rough fits are tried for as long as about half of them reach the minimum.

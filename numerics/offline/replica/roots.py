@@ -1,161 +1,144 @@
-"""Roots of a few equations in logarithmic variables, and their continuation in a parameter."""
+"""The fixed point of a map of a few logarithmic variables.
+
+Far from it, the damped iteration of the map is reliable but can be very slow. Near it, Newton's
+method is fast. An implicit Euler step along the iteration is the first when it is short and the
+second when it is long, so each step here is as long as its linear model holds. This is
+pseudo-transient continuation, with Broyden's updates of the Jacobian. SciPy has no such method,
+and its root finders cannot take over the Jacobian from a neighbouring problem.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from numerics.core.checks import Floats
 
-Residual = Callable[[Floats], Sequence[float] | None]
-"""Gives None where the equations cannot be evaluated."""
-
-TOLERANCE = 1e-10
-NOISY_TOLERANCE = 1e-7
-"""Accepted once the quadrature's noise stops further progress."""
+NOISY_TOLERANCE = 1e-6
+"""Accepted for a Newton step, once the quadrature's noise stops further progress."""
 NUDGE = 1e-5
 """The step of the finite differences, which is far above that noise."""
 LONGEST_STEP = 2.0
-LONGEST_WALK = 12.0
-"""A search that gets farther than this from its start is running off to infinity."""
-SAME_ROOT = 1e-4
-UNEVALUABLE = 1e3
-"""Stands for a residual that cannot be evaluated, so that the solver shortens its step."""
-LEAST_STRIDE = 1e-7
-MOST_CORRECTIONS = 10
+"""Also the distance after which the Jacobian is taken afresh."""
+NEAR = 0.05
+"""A shorter Newton step is taken even towards a root that repels the iteration."""
+SHORTEST_STEP = 1e-9
+GOOD_MISS, LARGEST_MISS = 0.3, 0.9
+"""The linear model's error over a step, as a share of it, that lengthens steps and rejects one."""
+DAMPINGS = 4.0 ** np.arange(20, -41, -1)
+"""The inverse lengths of an implicit step, in passes of the iteration."""
 
 
-def distance(first: Floats, second: Floats) -> float:
-    """The greatest difference between two points."""
-    return max(map(abs, (first - second).tolist()))
+class Change(NamedTuple):
+    """How far one pass moves each variable, in `units` that may depend on the point."""
+
+    values: Floats
+    units: Floats
 
 
-class _EndedError(Exception):
-    """Ends SciPy's search early, with a root or with None."""
+Map = Callable[[Floats], Change | None]
+"""It gives None where it cannot be evaluated."""
 
-    def __init__(self, root: Floats | None) -> None:
-        self.root = root
+
+class Outcome(NamedTuple):
+    """Where a search ended, with its Jacobian and the distance since that was last measured."""
+
+    point: Floats
+    is_root: bool = False
+    jacobian: Floats | None = None
+    age: float = 0.0
+
+
+def size(vector: Floats) -> float:
+    """The largest entry, or infinity if one is not a number."""
+    entries = vector.tolist()
+    return max(map(abs, entries)) if math.isfinite(sum(entries)) else math.inf
+
+
+def _jacobian(change: Map, point: Floats, here: Change) -> Floats:
+    nudged = [(change(point + NUDGE * axis) or here).values for axis in np.diag(here.units)]
+    slopes = (np.array(nudged) - here.values).T / NUDGE
+    # An equation that holds whatever the variables are leaves its own variable where it is.
+    return slopes - np.diag(~slopes.any(axis=1) & (here.values == 0))
+
+
+def _inverse(matrix: Floats) -> Floats:
+    try:
+        return np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def _along_iteration(jacobian: Floats, values: Floats, radius: float) -> Floats:
+    """The matrix of the longest implicit step near `radius` that goes the iteration's way."""
+    matrices = DAMPINGS[:, None, None] * np.eye(values.size) - jacobian
+    matrices = matrices[: _count(np.linalg.det(matrices) > 0)]
+    inverses = np.linalg.inv(matrices)
+    return inverses[_count(abs(inverses @ values).max(axis=1) <= 2 * radius) - 1]
+
+
+def _count(holds: np.ndarray) -> int:
+    """How many of the first entries are true, but at least one."""
+    return max(int(np.cumprod(holds).sum()), 1)
 
 
 def find_root(
-    residual: Residual,
-    start: Floats,
+    change: Map,
+    start: Outcome,
+    tolerance: float,
     *,
-    most_calls: int = 100,
-    known: Sequence[Floats] = (),
-    tolerance: float = TOLERANCE,
-) -> Floats | None:
-    """A root near `start`, or None. Heading straight for a `known` root ends the search."""
-    last_point, last_values = start, residual(start)
-    if last_values is None:
-        return None
+    most_steps: int = 300,
+    any_root: bool = False,
+    stop: Callable[[Floats], bool] = lambda point: False,
+) -> Outcome:
+    """Search until a Newton step is shorter than `tolerance`, or until `stop` holds at a point.
 
-    # MINPACK scales its steps by the size of the unknowns, so these are shifted to start at 1.
-    def shifted(unknowns: Floats) -> Sequence[float]:
-        nonlocal last_point, last_values
-        point = start + (unknowns - 1)
-        if not (step := distance(point, last_point)):
-            return last_values or [UNEVALUABLE] * len(start)
-        if distance(point, start) > LONGEST_WALK:
-            raise _EndedError(None)
-        for root in known:
-            if distance(point, root) < min(step / 5, 0.05) + SAME_ROOT:
-                raise _EndedError(root)
-        last_point, last_values = point, residual(point)
-        if last_values and step < NOISY_TOLERANCE and max(map(abs, last_values)) < tolerance:
-            raise _EndedError(point)
-        return last_values or [UNEVALUABLE] * len(start)
-
-    ones = np.ones(len(start))
-    options = {
-        "xtol": TOLERANCE,
-        "eps": NUDGE**2,
-        "diag": ones,
-        "factor": 1.0,
-        "maxfev": most_calls,
-    }
-    try:
-        found = optimize.root(shifted, ones, method="hybr", options=options)
-    except _EndedError as ended:
-        return ended.root
-    if not np.abs(found.fun).max() < NOISY_TOLERANCE:
-        return None
-    # A small residual is not enough, since it also vanishes along some paths to infinity.
-    triangle = np.zeros((len(start), len(start)))
-    triangle[np.triu_indices(len(start))] = found.r
-    correction = np.linalg.lstsq(triangle, found.fjac @ found.fun, rcond=0)[0]
-    return start + (found.x - 1) if np.abs(correction).max() < NOISY_TOLERANCE else None
-
-
-class Estimate(NamedTuple):
-    """A point near a root, and roughly the inverse of the Jacobian there."""
-
-    point: Floats
-    inverse: Floats
-
-
-def estimate_at(residual: Residual, point: Floats) -> Estimate | None:
-    """With the Jacobian from finite differences, or None if that is singular."""
-    if not (values := residual(point)):
-        return None
-    nudged = [residual(point + NUDGE * axis) or values for axis in np.eye(point.size)]
-    slopes = np.subtract(nudged, values).T / NUDGE
-    is_regular = np.isfinite(slopes).all() and np.linalg.matrix_rank(slopes) == point.size
-    return Estimate(point, np.linalg.inv(slopes)) if is_regular else None
-
-
-def corrected(residual: Residual, start: Estimate, tolerance: float) -> Estimate | None:
-    """The root by Broyden's method, or None if that is not quick.
-
-    It takes half the evaluations of `find_root`, since SciPy's solvers build a Jacobian afresh.
+    A small change alone would not do, since it also vanishes along some paths to infinity. With
+    `any_root`, every step has Newton's direction, so that roots which repel are found too.
     """
-    point, inverse = start
-    if not (values := residual(point)):
-        return None
-    step = -inverse @ values
-    for _ in range(MOST_CORRECTIONS):
-        length = math.hypot(*step.tolist())
-        if max(length, *map(abs, values)) < tolerance:
-            return Estimate(point, inverse)
-        if not (length < LONGEST_STEP and (values := residual(point := point + step))):
-            return None
-        rest = -inverse @ values
-        if not rest @ rest < length**2:
-            return None
-        gain = 1 / (length**2 - step @ rest)
-        inverse = inverse + np.outer(gain * rest, step @ inverse)
-        step = gain * length**2 * rest
-    return None
+    point, _, jacobian, age = start
+    here, radius = change(point), LONGEST_STEP
+    for _ in range(most_steps if here else 0):
+        assert here
+        if jacobian is None or age > LONGEST_STEP:
+            jacobian, age = _jacobian(change, point, here), 0.0
+        inverse = _inverse(-jacobian)
+        remaining, is_small = size(inverse @ here.values), size(here.values) < NOISY_TOLERANCE
+        if remaining < tolerance and is_small:
+            return Outcome(point, True, jacobian, age)
+        is_direct = remaining <= radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
+        if not (is_direct or (any_root and remaining < math.inf)):
+            inverse = _along_iteration(jacobian, here.values, radius)
+        step = inverse @ here.values
+        if not 0 < (length := size(step)) < math.inf:
+            break
+        if length > radius:
+            step, length = step * (radius / length), radius
+        miss, there = math.inf, change(moved := point + step * here.units)
+        if there:
+            error = there.values - here.values - jacobian @ step
+            miss = size(inverse @ error) / length
+        if miss < LARGEST_MISS:
+            jacobian = jacobian + np.outer(error, step / (step @ step))
+            point, here, age = moved, there, age + length
+            radius = min(max(radius, 3 * length), LONGEST_STEP) if miss < GOOD_MISS else radius
+            if stop(point):
+                break
+        elif age:
+            jacobian = None
+        elif remaining < NOISY_TOLERANCE and is_small:
+            return Outcome(point, True, jacobian)
+        elif (radius := length / 3) < SHORTEST_STEP:
+            break
+    return Outcome(point)
 
 
-def extrapolated(known: Sequence[float], roots: Sequence[Floats], at: float) -> Floats | None:
-    """The polynomial through `roots` at the parameters `known`, or None if it strays far."""
-    if len(set(known)) < max(len(known), 2):
-        return None
-    point = np.dot([math.prod((at - b) / (a - b) for b in known if b != a) for a in known], roots)
-    return point if distance(point, roots[-1]) < LONGEST_STEP else None
-
-
-class Branch(NamedTuple):
-    """How far a root was followed, and how fast it was moving with the parameter."""
-
-    parameter: float
-    root: Floats
-    speed: float
-
-
-def follow(family: Callable[[float], Residual], start: float, root: Floats, end: float) -> Branch:
-    """Carry a root of ``family(start)`` towards `end`, for as far as it exists."""
-    velocity, stride = np.zeros_like(root), 1.0
-    while start != end and stride > LEAST_STRIDE:
-        target = end if abs(end - start) <= stride else start + np.copysign(stride, end - start)
-        guess = root + velocity * (target - start)
-        moved = find_root(family(target), guess, most_calls=40)
-        if moved is None or distance(moved, guess) > 2 * LONGEST_STEP:
-            stride = abs(target - start) / 3
-        else:
-            velocity, stride = (moved - root) / (target - start), min(1.5 * stride, 3.0)
-            start, root = float(target), moved
-    return Branch(start, root, float(np.abs(velocity).max()))
+def extrapolated(known: Sequence[float], roots: Sequence[Outcome], at: float) -> Outcome:
+    """A start on the polynomial through `roots` at the parameters `known`, unless that strays."""
+    points, last = [root.point for root in roots], roots[-1]
+    point = np.dot([math.prod((at - b) / (a - b) for b in known if b != a) for a in known], points)
+    if len(set(known)) < len(known) or not size(point - last.point) < LONGEST_STEP:
+        point = last.point
+    moved = max(size(point - last.point), abs(at - known[-1]))
+    return Outcome(point, False, last.jacobian, last.age + moved)

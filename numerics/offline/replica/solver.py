@@ -1,232 +1,328 @@
-"""One solution of the replica-symmetric equations."""
+"""Every fixed point of a model at each α, those on the boundary D = 0 included.
+
+A convex energy has one. Any other is searched from many starts, among them the prior and the
+teacher. That is a search and not a proof, but what it finds at one α depends on no other.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
+from itertools import combinations, product
 
 import numpy as np
+from scipy.optimize import brentq
 
 from numerics.core.checks import Floats
-from numerics.model.outputs import LinearOutputs, Outputs
-from numerics.offline.replica.roots import (
-    NOISY_TOLERANCE,
-    TOLERANCE,
-    Branch,
-    Estimate,
-    distance,
-    estimate_at,
-    find_root,
-    follow,
-)
-from numerics.offline.replica.saddle_point import NO_WEIGHTS, SaddlePoint, Solution
+from numerics.model.outputs import LinearOutputs
+from numerics.model.task import REGRESSION
+from numerics.offline.replica.fixed_point import NO_WEIGHTS, FixedPoint, Solution
+from numerics.offline.replica.roots import Outcome, extrapolated, find_root, size
+from numerics.sides.example import Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
 
-RUNAWAY = 10.0
-"""A branch that ends with ln √q or ln x above this has run off to infinity."""
-SINGULAR_SPEED = 100.0
-"""A branch that ends while moving this fast has run off, or folded."""
-LEAST_RIDGE = 1e-30
-"""A solution that still moves with the ridge here has no limit as that vanishes."""
+Advance = Callable[[int], object]
+
 NEARLY_EXACT = 1e-8
-"""The distance from the teacher at which a student stands for one that has recovered it."""
-HUGE_ALPHA, LARGEST_CORRECTION = 1e4, 1e-6
-"""Beyond this α, a Newton step from a root must be shorter than this."""
-MOST_FALL = 3.0
-"""The factor by which one pass may lower x."""
-PASSES = (2, 8, 30, 100)
-"""How many passes through the equations precede each attempt of the root finder."""
+"""The √D, as a share of the field's size, at which a student stands for one with D = 0."""
+COLLAPSED, DISPLACED = 1e-14, 1e-4
+"""Walls cannot be met if x falls to this share of its guess, while αx²⟨F²⟩/D stays above this."""
+RUNAWAY = 10.0
+"""A search that ends with ln √q or ln x above this has run off to infinity."""
+MOST_KNOWN = 6
+"""The earlier roots of a convex energy from which the next is extrapolated."""
+FEW_STEPS = 30
+"""For a search that starts near a root, or from one of many starts."""
+LEAST_STRIDE = 1e-5
+"""In ln α, for following a solution until it ends."""
+NORMS = (0.1, 0.5, 2.0, 8.0, 40.0)
+"""The values of √q at the starts. For real labels they are in units of half the guess's."""
+NEAR_TEACHER = 1e-4
+"""The angle to the teacher at the start that is next to it."""
+SAME_ROOT, SAME_BASIN = 1e-4, 0.02
+"""Closer roots are one. A search that comes this close to a known root ends."""
 
 
-class Replica(SaddlePoint):
-    """The equations, with the ways to solve them."""
+class BeyondCapacityError(NoSolutionError):
+    """No weights keep every example clear of the walls of V."""
 
-    def guess(self, alpha: float) -> Floats:
-        """A rough solution: that of least squares, or Hebb's rule for a classifier."""
-        examples, scale = self.examples, float(self.modes.spectrum.mean())
-        x = 1 / (self.ridge / scale + alpha / 2)
-        if not isinstance(examples, Outputs):
-            angle = math.asinh(examples.slope * math.sqrt(alpha))
-            logs = math.log(x * math.sqrt(alpha + alpha**2)), math.log(x)
-            return np.array([angle, *logs, *[0.0] * self.has_intercept])
-        missed = examples.slope * self.ridge / scale * x
-        offset = 0.0 if self.has_intercept else examples.offset
-        size = math.hypot(missed, offset, examples.remainder**0.5, examples.noise.size)
-        spread = alpha * (x * (size or abs(examples.slope) or 1.0) / (1 + x)) ** 2
-        return self.point_of(Solution((examples.slope - examples.gain) - missed, spread, x))
 
-    def nearest(self, alpha: float, starts: Sequence[Floats]) -> Floats:
-        """The first solution found, trying `starts` before any other point."""
+class Solver(FixedPoint):
+    """The equations of one model, with the ways to solve them."""
+
+    def solve(self, alphas: list[float], advance: Advance) -> dict[float, list[Solution]]:
+        """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
+        found, logs, roots = {}, [], []
+        for alpha in alphas:
+            solutions = [self._prior()] if alpha == 0 else self.exact_recovery(alpha)
+            if alpha and not self.model.is_convex:
+                solutions += self._search(alpha, is_recovered=bool(solutions))
+            elif not solutions:
+                # On a grid, the earlier roots only speed up the search for the one that there is.
+                start = extrapolated(logs, roots, math.log(alpha)) if roots else None
+                root = self.root(alpha, start)
+                solutions = [self._solution_at(alpha, root)]
+                logs, roots = [*logs, math.log(alpha)][-MOST_KNOWN:], [*roots, root][-MOST_KNOWN:]
+            found[alpha] = sorted(solutions, key=lambda solution: solution.free_energy)
+            advance(1)
+        return found
+
+    def root(self, alpha: float, near: Outcome | None = None) -> Outcome:
+        """A fixed point, from a start `near` it or from the guess, or an error that says why."""
         self.failure = None
-        equations, guess = self.equations(alpha, self.ridge), self.guess(alpha)
-        for start in (*starts, *[guess] * self.is_isotropic):
-            if (root := find_root(equations, start)) is not None:
-                return root
-        if not self.is_isotropic and (root := self._iterated(alpha, self.ridge, guess)) is not None:
-            return root
-        return self._continue_to(alpha)
+        near = near or self._for_normal_weights(alpha)
+        if near and (found := self._settled(alpha, near, FEW_STEPS)).is_root:
+            return found
+        found = self._settled(alpha, Outcome(self.point_of(self.guess(alpha))))
+        if found.is_root:
+            return found
+        if self.model.intercept and not self._has_collapsed(alpha, self.student_at(found.point)):
+            slower = BalancedSolver(self.model, self.example.average, has_wall=self.has_wall)
+            again = slower._settled(alpha, Outcome(slower.point_of(self.guess(alpha))))
+            if again.is_root:
+                return Outcome(self.point_of(slower.student_at(again.point)), True)
+        return self._continued(alpha, found)
 
-    def require_determined(self, alpha: float, root: Floats) -> None:
-        """Refuse a root that a Newton step would still move.
+    def _settled(self, alpha: float, start: Outcome, most_steps: int = 300) -> Outcome:
+        """Where the iteration leads from a start. It is a root only if the true equations hold."""
 
-        The residuals can depend on the norm of the weights as weakly as 1/α. At a huge α they are
-        then small far from the solution too.
+        def stop(point: Floats) -> bool:
+            student = self.student_at(point)
+            return self._has_collapsed(alpha, student) or self._is_on_kink(student)
+
+        change = self.change(alpha)
+        found = find_root(change, start, self.tolerance, most_steps=most_steps, stop=stop)
+        student = self.student_at(found.point)
+        if self.model.intercept and change(found.point) and self._is_on_kink(student):
+            pinned = self._contracting(alpha, student)
+            found = pinned or find_root(change, Outcome(found.point), self.tolerance)
+        return found._replace(is_root=found.is_root and self._is_sound(alpha, found.point))
+
+    def _is_sound(self, alpha: float, point: Floats, pinned: float | None = None) -> bool:
+        """Whether a root solves the equations themselves, and not a floor that stands in for them.
+
+        Far out, the equations can also hold to rounding all along a path to infinity. A true root
+        is the one to which a search from beside it comes back.
         """
-        if alpha <= HUGE_ALPHA:
-            return
-        equations = self.equations(alpha, self.ridge)
-        near, residuals = estimate_at(equations, root), equations(root)
-        if not (near and residuals and abs(near.inverse @ residuals).max() < LARGEST_CORRECTION):
-            raise ConvergenceError(
-                f"At α = {alpha:g} rounding leaves the solution of the replica equations "
-                "undetermined. Use a smaller α, or asymptote for the law at large α."
-            )
+        student = self.student_at(point)
+        k = self.example(student, alpha).k
+        if self._has_collapsed(alpha, student) or self.least_k(student, k) > k:
+            return False
+        if max(point[1:3]) < RUNAWAY:
+            return True
+        beside = Outcome(point + SAME_BASIN * (np.arange(point.size) == 1))
+        again = find_root(self.change(alpha, pinned), beside, self.tolerance, any_root=True)
+        return again.is_root and size(again.point - point) < SAME_ROOT
 
-    def estimate(self, alpha: float) -> Estimate | None:
-        """The solution for normal weights, if the teacher's own law is slow to average over."""
-        if (weights := self.weights.with_normal_law()) is None:
+    def _has_collapsed(self, alpha: float, student: Student) -> bool:
+        """Whether x has all but vanished, though walls still move the examples' fields by xF."""
+        if not (self.has_wall and student.x < COLLAPSED * self.guess(alpha).x):
+            return False
+        return alpha * student.x**2 * self.example.means(*student).FF > DISPLACED * student.D
+
+    def _for_normal_weights(self, alpha: float) -> Outcome | None:
+        """The root for normal weights, if the teacher's own law is slow to average over."""
+        if not (weight := self.weight.with_normal_weights()):
             return None
         simpler = copy(self)
-        simpler.weights = weights
-        root = simpler._iterated(alpha, self.ridge, self.guess(alpha))
-        return None if root is None else estimate_at(simpler.equations(alpha, self.ridge), root)
+        simpler.weight = weight
+        start = Outcome(self.point_of(self.guess(alpha)))
+        found = find_root(simpler.change(alpha), start, SAME_ROOT, most_steps=FEW_STEPS)
+        return found if found.is_root else None
 
-    def _iterated(self, alpha: float, ridge: float, point: Floats) -> Floats | None:
-        """Pass through the equations until the root finder can take over.
-
-        For a convex energy those passes converge, though slowly and with oscillations that the
-        later ones damp.
-        """
-        at = self.solution_at(point)
-        for attempt, passes in enumerate(PASSES):
-            for _ in range(passes):
-                if not (moved := self.iterate(at, alpha, ridge)):
-                    return None
-                if distance(self.point_of(moved), self.point_of(at)) < TOLERANCE / 100:
-                    return self.point_of(moved)
-                if moved.x < at.x / MOST_FALL:  # A penalty holds most weights only at this x.
-                    at = at._replace(x=at.x / MOST_FALL)
-                else:
-                    at = _halfway(at, moved) if attempt and moved.spread > NO_WEIGHTS else moved
-            if (root := find_root(self.equations(alpha, ridge), self.point_of(at))) is not None:
+    def _continued(self, alpha: float, failed: Outcome) -> Outcome:
+        """Follow the solution up from a small α, where the prior holds it, or say where it ends."""
+        lost = self.student_at(failed.point)
+        if self.weight.ridge == 0 and max(failed.point[1:3]) > RUNAWAY:
+            raise NoSolutionError(
+                f"At α = {alpha:g} with no ridge there is no finite solution: it runs off, and was "
+                f'followed to {self._where(lost)}. Use ridge > 0, or ridge="0+".'
+            )
+        if self.weight.ridge == 0 and self._has_collapsed(alpha, lost):
+            # A small α needs a ridge, and whether walls can be met does not depend on it.
+            model = self.model.with_prior(1.0, self.model.prior.penalty)
+            held = Solver(model, self.example.average, has_wall=True).root(alpha)
+            if (root := self._settled(alpha, Outcome(held.point))).is_root:
                 return root
-        return None
+        for reached in (min(alpha, 1.0) / 100**power for power in range(1, 5)):
+            root = self._settled(reached, Outcome(self.point_of(self.guess(reached))))
+            if root.is_root:
+                break
+        else:
+            raise self.failure or ConvergenceError(
+                f"The replica equations could not be solved at α = {alpha:g}, nor near α = 0. "
+                "Rescale V so that it varies on a scale of order one near λ = 0."
+            )
+        stride = 1.0
+        while reached < alpha and stride > LEAST_STRIDE:
+            target = min(reached * math.exp(stride), alpha)
+            if (moved := self._settled(target, Outcome(root.point), FEW_STEPS)).is_root:
+                reached, root, stride = target, moved, min(1.5 * stride, 3.0)
+            else:
+                stride = math.log(target / reached) / 3
+        if reached == alpha:
+            return root
+        where = f"α = {reached:.5g}, where it has {self._where(self.student_at(root.point))}"
+        if self._has_collapsed(alpha, lost):
+            allowed = " that the penalty allows" if self.model.prior.penalty else ""
+            raise BeyondCapacityError(
+                f"At α = {alpha:g} no weights{allowed} put every example inside the walls of V: "
+                f"their capacity ends at α = {reached:.4g}. Use a smaller α, or a potential that "
+                "is finite everywhere, such as catalog.hinge()."
+            )
+        if not self.model.is_convex or max(failed.point[1:3]) > RUNAWAY:
+            raise NoSolutionError(
+                f"No finite solution was found at α = {alpha:g}: the one that starts at α = 0 ends "
+                f"at {where}. A large q marks an energy without a minimum. Use a smaller α, a "
+                f"larger ridge or a softer potential. {self.failure or ''}".strip()
+            )
+        raise ConvergenceError(
+            f"The replica equations could not be solved at α = {alpha:g}. The solution was lost at "
+            f"{where}. {self.failure or 'Use a smaller α or beta, or a larger ridge.'}"
+        )
 
-    def exact_recovery(self, alpha: float) -> tuple[Solution, bool] | None:
-        """If the student equals a linear teacher, a student next to it and whether x vanishes.
+    def _where(self, student: Student) -> str:
+        q = (student.excess + self.examples.gain) ** 2 + student.D
+        return f"q = {q:.3g} and x = {student.x:.3g}"
 
-        That needs labels with no noise. It is the solution if the equations map a tiny D to a
-        smaller one, and if no penalty pulls R away.
-        """
+    def _prior(self) -> Solution:
+        """The solution with no examples, at which a free intercept stays at the mean label."""
+        weight = FixedPoint(replace(self.model, intercept=False), self.example.average).weight
+        nothing = Conjugates(0.0, 0.0, 0.0, 0.0)
+        R, D, x, _ = weight(nothing)
+        D = D * (D > NO_WEIGHTS)
+        found = weight.describe(nothing._replace(R=R), 0.0, 0.0, D, x, 0.0, 0.0)
+        excess = R / math.sqrt(self.modes.variance) - self.examples.gain
+        intercept = self.examples.offset * self.model.intercept
+        return Solution(
+            0.0, excess, D, x, intercept, 0.0, found.free_energy, weight.support(nothing)
+        )
+
+    # A solution with D = 0 is the limit of students whose D a pass keeps lowering. So D is pinned
+    # at a tiny value, the other equations are solved, and the pass must then ask for a lower D.
+
+    def _contracting(self, alpha: float, start: Student) -> Outcome | None:
+        """The root of the other equations at the D of `start`, if a pass would lower that D."""
+        # So near to the boundary, rounding leaves the equations only as many digits as √D has.
+        change, point = self.change(alpha, start.D), self.point_of(start)
+        found = find_root(change, Outcome(point), NEARLY_EXACT, most_steps=2 * FEW_STEPS)
+        if not (found.is_root and self._is_sound(alpha, found.point, start.D)):
+            return None
+        student = self.student_at(found.point)
+        return found if self.respond(alpha, student).D < student.D else None
+
+    def _is_on_kink(self, student: Student) -> bool:
+        """Whether the weights have all but vanished, and the intercept sits on a kink of V."""
+        if not self.model.intercept or self.examples.gain:
+            return False
+        least = NEARLY_EXACT * abs((student.intercept or 0.0) + self.examples.offset)
+        return least**2 >= student.D and self.intercept_unit(student) < 1000 * least
+
+    def _solution_at(self, alpha: float, root: Outcome) -> Solution:
+        student = self.student_at(root.point)
+        found = self.solution(alpha, student)
+        if self._is_on_kink(student._replace(D=student.D / 2)):
+            support = self.weight.support_along_teacher(0.0)
+            return found._replace(excess=0.0, D=0.0, x=0.0, support=support)
+        return found
+
+    def exact_recovery(self, alpha: float) -> list[Solution]:
+        """The solution w = w*, if it is one. That needs linear labels, some of them exact."""
         examples = self.examples
         if not isinstance(examples, LinearOutputs) or self.modes.outside:
-            return None
+            return []
         if not examples.has_exact_labels(intercept=self.has_intercept):
-            return None
+            return []
         across = NEARLY_EXACT * (abs(examples.gain) or 1.0)
-        if not (far := self._contracting(alpha, 100 * across, [100 * across, 1.0])):
-            return None
-        if not (near := self._contracting(alpha, across, [far.x / 100, far.x])):
-            return None
-        x_vanishes = near.x < 0.9 * far.x
-        is_pulled = self.ridge or abs(near.overlap) > NEARLY_EXACT**0.5 * across
-        return (near, x_vanishes) if x_vanishes or not is_pulled else None
+        far = self._contracting(alpha, Student(0.0, (100 * across) ** 2, 100 * across))
+        if not far:
+            return []
+        far_x = self.student_at(far.point).x
+        if not (near := self._contracting(alpha, Student(0.0, across**2, far_x / 100))):
+            return []
+        student = self.student_at(near.point)
+        # Where x stays finite the examples' forces vanish, so any pull of the prior moves w. That
+        # shows as an excess which does not shrink with √D.
+        x_vanishes = student.x < 0.9 * far_x
+        is_pulled = self.weight.ridge or abs(near.point[0] - far.point[0]) > SAME_ROOT
+        if is_pulled and not x_vanishes:
+            return []
+        support = self.weight.support_along_teacher(math.sqrt(self.modes.variance) * examples.gain)
+        exact = {"excess": 0.0, "D": 0.0, "x": 0.0 if x_vanishes else student.x, "support": support}
+        intercept = examples.offset * self.has_intercept
+        return [self.solution(alpha, student)._replace(intercept=intercept, **exact)]
 
-    def _contracting(self, alpha: float, across: float, guesses: list[float]) -> Solution | None:
-        """R and x at D = `across`², if the equation for D then gives a smaller value."""
+    def _search(self, alpha: float, *, is_recovered: bool) -> list[Solution]:
+        """The solutions of an energy that is not convex, apart from exact recovery."""
+        roots: list[Outcome] = []
+        change, least_D = self.change(alpha), (NEAR_TEACHER * self.examples.gain) ** 2 / 100
 
-        def student(point: Floats) -> Solution:
-            angle, log_x, *rest = point.tolist()
-            intercept = across * rest[0] if rest else None
-            return Solution(across * math.sinh(angle), across**2, math.exp(log_x), intercept)
+        def is_known(point: Floats, within: float = SAME_BASIN) -> bool:
+            if is_recovered and least_D > self.student_at(point).D:
+                return True
+            return any(size(point - root.point) < within for root in roots)
 
-        def others(point: Floats) -> list[float] | None:
-            found = self.residuals(student(point), alpha, self.ridge)
-            return found and [found[0], *found[2:]]
+        def add(start: Floats, **options: int) -> None:
+            found = find_root(change, Outcome(start), self.tolerance, stop=is_known, **options)
+            is_new = found.is_root and not is_known(found.point, SAME_ROOT)
+            if is_new and self._is_sound(alpha, found.point):
+                roots.append(found)
 
-        for x in guesses:
-            # So near to the teacher, the rounding of R leaves the residuals only eight digits.
-            start = np.array([0.0, math.log(x), *[0.0] * self.has_intercept])
-            root = find_root(others, start, tolerance=NOISY_TOLERANCE)
-            if root is not None and (found := self.residuals(student(root), alpha, self.ridge)):
-                return student(root) if found[1] < 0 else None
-        return None
+        self.failure = None
+        for student in (self.guess(alpha), self._near_teacher()):
+            add(self.point_of(student), most_steps=3 * FEW_STEPS)
+        for start in self._starts(alpha):
+            add(start, most_steps=FEW_STEPS, any_root=True)
+        for start in _between([root.point for root in roots]):
+            add(start, most_steps=FEW_STEPS, any_root=True)
+        if not (roots or is_recovered):
+            roots.append(self.root(alpha))
+        return [self._solution_at(alpha, root) for root in roots]
 
-    def _continue_to(self, alpha: float) -> Floats:
-        """Follow the solution from where the ridge dominates: up in α, then down in the ridge."""
-        scale = float(self.modes.spectrum.max())
-        force = math.sqrt(self.means(*self.origin(max(self.ridge, scale))).FF)
-        # A weak V needs a weak ridge to move w.
-        ridge = max(self.ridge, scale * min(force, 1.0)) or scale
-        least, root = self._near_origin(alpha, ridge)
-        branch = follow(
-            lambda log_alpha: self.equations(math.exp(log_alpha), ridge),
-            math.log(least),
-            root,
-            math.log(alpha),
+    def _near_teacher(self) -> Student:
+        """A student that has nearly the teacher's weights, and is sure of them."""
+        examples = self.examples
+        is_real = examples.task == REGRESSION
+        length = (
+            examples.slope if is_real else math.copysign(self.modes.variance**0.5, examples.slope)
         )
-        if branch.parameter != math.log(alpha):
-            raise self._ended(alpha, branch, f"α = {math.exp(branch.parameter):.5g}")
-        while ridge > self.ridge:
-            lower, earlier = max(ridge / 100, self.ridge), branch
-            branch = follow(
-                lambda log_ridge: self.equations(alpha, math.exp(log_ridge)),
-                math.log(ridge),
-                branch.root,
-                math.log(lower),
-            )
-            escaped = lower < LEAST_RIDGE or (not self.is_convex and branch.root[1] > RUNAWAY)
-            if branch.parameter != math.log(lower) or (self.ridge == 0 and escaped):
-                raise self._ended(alpha, branch, f"ridge = {math.exp(branch.parameter):.5g}")
-            if self.ridge == 0 and distance(branch.root, earlier.root) < 0.1:
-                limit = find_root(self.equations(alpha, 0.0), branch.root)
-                if limit is not None:
-                    return limit
-            ridge = lower
-        return branch.root
+        D, beta = (NEAR_TEACHER * (length or 1.0)) ** 2, float(self.model.loss.beta)
+        return Student(length - examples.gain, D, beta * D if beta < math.inf else math.sqrt(D))
 
-    def origin(self, ridge: float) -> Solution:
-        """The student with w = 0, and the x that the ridge alone gives."""
-        x = float(self.modes.spectrum.mean()) / ridge
-        intercept = -self.examples.offset if self.weights.is_tied else 0.0
-        return Solution(-self.examples.gain, 0.0, x, intercept if self.has_intercept else None)
-
-    def _near_origin(self, alpha: float, ridge: float) -> tuple[float, Floats]:
-        """A solution at the largest α for which one pass from w = 0 comes close to it."""
-        for least in min(alpha, 1.0) * 100.0 ** -np.arange(1 if self.is_isotropic else 0, 6):
-            if moved := self.iterate(self.origin(ridge), least, ridge):
-                guess = self.point_of(moved)
-                root = find_root(self.equations(least, ridge), guess)
-                if root is not None or (root := self._iterated(least, ridge, guess)) is not None:
-                    return least, root
-        raise self.failure or ConvergenceError(
-            f"The replica equations could not be solved at α = {alpha:g}, nor near α = 0. Rescale "
-            "V so that it varies on a scale of order one near λ = 0."
-        )
-
-    def _ended(self, alpha: float, branch: Branch, place: str) -> Exception:
-        at = self.solution_at(branch.root)
-        q = (at.overlap + self.examples.gain) ** 2 + at.spread
-        where = f"{place}, where q = {q:.3g} and x = {at.x:.3g}"
-        if self.ridge == 0 and max(branch.root[1:3]) > RUNAWAY:
-            return NoSolutionError(
-                f"At α = {alpha:g} with no ridge there is no finite solution: it runs off as the "
-                f'ridge falls, and was followed down to {where}. Use ridge > 0, or ridge="0+".'
-            )
-        if branch.speed > SINGULAR_SPEED:
-            return NoSolutionError(
-                f"No finite solution was found at α = {alpha:g}: the one that starts at α = 0 ends "
-                f"at {where}. A small x marks the capacity of a wall, and a large q an energy "
-                "without a minimum. Use a smaller α, a larger ridge or a softer potential."
-            )
-        if isinstance(self.failure, NoSolutionError):
-            return self.failure
-        return ConvergenceError(
-            f"The replica equations could not be solved at α = {alpha:g}. The solution was lost at "
-            f"{where}. {self.failure or 'Use a larger ridge or a smaller beta.'}"
-        )
+    def _starts(self, alpha: float) -> Iterator[Floats]:
+        """Points at four angles and five norms, whose x gives about that norm in a pass."""
+        point = self.point_of(self.guess(alpha))
+        usual, unit = point[0], math.exp(point[1]) / 2 if self.examples.task == REGRESSION else 1.0
+        for angle, norm in product((-usual, usual / 4, usual, 2 * usual + 1), NORMS):
+            point[:3] = angle, math.log(norm * unit), -math.log(self.weight.ridge + alpha)
+            yield point.copy()
 
 
-def _halfway(first: Solution, second: Solution) -> Solution:
-    intercept = None if first.intercept is None else (first.intercept + (second.intercept or 0)) / 2
-    scales = math.sqrt(first.spread * second.spread), math.sqrt(first.x * second.x)
-    return Solution((first.overlap + second.overlap) / 2, *scales, intercept)
+class BalancedSolver(Solver):
+    """The same with a free intercept set, at each point, to where the net force on it vanishes.
+
+    That takes several times as many averages. But where the weights are tiny and V has a kink, the
+    force is nearly a step, and an intercept that lags behind misleads the other equations.
+    """
+
+    def point_of(self, student: Student) -> Floats:
+        return super().point_of(student)[:3]
+
+    def student_at(self, point: Floats) -> Student:
+        student = super().student_at(point)
+
+        def force(intercept: float) -> float:
+            return self.example.means(*student._replace(intercept=intercept)).sigmaF
+
+        reach = math.hypot(student.excess, math.sqrt(student.D), self.label_size)
+        for width in reach * 4.0 ** np.arange(FEW_STEPS):
+            if force(-width) >= 0 >= force(width):
+                accuracy = self.tolerance * math.sqrt(student.D) / 100
+                return student._replace(intercept=brentq(force, -width, width, xtol=accuracy))
+        raise NoSolutionError("No intercept balances the examples, so it runs off. Leave it out.")
+
+
+def _between(roots: Sequence[Floats]) -> Iterator[Floats]:
+    """Starts for the saddles that lie between other solutions."""
+    for (first, second), share in product(combinations(roots, 2), (0.25, 0.5, 0.75)):
+        yield first + share * (second - first)

@@ -9,7 +9,6 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, qr
 
-from numerics.averages.penalty import corners_of
 from numerics.codegen import settle
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
@@ -22,6 +21,7 @@ from numerics.offline.sample.energy import Energy
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.terms import restricted
 from numerics.offline.sample.ties import central_intercept, least_norm, vanishing_ridge
+from numerics.sides.penalty import corners_of
 from theory import EffectivePotential, Potential
 from theory.errors import ConvergenceError, InputError, UnsupportedError
 

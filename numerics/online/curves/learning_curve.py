@@ -24,7 +24,7 @@ from numerics.online.scenario import Scenario, check_scenario
 from theory import Potential
 from theory.errors import UnsupportedError
 from theory.macroscopic import equations, full_covariance, online
-from theory.macroscopic.equations import Equations
+from theory.writing.equations import Equations
 
 
 @public

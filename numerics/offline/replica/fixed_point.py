@@ -1,0 +1,192 @@
+"""The equilibrium's equations: one pass through the example side and the weight side.
+
+The solver's variables are asinh(excess/√D), ln √(excess² + D), ln x and any intercept in units of
+the field. A pass is nearly linear in them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numerics.averages import Averager
+from numerics.averages.averager import TOLERANCE
+from numerics.core.checks import Floats
+from numerics.model.model import Model
+from numerics.model.outputs import Outputs
+from numerics.offline.replica.roots import Change, Map
+from numerics.sides.example import ExampleSide, Student, structure_of
+from numerics.sides.weight import Description, Response, WeightSide
+from theory.errors import ConvergenceError, NoSolutionError
+from theory.macroscopic import closures
+
+FARTHEST = 150.0
+"""The range of the variables, within which q and x can be squared."""
+NO_WEIGHTS, UNRESOLVED = 1e-40, 1e-28
+"""The least D and x, and the least D/excess². They stand for the 0 of weights held on kinks."""
+DATA_TOLERANCE = 1e-6
+"""Of the averages and the roots for real data, whose theory is good to a few percent."""
+BALANCED = 1e-13
+"""A smaller net force on the intercept, as a share of one example's, is rounding."""
+RETREAT = 100.0
+"""A pass through a ridge raises x by no more than this factor for each mode."""
+
+
+class Solution(NamedTuple):
+    """A fixed point at one α, or with arrays at many. Its intercept is measured from zero."""
+
+    alpha: float
+    excess: float
+    D: float
+    x: float
+    intercept: float
+    instability: float
+    free_energy: float
+    support: float
+
+
+class FixedPoint:
+    """The equations of one model, whose ridge is a number.
+
+    `average` may replace that of its V, and `has_wall` then says whether it is that of a wall.
+    """
+
+    def __init__(
+        self, model: Model, average: Averager | None = None, *, has_wall: bool = False
+    ) -> None:
+        self.has_wall = has_wall or model.potential.has_wall
+        is_synthetic, structure = model.teacher.is_synthetic, structure_of(model)
+        self.tolerance = TOLERANCE / 10 if is_synthetic else DATA_TOLERANCE
+        average = average or Averager.of(
+            model.loss, model.teacher, tolerance=TOLERANCE if is_synthetic else DATA_TOLERANCE
+        )
+        system = closures.equilibrium(structure)
+        self.example, self.weight = ExampleSide(system, average), WeightSide(system, model)
+        self.model, self.examples, self.modes = model, average.examples, model.teacher.modes
+        self.is_tied = structure.has_tied_intercept
+        self.has_intercept = model.intercept or self.is_tied
+        self.label_size = self.examples.noise.size if isinstance(self.examples, Outputs) else 1.0
+        self.failure: Exception | None = None
+        """The last error of a quadrature. A trial step may stray, so it waits until all fail."""
+
+    def student_at(self, point: Floats) -> Student:
+        """The student at a point of the solver."""
+        angle, log_length, log_x, *rest = point.tolist()
+        length = math.exp(log_length)
+        intercept = rest[0] * math.hypot(length, self.label_size) if rest else None
+        across = length / math.cosh(angle)
+        return Student(length * math.tanh(angle), across**2, math.exp(log_x), intercept)
+
+    def point_of(self, student: Student) -> Floats:
+        """The inverse of `student_at`."""
+        across = math.sqrt(student.D)
+        length = math.hypot(student.excess, across)
+        logs = math.asinh(student.excess / across), math.log(length), math.log(student.x)
+        intercept = (student.intercept or 0.0) / math.hypot(length, self.label_size)
+        return np.array([*logs, intercept] if self.has_intercept else logs)
+
+    def change(self, alpha: float, pinned: float | None = None) -> Map:
+        """How far a pass moves the solver's variables. With `pinned`, that is the new D."""
+
+        def change(point: Floats) -> Change | None:
+            if not math.hypot(*point[:3].tolist()) < FARTHEST:
+                return None
+            try:
+                with np.errstate(all="ignore"):
+                    found = self._change(alpha, point, pinned)
+            except (ConvergenceError, NoSolutionError) as failure:
+                self.failure = failure
+                return None
+            except ArithmeticError:
+                return None
+            return found if math.isfinite(found.values.sum()) else None
+
+        return change
+
+    def respond(self, alpha: float, student: Student) -> Response:
+        """One pass through the two sides."""
+        given = self.example(student, alpha)
+        given = given._replace(k=max(given.k, self.least_k(student, given.k)))
+        return self.weight(given, self._intercept(student))
+
+    def least_k(self, student: Student, k: float) -> float:
+        """What replaces a `k` under which some weight would have no minimum, far from a root.
+
+        It is so low that x grows. A V that is linear gives k = 0, and one that is not convex less.
+        """
+        least = 1 / (RETREAT * self.modes.spectrum.size * student.x)
+        if self.model.intercept and not self.model.teacher.is_synthetic:
+            return least  # There the intercept is one more weight, and has no ridge.
+        lowest = -self.weight.ridge / self.weight.top
+        return k if self.weight.denoiser and k > lowest else lowest + least
+
+    def intercept_unit(self, student: Student) -> float:
+        """The distance over which the examples' force on the intercept changes."""
+        reach = math.hypot(student.excess, math.sqrt(student.D), self.label_size)
+        force, curvature = (
+            math.sqrt(self.example.means(*student).FF),
+            self.example.curvature(student),
+        )
+        return force / curvature if 0 < force < curvature * reach else reach
+
+    def _intercept(self, student: Student) -> float:
+        return 0.0 if student.intercept is None else student.intercept + self.examples.offset
+
+    def _change(self, alpha: float, point: Floats, pinned: float | None) -> Change:
+        excess, D, x, _ = student = self.student_at(point)
+        new = self.respond(alpha, student)
+        step = new.step / math.sqrt(self.modes.variance)
+        new_D = pinned or max(new.D, UNRESOLVED * excess**2, NO_WEIGHTS)
+        square = excess**2 + D
+        # At large α the length changes by a part in α², which a difference of logs would lose.
+        growth = (step * (2 * excess + step) + (new_D - D)) / square
+        values = [
+            math.asinh((excess + step) / math.sqrt(new_D)) - math.asinh(excess / math.sqrt(D)),
+            math.log1p(growth) / 2
+            if growth > -0.5
+            else math.log(((excess + step) ** 2 + new_D) / square) / 2,
+            math.log(max(new.x, NO_WEIGHTS) / x),
+        ]
+        units = [1.0, 1.0, 1.0]
+        if point.size > len(values):
+            unit, mean = self.intercept_unit(student), self.example.means(*student)
+            net = self.example(student, alpha).force / alpha / math.sqrt(mean.FF or 1.0)
+            values.append(
+                math.asinh(new.shift / unit if self.is_tied else net * (abs(net) > BALANCED))
+            )
+            units.append(unit / math.hypot(math.sqrt(square), self.label_size))
+        return Change(np.array(values), np.array(units))
+
+    def guess(self, alpha: float) -> Student:
+        """A rough solution: that of least squares, or Hebb's rule for a classifier."""
+        examples, ridge = self.examples, self.weight.ridge / float(self.modes.spectrum.mean())
+        x = 1 / (ridge + alpha / 2)
+        if not isinstance(examples, Outputs):
+            D = x**2 * (alpha + alpha**2) / (1 + alpha * examples.slope**2)
+            return Student(examples.slope * math.sqrt(alpha * D), D, x)
+        missed, offset = examples.slope * ridge * x, 0.0 if self.has_intercept else examples.offset
+        size = math.hypot(missed, offset, examples.remainder**0.5, examples.noise.size)
+        D = alpha * (x * (size or abs(examples.slope) or 1.0) / (1 + x)) ** 2
+        return Student((examples.slope - examples.gain) - missed, D, x)
+
+    def describe(self, alpha: float, student: Student) -> Description:
+        """Γ, the free energy and the mean of w² at a fixed point."""
+        mean, given = self.example.means(*student), self.example(student, alpha)
+        rest = alpha, student.D, student.x, mean.E, mean.KK
+        found = self.weight.describe(given, self._intercept(student), *rest)
+        # A jump of F is a δ-function in K, whose square has no finite mean.
+        has_jump = mean.jump and not self.model.potential.is_convex
+        return found._replace(instability=math.inf) if has_jump else found
+
+    def solution(self, alpha: float, student: Student) -> Solution:
+        """All that is reported of a fixed point, with zeros for the floors of D and x."""
+        found, support = self.describe(alpha, student), 1.0
+        if self.weight.denoiser:
+            support = self.weight.support(self.example(student, alpha))
+        excess, D, x, _ = student
+        if x < 2 * NO_WEIGHTS:  # The penalty holds every weight on a kink.
+            x = 0.0
+            if 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) > D:
+                is_zero = found.norm < NO_WEIGHTS**0.5
+                excess, D = -self.examples.gain if is_zero else excess, 0.0
+        return Solution(alpha, excess, D, x, self._intercept(student), *found[:2], support)
