@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any, TypeVar, cast
 
+from theory import Potential
 from theory.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -81,7 +82,9 @@ def _fault(function: Callable[..., Any], args: tuple[Any, ...], keywords: Mappin
         name = type(args[0]).__name__
     takes_symbols = "parameters" in inspect.signature(function).parameters
     symbols = _free_symbols([*args, *keywords.values()]) if takes_symbols else []
-    unknown = [key for key in keywords if key not in (*options, *symbols)]
+    has_plain_loss = takes_symbols and any(isinstance(each, Potential) for each in args)
+    known = *options, *symbols, *["beta"] * has_plain_loss
+    unknown = [key for key in keywords if key not in known]
     if not unknown:
         return ""
     given = {*list(inspect.signature(function).parameters)[: len(args)], *keywords}
