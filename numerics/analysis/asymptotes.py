@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from numerics.analysis.extrapolation import DECADES, WINDOW, PowerLaw, local_exponents, power_law
 from numerics.analysis.predictions import Predict, accuracy_of, chosen_quantity, require_function
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series
 from numerics.model.any_teacher import AnyTeacher
 from numerics.online.rules import Rule
 from theory.errors import ConvergenceError, NoSolutionError
@@ -80,31 +80,24 @@ class Asymptote(Result):
         misses = np.flatnonzero(np.abs(self(alphas) - values) > allowed)
         return float(np.append(alphas, np.inf)[misses.max(initial=-1) + 1])
 
-    def settings(self) -> dict[str, Any]:
-        return {"quantity": self.quantity, **self.curve.settings(), "holds_from": self.holds_from}
-
-    def columns(self) -> dict[str, ArrayLike]:
+    def declaration(self) -> Declaration:
         values = [getattr(self, name) for name in PowerLaw._fields]
-        return {"term": PowerLaw._fields, "value": values, "accuracy": self.accuracy}
+        quantities = [
+            Quantity("term", PowerLaw._fields),
+            Quantity("value", values, plot=False),
+            Quantity("accuracy", self.accuracy, plot=False),
+        ]
+        settings = {"quantity": self.quantity, **self.curve.settings(), **self._named("holds_from")}
+        figures = {self.quantity: self._curve_and_law}
+        return Declaration("term", quantities, settings=settings, figures=figures)
 
-    def _grid(self) -> tuple[str, ArrayLike]:
-        return "term", PowerLaw._fields
-
-    def _quantities(self) -> list[str]:
-        return [self.quantity]
-
-    def _series(self, quantity: str) -> list[Series]:
-        alphas = self.curve.alphas
+    def _curve_and_law(self) -> list[Series]:
+        declared = self.curve.declaration()
+        (curve,), legend = declared.series(self.quantity), declared.legend()
         power = f"{self.constant:.4g}·α^−{self.exponent:.4g}".replace("-", "−")
         formula = f"{self.floor:.4g} + {power}".replace("+ −", "− ") if self.floor else power
-        law = replace(self._legend(), words=f"power law {formula}")
-        return [
-            Series("alpha", alphas, quantity, self.curve.predicted(quantity)),
-            Series("alpha", alphas, quantity, self(alphas), legend=law),
-        ]
-
-    def _legend(self) -> Legend:
-        return self.curve._legend()
+        law = replace(legend, words=f"power law {formula}")
+        return [replace(curve, legend=legend), replace(curve, values=self(curve.grid), legend=law)]
 
 
 class NoPowerLawError(NoSolutionError):
@@ -170,7 +163,7 @@ def asymptote(
 
 def _onset(curve: Any) -> int:
     """The decade of α before which the weakest mode of the inputs may not be learnt at all."""
-    settings = curve.subject().settings
+    settings = curve.declaration().model
     if not isinstance(teacher := settings.get("teacher"), AnyTeacher):
         return FIRST
     spectrum, ridge = teacher.modes.spectrum, settings.get("ridge")

@@ -1,21 +1,22 @@
 """A prediction beside its simulation: z-scores, a table, a figure and a verdict."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from numerics.analysis.measurements import GRID_ROUNDING, Estimate, estimate, require_offered
-from numerics.analysis.settings import differences, settings_of
+from numerics.analysis.measurements import GRID_ROUNDING, Estimate, estimate, offered
+from numerics.analysis.settings import differences
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement, Prediction, Subject, Uncertainty
+from numerics.core.comparable import Measurement, Prediction
+from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series
+from numerics.core.series import Legend
 from theory.errors import EquilearnError, InputError
 
 if TYPE_CHECKING:
@@ -223,27 +224,47 @@ class Comparison(Result):
     def _is_sampled(self) -> bool:
         return bool(np.any(self.predicted_stderr))
 
-    def settings(self) -> Mapping[str, Any]:
-        sizes = wording.sizes(self.dims)
-        shown = {"of": self.quantity, "N": sizes, "differing": "+".join(self.differing)}
-        return {name: text for name, text in shown.items() if text}
+    def declaration(self) -> Declaration:
+        sizes, differing = wording.sizes(self.dims), "+".join(self.differing)
+        shown = {"of": self.quantity, "N": sizes, "differing": differing}
+        columns = ["predicted", *["predicted_stderr"] * self._is_sampled(), "measured"]
+        quantities = [
+            Quantity(self.variable, self.grid, label=self._label("variable")),
+            *self._declare(*columns, plot=False),
+            Quantity("stderr", self.stderr, plot=False, format=".2g"),
+            Quantity("z", self.z, format="z.1f"),
+        ]
+        return Declaration(
+            self.variable,
+            quantities,
+            settings={name: text for name, text in shown.items() if text},
+            figures={self.quantity: self._curve_and_points, "z": self._scores},
+        )
 
-    def columns(self) -> Mapping[str, ArrayLike]:
-        return {
-            self.variable: self.grid,
-            "predicted": self.predicted,
-            **({"predicted_stderr": self.predicted_stderr} if self._is_sampled() else {}),
-            "measured": self.measured,
-            "stderr": self.stderr,
-            "z": self.z,
-        }
+    def _label(self, role: str) -> str:
+        """The words for the "variable" or the "quantity", as the two results gave them."""
+        given = (legend.get(role) for legend in self.legends)
+        return next(filter(None, given), wording.in_words(getattr(self, role)))
 
-    def _rows(self) -> list[list[str]]:
-        head, *rows = super()._rows()
-        for row in rows:
-            if row[0] != "...":
-                row[-2:] = f"{float(row[-2]):.2g}", f"{float(row[-1]):z.1f}"
-        return [head, *rows]
+    def _legend_of(self, index: int) -> Legend:
+        """The legend of the prediction for 0, and of the simulation for 1."""
+        if self.legends and (stored := self.legends[index]):
+            return Legend(stored["words"], stored["model"], stored["details"])
+        sizes = f", N = {wording.sizes(self.dims)}" if self.dims else ""
+        return Legend(("theory", f"simulation{sizes}")[index])
+
+    def _curve_and_points(self) -> list[Series]:
+        (grid, values), quantity = self.curve, self._label("quantity")
+        band = self.curve_stderr if self._is_sampled() else None
+        line = Series(self._label("variable"), grid, quantity, values, band)
+        points = replace(
+            line, grid=self.grid, values=self.measured, stderr=self.stderr, points=True
+        )
+        return [replace(one, legend=self._legend_of(i)) for i, one in enumerate([line, points])]
+
+    def _scores(self) -> list[Series]:
+        variable, legend = self._label("variable"), self._legend_of(1)
+        return [Series(variable, self.grid, "z", self.z, points=True, legend=legend)]
 
     def plot(
         self,
@@ -264,28 +285,6 @@ class Comparison(Result):
         if not isinstance(quantity, str | None):
             quantity, ax = None, quantity
         return super().plot(quantity, ax=ax, label=label, **style)
-
-    def _grid(self) -> tuple[str, ArrayLike]:
-        return self.variable, self.grid
-
-    def _quantities(self) -> Sequence[str]:
-        return self.quantity, "z"
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        if quantity == "z":
-            return [Series(self.variable, self.grid, quantity, self.z, points=True)]
-        grid, values = self.curve
-        band = self.curve_stderr if self._is_sampled() else None
-        theory = Legend(**self.legends[0]) if self.legends else Legend("theory")
-        return [
-            Series(self.variable, grid, quantity, values, band, legend=theory),
-            Series(self.variable, self.grid, quantity, self.measured, self.stderr, points=True),
-        ]
-
-    def _legend(self) -> Legend:
-        if not self.legends:
-            return wording.subject_legend(None, self.dims)
-        return Legend(**self.legends[1])
 
 
 @explains_keywords
@@ -331,74 +330,83 @@ def compare(
     found = estimate(simulation, quantity, stderr, at)
     if callable(prediction):
         prediction = prediction(found.grid.copy())
-    subject = prediction.subject() if isinstance(prediction, Prediction) else None
-    if subject is None or (found.subject is None and isinstance(prediction, np.ndarray)):
-        subject, grid, values = None, found.grid, _plain_values(prediction, found.grid)
-        own = Uncertainty()
+    declared, measured = None, found.declared
+    if isinstance(prediction, Result) and isinstance(prediction, Prediction):
+        declared = prediction.declaration()
+    elif measured and isinstance(prediction, Prediction) and prediction.subject():
+        declared = prediction.as_declared({})
+    if declared:
+        grid, predicted = declared.grid.values, _predicted(declared, found, quantity)
     else:
-        name = _predicted_quantity(subject, found, quantity)
-        grid, values, own = subject.grid, prediction.predicted(name), prediction.uncertainty(name)
+        grid, predicted = found.grid, Quantity("", _plain_values(prediction, found.grid))
     positions = _positions(grid, found)
-    curve_stderr = np.broadcast_to(own.stderr, grid.shape)
-    own = own._replace(stderr=curve_stderr[positions])
+    curve_stderr = np.zeros(grid.shape) if predicted.stderr is None else predicted.stderr
     across = (across,) if isinstance(across, str) else tuple(across)
     differing: dict[str, str] = {}
-    if subject and found.subject:
+    if declared and measured:
         for name in across:
-            checks.choice("across", name, settings_of(subject) | settings_of(found.subject))
-        differing = differences(subject, found.subject)
+            checks.choice("across", name, {**declared.model, **measured.model})
+        differing = differences(declared.model, measured.model)
+    freedom = declared.freedom if declared else np.inf
     return Comparison(
         grid=found.grid,
-        predicted=values[positions],
+        predicted=predicted.values[positions],
         measured=found.mean,
         stderr=found.stderr,
         variable=found.variable,
         quantity=found.quantity,
         dims=found.dims,
         differing=tuple(differing),
-        curve=(grid, values),
+        curve=(grid, predicted.values),
         across=across,
         contrasts=tuple(f"{name}: {text}" for name, text in differing.items()),
-        resolution=found.subject.resolution if found.subject else 0.0,
-        freedom=_joint_freedom(found, own),
+        resolution=measured.resolution if measured else 0.0,
+        freedom=_joint_freedom(found, curve_stderr[positions], freedom),
         unseen_above=found.unseen_above,
         unseen_below=found.unseen_below,
         lone_sets=found.lone_sets,
-        predicted_stderr=own.stderr,
+        predicted_stderr=curve_stderr[positions],
         curve_stderr=curve_stderr,
-        legends=(  # As dicts, so that a pickle names no private class.
-            vars(wording.subject_legend(subject, None)),
-            vars(wording.subject_legend(found.subject, found.dims)),
-        ),
+        legends=(_stored(declared, predicted.name), _stored(measured, found.quantity, found.dims)),
     )
 
 
+def _stored(
+    declared: Declaration | None, quantity: str, dims: Sequence[int] = ()
+) -> dict[str, Any]:
+    """A result's legend and labels as a dict, so that a pickle names no private class."""
+    if declared is None:
+        return {}
+    labels = {"variable": declared.grid.words, "quantity": declared.offered[quantity].words}
+    return vars(declared.legend(dims)) | labels
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def _joint_freedom(found: Estimate, own: Uncertainty) -> Floats:
+def _joint_freedom(found: Estimate, stderr: Floats, freedom: float) -> Floats:
     """The degrees of freedom of a sum of two estimated variances, after Welch and Satterthwaite."""
-    share = np.where(own.stderr > 0, own.stderr / np.hypot(own.stderr, found.stderr), 0) ** 2
-    return 1 / (share**2 / own.freedom + (1 - share) ** 2 / found.freedom)
+    share = np.where(stderr > 0, stderr / np.hypot(stderr, found.stderr), 0) ** 2
+    return 1 / (share**2 / freedom + (1 - share) ** 2 / found.freedom)
 
 
-def _predicted_quantity(subject: Subject, found: Estimate, quantity: str | None) -> str:
-    """The name of the measured quantity, if the prediction can be compared in it."""
+def _predicted(declared: Declaration, found: Estimate, quantity: str | None) -> Quantity:
+    """The prediction of what was measured, if the two can be compared."""
     if found.variable == "point":
         raise InputError("The simulated array has no grid. Say where it was measured with at=.")
-    if found.subject and subject.variable != found.variable:
+    if found.declared is None:
+        return offered(declared, quantity, "prediction")
+    if declared.variable != found.variable:
         raise InputError(
-            f"The prediction is of {subject.quantities[0]} over {subject.variable}, "
+            f"The prediction is of {next(iter(declared.offered))} over {declared.variable}, "
             f"and the simulation of {found.quantity} over {found.variable}."
         )
-    if found.subject and "data" in subject.settings.keys() - found.subject.settings.keys():
+    if "data" in declared.model and "data" not in found.declared.model:
         raise InputError("The prediction is for one training set. Give the run on that set alone.")
-    if found.subject and "data" in found.subject.settings.keys() - subject.settings.keys():
+    if "data" in found.declared.model and "data" not in declared.model:
         raise InputError(
             "The prediction is for all training sets as N → ∞, and one set differs from that by "
             "chance. Give a list of runs on several sets, best at two or more N."
         )
-    quantity = found.quantity if found.subject else quantity or subject.quantities[0]
-    require_offered(quantity, subject, "prediction")
-    return quantity
+    return offered(declared, found.quantity, "prediction")
 
 
 def _plain_values(prediction: ArrayLike, grid: Floats) -> Floats:

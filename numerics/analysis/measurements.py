@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from numerics.analysis.settings import differences
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import FixedSetMeasurement, Measurement, Subject
+from numerics.core.comparable import Measurement
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.runs import mean_and_stderr
 from theory.errors import InputError
 
@@ -27,7 +28,7 @@ class Estimate:
         unseen_above: How much higher the mean may be, because of runs too rare to have occurred.
         unseen_below: How much lower it may be, since an extrapolation subtracts some means.
         lone_sets: Whether some N has one fixed set, so that `stderr` omits how sets differ.
-        subject: What was measured, unless it came as plain arrays.
+        declared: What was measured, unless it came as plain arrays.
     """
 
     grid: Floats
@@ -40,7 +41,7 @@ class Estimate:
     unseen_above: Floats | float = 0.0
     unseen_below: Floats | float = 0.0
     lone_sets: bool = False
-    subject: Subject | None = None
+    declared: Declaration | None = None
 
 
 def estimate(
@@ -51,7 +52,7 @@ def estimate(
     if listed and all(isinstance(result, Measurement) for result in listed):
         if stderr is not None or at is not None:
             raise InputError("A result has its own grid and standard errors. Drop stderr= and at=.")
-        return _from_results(listed, quantity)
+        return _from_results([result.declaration() for result in listed], quantity)
     labels = "point" if at is None else "at", quantity or "value"
     if stderr is not None and not isinstance(simulation, Mapping):
         mean, errors = _vector("simulation", simulation), np.abs(_vector("stderr", stderr))
@@ -65,13 +66,15 @@ def estimate(
     return _extrapolate(by_size, _grid(at, *(rows.shape[1] for rows in by_size.values())), *labels)
 
 
-def require_offered(quantity: str, subject: Subject, role: str) -> None:
-    """Refuse a quantity that the prediction or the simulation does not have."""
-    if quantity not in subject.quantities:
+def offered(declared: Declaration, quantity: str | None, role: str) -> Quantity:
+    """That quantity of the prediction or the simulation, or for None its default."""
+    quantity = quantity or next(iter(declared.offered))
+    if quantity not in declared.offered:
         raise InputError(
             f"The {role} has no {quantity!r}. As quantity= it offers "
-            f"{', '.join(map(repr, subject.quantities))}."
+            f"{', '.join(map(repr, declared.offered))}."
         )
+    return declared.offered[quantity]
 
 
 def _vector(name: str, values: ArrayLike) -> Floats:
@@ -101,43 +104,36 @@ def _grid(at: ArrayLike | None, *lengths: int) -> Floats:
     return grid
 
 
-def _from_results(results: Sequence[Any], quantity: str | None) -> Estimate:
-    pooled = len(results) > 1 and all(isinstance(each, FixedSetMeasurement) for each in results)
-    subject, *others = (each.ensemble() if pooled else each.subject() for each in results)
-    quantity = quantity or subject.quantities[0]
-    for other in [subject, *others]:
-        require_offered(quantity, other, "list of simulations" if others else "simulation")
-        aligned = subject.grid.shape == other.grid.shape and np.allclose(
-            subject.grid, other.grid, rtol=GRID_ROUNDING, atol=0
+def _from_results(results: Sequence[Declaration], quantity: str | None) -> Estimate:
+    pooled = len(results) > 1 and all(each.ensemble for each in results)
+    joined = [each.ensemble if pooled and each.ensemble else each for each in results]
+    first, grid = joined[0], joined[0].grid.values
+    quantity = quantity or next(iter(first.offered))
+    groups: dict[int, list[Any]] = {}
+    for each in joined:
+        role = "list of simulations" if len(joined) > 1 else "simulation"
+        groups.setdefault(each.settings["dim"], []).append(offered(each, quantity, role).runs)
+        aligned = grid.shape == each.grid.values.shape and np.allclose(
+            grid, each.grid.values, rtol=GRID_ROUNDING, atol=0
         )
-        if (differing := differences(subject, other)) or not aligned:
+        if (differing := differences(first.model, each.model)) or not aligned:
             raise InputError(
                 f"The simulations differ in {', '.join(differing) or 'their grids'}. "
                 "To extrapolate, vary only dim, runs and seed, and choose points that every size "
                 "reaches in whole steps."
             )
-    groups: dict[int, list[Floats]] = {}
-    for result in results:
-        for dim, rows in result.per_run(quantity).items():
-            groups.setdefault(dim, []).append(rows)
     counts = [len(group) for group in groups.values()]
-    if pooled:
-        _require_distinct_sets(results)
-    elif max(counts) > 1:
+    if pooled and len({each.model["data"] for each in results}) < len(results):
+        raise InputError("Two results share a training set. Draw each set with its own seed.")
+    if not pooled and max(counts) > 1:
         raise InputError("Extrapolation needs each simulation at a different N.")
     # The runs on one set are not independent draws from the ensemble, but their mean is one.
     by_size = {
         dim: np.array([rows.mean(axis=0) for rows in group]) if len(group) > 1 else group[0]
         for dim, group in groups.items()
     }
-    found = _extrapolate(by_size, subject.grid, subject.variable, quantity)
-    return replace(found, subject=subject, lone_sets=pooled and min(counts) == 1)
-
-
-def _require_distinct_sets(results: Sequence[FixedSetMeasurement]) -> None:
-    sets = [result.subject().settings["data"] for result in results]
-    if len(set(sets)) < len(sets):
-        raise InputError("Two results share a training set. Draw each set with its own seed.")
+    found = _extrapolate(by_size, grid, first.variable, quantity)
+    return replace(found, declared=first, lone_sets=pooled and min(counts) == 1)
 
 
 def _extrapolate(

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from numerics.analysis.measurements import require_offered
-from numerics.core.comparable import Prediction
+from numerics.analysis.measurements import offered
+from numerics.core.results import Result
 from numerics.offline.simulation import simulate_equilibrium
 from numerics.online.curves.full import AGREEMENT
 from numerics.online.simulation.simulate import simulate
@@ -26,12 +26,9 @@ def require_function(predict: Any, caller: str) -> None:
         )
 
 
-def chosen_quantity(result: Prediction, quantity: str | None) -> str:
+def chosen_quantity(result: Result, quantity: str | None) -> str:
     """`quantity` if the result has it. The default is the first that the result offers."""
-    subject = result.subject()
-    assert subject
-    require_offered(quantity or subject.quantities[0], subject, "prediction")
-    return quantity or subject.quantities[0]
+    return offered(result.declaration(), quantity, "prediction").name
 
 
 def accuracy_of(result: Any) -> float:

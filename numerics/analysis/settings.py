@@ -1,6 +1,7 @@
 """Whether two results have the same settings, however those were spelt."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Real
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.core.comparable import Subject
 from numerics.finite.selections import Selection, Shared, Sitewise
 from numerics.model.any_teacher import AnyTeacher
 from theory import Potential, spelling
@@ -17,14 +17,8 @@ ROUNDING = 1e-14  # ln 9 computed by NumPy and by SymPy is the same β
 BATCH_DESCENT = Sitewise(1), Shared(1)
 
 
-def settings_of(subject: Subject) -> dict[str, Any]:
-    """The settings of a subject, with its kind of learning as the first."""
-    return {"learning": subject.learning, **subject.settings}
-
-
-def differences(first: Subject, second: Subject) -> dict[str, str]:
-    """The settings that both subjects have with different values, and those values as text."""
-    ours, theirs = settings_of(first), settings_of(second)
+def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that two models both have with different values, and those values as text."""
     return {
         name: f"{value!r} against {theirs[name]!r}"
         for name, value in ours.items()

@@ -1,19 +1,17 @@
 """What `tune` returns, and its simulation. Both hold one result for each α."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from html import escape
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from numerics.analysis.settings import same
 from numerics.core import wording
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement, Prediction, Subject
-from numerics.core.results import Result, public
-from numerics.core.run_errors import RunErrors
-from numerics.core.series import Legend
+from numerics.core.declaration import Declaration, Quantity
+from numerics.core.results import Prediction, Result, RunErrors, public
 from numerics.offline.replica.equilibrium import Equilibrium
 from numerics.offline.simulation import simulate_equilibrium
 from numerics.online.rules import Rule
@@ -38,38 +36,43 @@ class _Tuned(Result):
 
     def _column(self, name: str) -> str:
         """The name under which a parameter is shown. It is "tuned_q" for a symbol named q."""
-        is_taken = name in {*OWN_NAMES, *self.states[0].subject().quantities}
+        is_taken = name in {*OWN_NAMES, *self.states[0].declaration().offered}
         return f"tuned_{name}" if is_taken or name.endswith(OWN_ENDINGS) else name
 
     def _parameters(self) -> dict[str, Floats]:
         """The `values`, under the names of their columns."""
         return {self._column(name): values for name, values in self.values.items()}
 
-    def _formulas(self) -> dict[str, Any]:
-        return {"rule": self.rule} | ({"penalty": self.penalty} if self.penalty else {})
-
-    def subject(self) -> Subject:
-        """What `compare` may ask about. Settings that vary with α are given by their `values`."""
-        subjects = [state.subject() for state in self.states]
-        offered = [n for n in subjects[0].quantities if all(n in s.quantities for s in subjects)]
-        settings = _shared([subject.settings for subject in subjects])
-        if len(settings) < len(subjects[0].settings):
-            settings = self._formulas() | self._parameters() | settings
-        quantities = tuple(dict.fromkeys([self.quantity, *offered]))
-        return replace(subjects[0], grid=self.alphas, quantities=quantities, settings=settings)
-
-    def settings(self) -> dict[str, Any]:
-        shared = _shared([state.settings() for state in self.states]) | self._formulas()
-        fixed = {name: value for name, value in shared.items() if name not in self._parameters()}
-        return {"over": ", ".join(self.values)} | fixed
-
-    def _legend(self) -> Legend:
-        own = [state._legend() for state in self.states]
-        names = " and ".join(wording.SYMBOLS.get(self._column(name), name) for name in self.values)
-        model = _shared([legend.model for legend in own])
-        model |= wording.legend("", self._formulas()).model
-        model |= dict.fromkeys(self._parameters(), "")
-        return replace(own[0], words=f"{own[0].words}, best {names}", model=model)
+    def _joined(self, columns: Sequence[str], *more: Quantity, plot: bool) -> Declaration:
+        """The states' quantities side by side, of which the table shows these `columns`."""
+        states, parameters = [state.declaration() for state in self.states], self._parameters()
+        names = [name for name in states[0].offered if all(name in s.offered for s in states)]
+        quantities = [
+            Quantity("alpha", self.alphas, label=states[0].grid.label),
+            *(Quantity(name, values, plot=plot) for name, values in parameters.items()),
+            *(
+                _side_by_side([state.offered[name] for state in states], name in columns)
+                for name in dict.fromkeys([*columns, *names])
+            ),
+            *more,
+        ]
+        formulas = {"rule": self.rule} | ({"penalty": self.penalty} if self.penalty else {})
+        model = _shared([state.model for state in states])
+        if len(model) < len(states[0].model):  # What varies with α is given by the parameters.
+            model = formulas | parameters | model
+        shared = _shared([state.settings for state in states]) | formulas
+        fixed = {name: value for name, value in shared.items() if name not in parameters}
+        symbols = (wording.SYMBOLS.get(self._column(name), name) for name in self.values)
+        return Declaration(
+            "alpha",
+            quantities,
+            settings={"over": ", ".join(self.values)} | fixed,
+            model=model,
+            title=f"best {' and '.join(symbols)}",
+            main=self.quantity,
+            varied=parameters.keys(),
+            resolution=states[0].resolution,
+        )
 
 
 @public
@@ -119,7 +122,15 @@ class Tuning(_Tuned, Prediction):
     def predicted(self, quantity: str) -> Floats:
         if quantity in (parameters := self._parameters()):
             return parameters[quantity]
-        return np.array([state.predicted(quantity)[0] for state in self.states])
+        return np.hstack([state.predicted(quantity) for state in self.states])
+
+    def declaration(self) -> Declaration:
+        status = (
+            Quantity(f"{self._column(name)}_status", kinds, plot=False)
+            for name, kinds in self.status.items()
+        )
+        joined = self._joined([self.quantity, "error", "test_error"], *status, plot=True)
+        return replace(joined, notes=self.notes)
 
     def simulate(self, **options: Any) -> "TunedSimulation":
         """Simulate each α at its own best parameters. `compare` takes the result.
@@ -132,24 +143,10 @@ class Tuning(_Tuned, Prediction):
             self.alphas, self.values, runs, self.quantity, self.rule, self.penalty
         )
 
-    def columns(self) -> dict[str, ArrayLike]:
-        errors = {name: self.predicted(name) for name in (self.quantity, "error", "test_error")}
-        status = {f"{self._column(name)}_status": kinds for name, kinds in self.status.items()}
-        return {"alpha": self.alphas, **self._parameters(), **errors, **status}
-
-    def _quantities(self) -> list[str]:
-        return [*self.subject().quantities, *self._parameters()]
-
-    def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self.notes])
-
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class TunedSimulation(_Tuned, RunErrors, Measurement):
+class TunedSimulation(_Tuned, RunErrors):
     """What a `Tuning` predicts, measured at each α of `alphas` with that α's best parameters.
 
     Attributes:
@@ -176,13 +173,18 @@ class TunedSimulation(_Tuned, RunErrors, Measurement):
         """The same on fresh examples."""
         return np.hstack([state.test_errors for state in self.states])
 
-    def per_run(self, quantity: str) -> dict[int, Floats]:
-        return {
-            self.states[0].dim: np.hstack([state.samples_of(quantity) for state in self.states])
-        }
+    def declaration(self) -> Declaration:
+        return self._joined(["error", "test_error"], plot=False)
 
-    def columns(self) -> dict[str, ArrayLike]:
-        return {"alpha": self.alphas, **self._parameters(), **self.error_columns()}
+
+def _side_by_side(parts: Sequence[Quantity], table: bool) -> Quantity:
+    """One quantity at all α, from the same at each."""
+    first = parts[0]
+    if first.runs is None:
+        return replace(first, source=lambda: np.hstack([p.values for p in parts]), table=table)
+    runs = np.hstack([np.asarray(part.runs) for part in parts])
+    column = "stderr" if first.name == "error" else ""
+    return Quantity.measured(first.name, runs, label=first.label, table=table, stderr_column=column)
 
 
 def _shared(settings: list[Any]) -> dict[str, Any]:

@@ -73,11 +73,11 @@ class CommitteeCurve(Scenario, Prediction):
         rate = self.rule.formula() if isinstance(self.rule, GradientDescent) else None
         return equations(rate, self.output_rate)
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         own = [Quantity("gap", self.gap, table=False, plot=False)]
         if self.c is not None:
             own.append(Quantity("c", self.c, ("alpha", *AXES["Q"]), plot=False))
-        return super()._declaration().adding(*own)
+        return super().declaration().adding(*own)
 
 
 class _Path(NamedTuple):

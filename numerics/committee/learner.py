@@ -67,7 +67,7 @@ class CommitteePosterior(Result):
         values = evaluate_many(layer.activation, fields, fields)[0]
         return values.reshape(-1, self.student.units) @ layer.output
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         settings = self._named("rule", "student", "covariance", "ridge", "examples")
         settings["dim"] = self.weights.shape[1]
         axes = ("unit", "index") if self.covariance == "full" else ("unit",)

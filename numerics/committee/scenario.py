@@ -14,11 +14,11 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import InputError, StuckError
 from numerics.core.results import Result
-from numerics.core.wording import PER_INPUT
 from numerics.online.rules import GradientDescent
 
 COVARIANCES = ("full", "units")
 AXES = {"R": ("unit", "teacher_unit"), "Q": ("unit", "other_unit"), "v": ("unit",)}
+PER_INPUT = "examples per input, α"  # A network of K units has KN weights.
 
 SAME = 1e-12
 """Two units whose squared distance is a smaller share of their length are the same."""
@@ -43,7 +43,7 @@ class Scenario(Result):
         """The fields above, from which a result is built."""
         return {field.name: getattr(self, field.name) for field in fields(Scenario)}
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         model = {name: value for name, value in self.arguments().items() if name != "alphas"}
         quantities = [
             Quantity("alpha", self.alphas, label=PER_INPUT),

@@ -60,8 +60,8 @@ class CommitteeSimulation(Scenario, RunErrors):
     R: Floats
     v: Floats
 
-    def _declaration(self) -> Declaration:
-        return super()._declaration().adding(**self._named("dim", "runs", "seed"))
+    def declaration(self) -> Declaration:
+        return super().declaration().adding(**self._named("dim", "runs", "seed"))
 
 
 @explains_keywords

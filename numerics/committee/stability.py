@@ -15,13 +15,12 @@ from numerics.committee.flow import Accuracy, Flow, flows, integrate, pack, unpa
 from numerics.committee.network import Network
 from numerics.committee.nodes import all_nodes, root_of
 from numerics.committee.rules import Rule, settle
-from numerics.committee.scenario import AXES, check_scenario
+from numerics.committee.scenario import AXES, PER_INPUT, check_scenario
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.wording import PER_INPUT
 from numerics.online.rules import GradientDescent
 from theory import Potential
 from theory.symbols import lam
@@ -74,7 +73,7 @@ class Plateau(Result):
     error: float
     escape_rate: float
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         model = self._named("rule", "student", "teacher")
         overlaps = {"Q_ii": self.Q[0, 0], "Q_ik": self.Q[0, 1], "R": self.R[0, 0]}
         quantities = [

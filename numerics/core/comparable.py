@@ -3,10 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,17 @@ class Subject:
     quantities: tuple[str, ...]
     settings: Mapping[str, Any]
     resolution: float = 0.0
+
+    def declared(self, quantities: list[Quantity], shown: Mapping[str, Any]) -> Declaration:
+        """The same as a declaration."""
+        axis = "times" if self.variable == "time" else self.variable
+        return Declaration(
+            axis,
+            [Quantity(axis, self.grid), *quantities],
+            settings=shown,
+            model={"learning": self.learning, **self.settings},
+            resolution=self.resolution,
+        )
 
 
 class Uncertainty(NamedTuple):
@@ -61,6 +76,23 @@ class Prediction(ABC):
         """
         return Uncertainty()
 
+    def as_declared(self, shown: Mapping[str, Any]) -> Declaration:
+        """The same as a declaration.
+
+        Args:
+            shown: The settings to show.
+        """
+        subject = self.subject()
+        assert subject
+        errors = {name: self.uncertainty(name) for name in subject.quantities}
+        found = [
+            Quantity(
+                name, partial(self.predicted, name), stderr=own[0] if np.ndim(own[0]) else None
+            )  # type: ignore[arg-type]
+            for name, own in errors.items()
+        ]
+        return replace(subject.declared(found, shown), freedom=errors[found[0].name].freedom)
+
 
 class Measurement(ABC):
     """A result that can be the second argument of `compare`."""
@@ -76,14 +108,3 @@ class Measurement(ABC):
         Args:
             quantity: Its name.
         """
-
-
-class FixedSetMeasurement(Measurement):
-    """A measurement whose runs share one set of examples, so that together they are one sample.
-
-    Its subject has that set as the setting "data".
-    """
-
-    @abstractmethod
-    def ensemble(self) -> Subject:
-        """The subject of this result together with others on sets drawn alike, at any N."""

@@ -123,6 +123,11 @@ class Declaration:
             self, quantities=[*self.quantities, *quantities], settings={**self.settings, **settings}
         )
 
+    @property
+    def variable(self) -> str:
+        """What one point of the axis is called."""
+        return "time" if self.axis == "times" else self.axis
+
     @cached_property
     def grid(self) -> Quantity:
         """The quantity that labels the rows."""

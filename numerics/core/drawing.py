@@ -87,7 +87,6 @@ def draw(
     before = _data(ax)
     for one in map(_sorted, series):
         own = one.legend or legend
-        one = replace(one, variable=own.variable or one.variable)
         own = replace(
             own,
             words=", ".join(filter(None, [own.words, one.part])),

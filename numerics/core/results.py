@@ -39,8 +39,8 @@ def public(cls: Class) -> Class:
     return cls
 
 
-def _cell(value: Any) -> str:
-    return f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
+def _cell(value: Any, format: str = ".5g") -> str:
+    return f"{value:{format}}" if isinstance(value, float | np.floating) else str(value)
 
 
 def _storable(value: Any) -> Any:
@@ -58,9 +58,15 @@ class Result:
     overrides `_grid`, `_quantities`, `_series`, `_legend`, `_arrays` or `_attributes`.
     """
 
-    def _declaration(self) -> Declaration:
-        """What this result holds."""
-        raise NotImplementedError
+    def declaration(self) -> Declaration:
+        """What this result holds: its quantities with their axes and labels, and its settings."""
+        subject = self._subject()
+        assert subject
+        if isinstance(self, comparable.Measurement):
+            found = [Quantity.measured(n, *self.per_run(n).values()) for n in subject.quantities]
+            return subject.declared(found, self.settings())
+        assert isinstance(self, comparable.Prediction)
+        return self.as_declared(self.settings())
 
     def _declare(self, *names: str, **options: Any) -> list[Quantity]:
         """The attributes of these names as quantities. Each is read only if it is needed."""
@@ -72,17 +78,17 @@ class Result:
 
     @property
     def _is_declared(self) -> bool:
-        return type(self)._declaration is not Result._declaration
+        return type(self).declaration is not Result.declaration
 
     def settings(self) -> Mapping[str, Any]:
         """The parameters and single values to show above the table."""
-        return self._declaration().settings if self._is_declared else {}
+        return self.declaration().settings if self._is_declared else {}
 
     def columns(self) -> Mapping[str, ArrayLike]:
         """The table, as columns of equal length; ``pandas.DataFrame`` accepts it."""
         if not self._is_declared:
             return {}
-        return {one.name: np.atleast_1d(one.values) for one in self._declaration().columns()}
+        return {one.name: np.atleast_1d(one.values) for one in self.declaration().columns()}
 
     def plot(
         self,
@@ -122,7 +128,7 @@ class Result:
         import xarray as xr  # It is an extra.
 
         if self._is_declared:
-            declared = self._declaration()
+            declared = self.declaration()
             arrays = {
                 one.name: (axes, np.array(one.values, ndmin=len(axes)), {"long_name": one.words})
                 for one, axes in declared.variables()
@@ -130,9 +136,8 @@ class Result:
             attributes = declared.attributes or declared.settings
             attributes = {name: _storable(value) for name, value in attributes.items()}
             return xr.Dataset(arrays, attrs={"result": type(self).__name__} | attributes)
-        own = {"alpha": self._legend().variable}
         variables = {
-            name: (axes, np.array(values), {"long_name": own.get(name) or wording.in_words(name)})
+            name: (axes, np.array(values), {"long_name": wording.in_words(name)})
             for name, (axes, values) in self._arrays().items()
         }
         settings = {name: _storable(value) for name, value in self._attributes().items()}
@@ -153,7 +158,7 @@ class Result:
     def _quantities(self) -> Sequence[str]:
         """What `plot` can draw. The first is the default."""
         if self._is_declared:
-            return self._declaration().plots()
+            return self.declaration().plots()
         if subject := self._subject():
             return subject.quantities
         variable = self._grid()[0]
@@ -162,7 +167,7 @@ class Result:
     def _series(self, quantity: str) -> Sequence[Series]:
         """What `plot` draws for one of the `_quantities`."""
         if self._is_declared:
-            declared = self._declaration()
+            declared = self.declaration()
             return [replace(one, linear=declared.linear) for one in declared.series(quantity)]
         variable, grid = self._grid()
         if isinstance(self, comparable.Measurement):
@@ -181,7 +186,7 @@ class Result:
     def _legend(self) -> Legend:
         """What a legend says about this result."""
         if self._is_declared:
-            return self._declaration().legend()
+            return self.declaration().legend()
         settings = self.settings()
         if subject := self._subject():
             dims = [settings["dim"]] if isinstance(self, comparable.Measurement) else None
@@ -212,16 +217,18 @@ class Result:
 
     def _rows(self) -> list[list[str]]:
         columns = self.columns()
+        shown = self.declaration().columns() if self._is_declared else ()
+        formats = [one.format for one in shown] or [".5g"] * len(columns)
         rows = list(zip(*(np.atleast_1d(column) for column in columns.values()), strict=True))
         if len(rows) > MOST_ROWS:
             rows[MOST_ROWS // 2 : -MOST_ROWS // 2] = [("...",) * len(columns)]
-        return [list(columns), *([_cell(value) for value in row] for row in rows)] if rows else []
+        return [list(columns), *(list(map(_cell, row, formats)) for row in rows)] if rows else []
 
     def __repr__(self) -> str:
         rows = self._rows()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.rjust, row, widths)) for row in rows)
-        return "\n".join([self._heading(), *lines])
+        return "\n".join([self._heading(), *lines, *self._notes()])
 
     def _repr_html_(self) -> str:
         rows, heading, lines = self._rows(), self._heading(), []
@@ -231,26 +238,31 @@ class Result:
         for index, row in enumerate(rows):
             tag = "td" if index else "th"
             lines.append("<tr>" + "".join(f"<{tag}>{escape(c)}</{tag}>" for c in row) + "</tr>")
-        return f"<p><code>{escape(heading)}</code></p><table>{''.join(lines)}</table>"
+        return f"<p><code>{escape(heading)}</code></p><table>{''.join(lines)}</table>" + "".join(
+            f"<p>{escape(note)}</p>" for note in self._notes()
+        )
+
+    def _notes(self) -> Sequence[str]:
+        return self.declaration().notes if self._is_declared else ()
 
 
 class _Compared(Result):
     def subject(self) -> Subject:
         """What `compare` may ask about."""
-        declared = self._declaration()
+        declared = self.declaration()
         settings, grid = dict(declared.model), declared.grid.values
         learning, offered = settings.pop("learning"), tuple(declared.offered)
-        return Subject(learning, declared.axis, grid, offered, settings, declared.resolution)
+        return Subject(learning, declared.variable, grid, offered, settings, declared.resolution)
 
 
 class Prediction(_Compared, comparable.Prediction):
     """A result that can be the first argument of `compare`."""
 
     def predicted(self, quantity: str) -> Floats:
-        return self._declaration().offered[quantity].values
+        return self.declaration().offered[quantity].values
 
     def uncertainty(self, quantity: str) -> Uncertainty:
-        declared = self._declaration()
+        declared = self.declaration()
         stderr = declared.offered[quantity].stderr
         return Uncertainty() if stderr is None else Uncertainty(stderr, declared.freedom)
 
@@ -259,7 +271,7 @@ class Measurement(_Compared, comparable.Measurement):
     """A result that can be the second argument of `compare`."""
 
     def per_run(self, quantity: str) -> Mapping[int, Any]:
-        declared = self._declaration()
+        declared = self.declaration()
         return {declared.settings["dim"]: declared.offered[quantity].runs}
 
 

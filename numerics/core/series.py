@@ -24,13 +24,11 @@ class Legend:
             another result on the axes has another value.
         details: A phrase for each other setting, such as the seed. It is shown only when nothing
             else tells two results apart.
-        variable: The label of the horizontal axis, where the usual one would be wrong.
     """
 
     words: str
     model: Mapping[str, str] = field(default_factory=dict)
     details: Mapping[str, str] = field(default_factory=dict)
-    variable: str = ""
 
 
 @dataclass(frozen=True, eq=False)

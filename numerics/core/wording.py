@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from functools import cache
 from itertools import takewhile
 from numbers import Real
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.core.comparable import Subject
 from numerics.core.series import Legend
 from theory import Potential, catalog, figures
 
@@ -40,7 +39,6 @@ NAMES = {
     "index": "index of the weight, i",
     "weight": "weight, w",
 }
-PER_INPUT = "examples per input, α"  # A network of K units has KN weights.
 SYMBOLS = {"alpha": "α", "beta": "β", "eta": "η", "kappa": "κ", "dim": "N"}
 PHRASES = {name: f"{{}} {name}" for name in ("covariance", "inputs", "runs", "paths", "examples")}
 PHRASES |= dict.fromkeys(("learning", "task", "loss"), "{}")
@@ -81,14 +79,10 @@ def _kind(phrases: Mapping[str, str], dims: Sequence[int]) -> list[str]:
 
 
 def subject_legend(
-    subject: Subject | None, dims: Sequence[int] | None, details: Mapping[str, Any] = {}
+    subject: Any, dims: Sequence[int] | None, details: Mapping[str, Any] = {}
 ) -> Legend:
     """The legend of a prediction, or with `dims` that of a simulation at those sizes."""
-    if subject is None:
-        words = "theory" if dims is None else "simulation"
-        return Legend(f"{words}, N = {sizes(dims)}" if dims else words)
-    found = legend("", {"learning": subject.learning, **subject.settings}, details, dims or ())
-    return replace(found, variable=PER_INPUT if "student" in found.model else "")
+    return legend("", {"learning": subject.learning, **subject.settings}, details, dims or ())
 
 
 def sizes(dims: Sequence[int]) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 
 from numerics.core.checks import Floats
 from numerics.core.comparable import Prediction, Subject
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import Selection
 from numerics.model.training_set import TrainingSet, training_set
 from theory.errors import InputError
 from theory.losses import Loss
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import Dataset
 
+FIXED_SET = "training on a fixed set"
 EXACT_FIT = 1e-24  # an energy below this share of Σσ² is made of rounding errors
 
 
@@ -28,23 +29,29 @@ def held_out(test: TrainingSet | None, data: TrainingSet) -> TrainingSet | None:
     return test
 
 
-def training_subject(
-    times: Floats,
-    tested: bool,
-    data: TrainingSet,
-    optimiser: Optimiser,
-    selection: Selection,
-    loss: Loss,
-    start: Floats,
-    test: TrainingSet | None,
-) -> Subject:
-    """The subject of training with these arguments of `train`."""
-    picks = selection.canonical(data.size)
-    settings = {"data": data, "selection": picks, "loss": loss, "start": start}
-    settings |= optimiser.settings() | ({} if test is None else {"test": test})
-    quantities = "energy", "training_energy", *(("test_error",) if tested else ())
-    resolution = EXACT_FIT * float(data.y @ data.y)
-    return Subject("training on a fixed set", "time", times, quantities, settings, resolution)
+def training_declaration(
+    result: Any, optimiser: Optimiser, loss: Loss, *quantities: Quantity
+) -> Declaration:
+    """The declaration of a result that has the `times`, `data` and other arguments of `train`."""
+    data = result.data
+    model = {
+        "learning": FIXED_SET,
+        "data": data,
+        "selection": result.selection.canonical(data.size),
+        "loss": loss,
+        "start": result.start,
+        **optimiser.settings(),
+        **({} if result.test is None else {"test": result.test}),
+    }
+    settings = {"dim": data.dim, "size": data.size, "eta": result.eta}
+    settings |= {name: getattr(result, name) for name in (*optimiser.options, "selection")}
+    return Declaration(
+        "times",
+        [Quantity("times", result.times), *quantities],
+        settings=settings,
+        model=model,
+        resolution=EXACT_FIT * float(data.y @ data.y),
+    )
 
 
 @public

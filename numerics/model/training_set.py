@@ -129,7 +129,7 @@ class TrainingSet(Result):
             self._derived[key] = compute(self, *arguments)
         return self._derived[key]
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         settings = {
             "dim": self.dim,
             "size": self.size,

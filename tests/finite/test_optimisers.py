@@ -192,10 +192,17 @@ def test_results_carry_their_options():
         return train(DATA, 1, eta=eta, selection=Shuffled(2), runs=2, **options)
 
     plain, full = run(), pickle.loads(pickle.dumps(run(**OPTIONS[-1])))
-    assert differences(plain.subject(), full.subject()).keys() == OPTIONS[-1].keys()
-    assert differences(plain.ensemble(), full.ensemble()).keys() == OPTIONS[-1].keys()
+    assert (
+        differences(plain.declaration().model, full.declaration().model).keys()
+        == OPTIONS[-1].keys()
+    )
+    assert (
+        differences(plain.declaration().ensemble.model, full.declaration().ensemble.model).keys()
+        == OPTIONS[-1].keys()
+    )
     assert not differences(
-        plain.subject(), run(0.1 / (1 + sp.Symbol("s")), nesterov=True).subject()
+        plain.declaration().model,
+        run(0.1 / (1 + sp.Symbol("s")), nesterov=True).declaration().model,
     )
     assert "momentum=0.8, nesterov=True, ridge=0.3, average_from=0.4, selection=Shu" in repr(full)
     assert "momentum" not in repr(plain)

@@ -139,7 +139,7 @@ def check_against_fits(E, alpha, options, dims=(20, 60), runs=50, skip=()):
         for dim in dims
     ]
     compare(state, fits).check(precision=0.15)
-    for quantity in set(fits[0].subject().quantities) - set(skip):
+    for quantity in set(fits[0].declaration().offered) - set(skip):
         compare(state, fits, quantity=quantity).check()
 
 

@@ -1,17 +1,13 @@
 """The result of `LinearTheory.curve`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-from numpy.typing import ArrayLike
 
 from numerics.core.checks import Floats
-from numerics.core.comparable import Prediction, Subject
-from numerics.core.results import Result, public
+from numerics.core.declaration import Declaration
+from numerics.core.results import Prediction, public
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Selection
-from numerics.finite.subjects import training_subject
+from numerics.finite.subjects import training_declaration
 from numerics.functions.schedule import Schedule
 from numerics.model.training_set import TrainingSet
 from theory.errors import InputError
@@ -20,7 +16,7 @@ from theory.losses import SquaredError
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearCurve(Result, Prediction):
+class LinearCurve(Prediction):
     """The means over all runs of `train`, with its arguments as further attributes.
 
     Attributes:
@@ -66,22 +62,8 @@ class LinearCurve(Result, Prediction):
             raise InputError("No test error was predicted. Pass test=TrainingSet(X, y) to curve.")
         return self._test_error
 
-    def subject(self) -> Subject:
-        return training_subject(
-            self.times,
-            self.test is not None,
-            self.data,
-            self._optimiser,
-            self.selection,
-            SquaredError(),
-            self.start,
-            self.test,
-        )
-
-    def settings(self) -> Mapping[str, Any]:
-        names = "eta", *self._optimiser.options, "selection", "tolerance"
-        shape = {"dim": self.data.dim, "size": self.data.size}
-        return shape | {name: getattr(self, name) for name in names}
-
-    def columns(self) -> Mapping[str, ArrayLike]:
-        return {name: getattr(self, name) for name in ("times", *self.subject().quantities)}
+    def declaration(self) -> Declaration:
+        tested = [] if self.test is None else ["test_error"]
+        quantities = self._declare("energy", "training_energy", *tested)
+        declared = training_declaration(self, self._optimiser, SquaredError(), *quantities)
+        return declared.adding(tolerance=self.tolerance)

@@ -1,6 +1,5 @@
 """Simulate training on a fixed set."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -9,16 +8,15 @@ from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import FixedSetMeasurement, Subject
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
 from numerics.core.keywords import explains_keywords
-from numerics.core.results import Result, public
+from numerics.core.results import Measurement, public
 from numerics.core.runs import Advance, map_runs, mean_and_stderr
-from numerics.core.series import Variable
 from numerics.finite.linear.stable_rates import has_exact_limit, require_stable
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, Shuffled, selection_of, whole_steps
-from numerics.finite.subjects import held_out, training_subject
+from numerics.finite.subjects import FIXED_SET, held_out, training_declaration
 from numerics.finite.training.compiled_loss import CompiledLoss, compile_loss
 from numerics.finite.training.stepper import MOST_ROWS, Stepper
 from numerics.functions.schedule import Schedule
@@ -35,7 +33,7 @@ BLOCK = 2**20  # fields that are measured at once
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Training(Result, FixedSetMeasurement):
+class Training(Measurement):
     """The runs of `train`, with its arguments as further attributes.
 
     Attributes:
@@ -116,53 +114,40 @@ class Training(Result, FixedSetMeasurement):
         mean, stderr = mean_and_stderr(samples - samples[0])  # equal runs give exactly no spread
         return samples[0] + mean, stderr
 
-    def subject(self) -> Subject:
-        return training_subject(
-            self.times,
-            self.test_errors is not None,
-            self.data,
-            self._optimiser,
-            self.selection,
-            self.loss,
-            self.start,
-            self.test,
-        )
+    def declaration(self) -> Declaration:
+        summed = self._measured("energy", self.energies, stderr_column="stderr")
+        scaled = [self._measured("training_energy", self.energies / self.data.size, table=False)]
+        if self.test_errors is not None:
+            column = "test_stderr"
+            scaled.append(self._measured("test_error", self.test_errors, stderr_column=column))
+        if self.has_intercept:
+            scaled.append(self._measured("intercept", np.asarray(self.intercept), table=False))
+        recorded = [Quantity("noise_runs", self.noise, ("run", "times"), plot=False)]
+        if self.weights is not None:
+            axes = "run", "times", "index"
+            recorded.append(Quantity("weight_runs", self.weights, axes, plot=False))
+        declared = training_declaration(
+            self, self._optimiser, self.loss, summed, *scaled, *recorded
+        ).adding(**self._named("loss", "runs", "seed"))
+        # The summed energy grows with N, so it has no limit.
+        ensemble = replace(declared, quantities=[declared.grid, *scaled], model=self._drawn_alike())
+        return replace(declared, ensemble=ensemble)
 
-    def ensemble(self) -> Subject:
-        subject, data = self.subject(), self.data
-        settings = {
-            "alpha": data.alpha,
-            "teacher": data.teacher,
-            "inputs": "binary" if data.is_binary else "real",
+    def _measured(self, name: str, runs: Floats, **options: Any) -> Quantity:
+        mean, stderr = self._summary(runs)
+        return Quantity(name, mean, stderr=stderr, runs=runs, **options)
+
+    def _drawn_alike(self) -> dict[str, Any]:
+        """The settings that runs on other sets, at any N, can share with these."""
+        return {
+            "learning": FIXED_SET,
+            "alpha": self.data.alpha,
+            "teacher": self.data.teacher,
+            "inputs": "binary" if self.data.is_binary else "real",
             **self._optimiser.settings(),
-            "selection": self.selection,
-            "loss": self.loss,
-            "task": self.task,
+            **self._named("selection", "loss", "task"),
             "start": bool(self.start.any()),  # weights at different N cannot be equal
         }
-        # The summed energy grows with N, so it has no limit.
-        quantities = tuple(name for name in subject.quantities if name != "energy")
-        return replace(subject, quantities=quantities, settings=settings)
-
-    def per_run(self, quantity: str) -> dict[int, Floats]:
-        if quantity == "test_error" and self.test_errors is not None:
-            return {self.data.dim: self.test_errors}
-        return {self.data.dim: self.energies / (1 if quantity == "energy" else self.data.size)}
-
-    def settings(self) -> Mapping[str, Any]:
-        names = "eta", *self._optimiser.options, "selection", "loss", "runs", "seed"
-        shape = {"dim": self.data.dim, "size": self.data.size}
-        return shape | {name: getattr(self, name) for name in names}
-
-    def columns(self) -> Mapping[str, ArrayLike]:
-        tested = () if self.test_errors is None else ("test_error", "test_stderr")
-        return {name: getattr(self, name) for name in ("times", "energy", "stderr", *tested)}
-
-    def _arrays(self) -> dict[str, Variable]:
-        arrays = super()._arrays() | {"noise_runs": Variable(("run", "times"), self.noise)}
-        if self.weights is not None:
-            arrays["weight_runs"] = Variable(("run", "times", "index"), self.weights)
-        return arrays
 
 
 class _Record(NamedTuple):

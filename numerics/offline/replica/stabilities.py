@@ -72,7 +72,7 @@ class Stabilities(Result):
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         points, model = self._points_shown(), self._named("rule", "teacher", "alpha")
         shares = {f"share at {point:g}": share for point, share in self.atoms.items()}
         quantities = [
