@@ -14,9 +14,10 @@ from numerics.committee.network import Layer
 from numerics.committee.nodes import compiled
 from numerics.committee.rules import DESCENT, Response, descend, project, step_units
 from numerics.core.checks import Floats
+from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.blas import dgemm, dgemv, dsymm
 from numerics.online.learner.blocked import subtract_outer_products
-from numerics.online.learner.step import NO_VARIANCE, add_multiple, dot
+from numerics.online.learner.step import NO_VARIANCE
 
 NO_CURVATURE = 1e-14
 """A smaller share of the largest eigenvalue of K is rounding. Kalman's K has rank one."""

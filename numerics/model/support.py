@@ -40,8 +40,8 @@ SOLVERS = {
     "effective_temperature": Solver(set()),
     "batch_minimum": Solver(set(Feature) - OF_TEACHER, takes_data=True),
     "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
-    "learn": Solver(set(), takes_data=True),
-    'learn(covariance="diagonal")': Solver({Feature.PENALTY}, takes_data=True),
+    "learn": Solver({Feature.INTERCEPT}, takes_data=True),
+    'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
 }
 

@@ -9,6 +9,7 @@ __all__ = [
     "CollapseError",
     "LearningError",
     "MarginError",
+    "PriorError",
     "PropagationError",
     "RankLossError",
     "StuckError",
@@ -44,6 +45,16 @@ class MarginError(CollapseError):
         "The hard wall collapses at {where}, which lies over a thousand deviations inside it: the "
         "examples keep missing its margin, and the covariance has shrunk around wrong weights. "
         f'Use a smaller margin, a finite potential or covariance="scalar". {WATCH}'
+    )
+
+
+class PriorError(LearningError):
+    """The examples and the penalty left a weight without a distribution."""
+
+    explanation = (
+        "A penalised weight has no finite mean after {where}. A V that is not convex does this, "
+        "once its negative curvature outweighs the ridge. Raise the ridge, lower β, or scale down "
+        "the inputs."
     )
 
 

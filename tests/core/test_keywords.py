@@ -51,7 +51,7 @@ MISTAKES = [
     (lambda: learning_curve(E, 1, penalty=V), UnsupportedError, "equilibrium"),
     (lambda: learning_curve(FREE, 1, beta=1, kapa=1), InputError, "Did you mean kappa=?"),
     (lambda: numerics.equilibrium(E, 1, runs=2), InputError, "option of simulate_equilibrium."),
-    (lambda: numerics.equilibrium(E, 1, covariance="full"), InputError, "of learning_curve."),
+    (lambda: numerics.equilibrium(E, 1, covariance="full"), InputError, "option of learn"),
     (lambda: numerics.equilibrium(E, 1, fit_intercept=True), InputError, "mean intercept=?"),
     (lambda: numerics.asymptote(learning_curve, E, rigde=1), InputError, "mean ridge=?"),
     (lambda: numerics.tune(learning_curve, E, 1, techer=None), InputError, "mean teacher=?"),

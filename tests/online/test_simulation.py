@@ -39,7 +39,7 @@ KINDS = [
 ]
 
 
-def literal_students(rule, covariance, dim, examples, runs, initial_norm):
+def literal_students(rule, covariance, dim, examples, runs, initial_norm, decay=0):
     """R, Q and tr C̃/N of many students at once, from the update rules as the paper writes them."""
     rng = np.random.default_rng(5)
     truth, w = rng.standard_normal((2, runs, dim))
@@ -51,7 +51,7 @@ def literal_students(rule, covariance, dim, examples, runs, initial_norm):
         s *= NOISY.label(np.sum(s * truth, axis=1), rng)[:, None]
         t, gain = np.sum(s * w, axis=1), np.einsum("rij,rj->ri", C, s)
         if rule is ANNEALED:
-            w += 2 / (1 + example / dim) * (t <= 0)[:, None] * s
+            w += 2 / (1 + example / dim) * ((t <= 0)[:, None] * s - decay * w / dim)
             continue
         _, slope, K = generate(rule)(t, np.sum(s * gain, axis=1))
         w -= slope[:, None] * gain
@@ -79,6 +79,19 @@ def test_runs_have_the_law_of_the_literal_algorithm(rule, options, dim, initial_
     pairs = [(run.R, R), (run.Q, Q), (run.errors, np.arccos(R / np.sqrt(Q)) / np.pi), (run.x, x)]
     for got, expected in pairs[: 3 if rule is ANNEALED else 4]:
         assert ks_2samp(got[:, 0], expected).pvalue > 1e-5
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+@pytest.mark.parametrize("ridge", [0.6, 2.5])  # The larger one turns w round in the first steps.
+def test_weight_decay_has_the_law_of_the_literal_algorithm(ridge, explicit):
+    options = {"teacher": NOISY, "dim": 3, "initial_norm": 1.5, "ridge": ridge}
+    run = simulate(
+        ANNEALED, [1 / 3, 3], runs=400 if explicit else 4000, explicit=explicit, **options
+    )
+    for column, examples in enumerate(run.examples):
+        R, Q, _ = literal_students(ANNEALED, None, 3, examples, 20_000, 1.5, decay=ridge)
+        assert ks_2samp(run.R[:, column], R).pvalue > 1e-5
+        assert ks_2samp(run.Q[:, column].round(9), Q.round(9)).pvalue > 1e-5
 
 
 @pytest.mark.parametrize("rule", [WALL, ANNEALED], ids=str)

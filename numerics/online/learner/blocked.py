@@ -14,8 +14,10 @@ import numpy as np
 
 from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
+from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.blas import LANES, add_lanes, dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrmv
-from numerics.online.learner.step import Batch, add_multiple, compiled, dot, full_step, moments
+from numerics.online.learner.intercept import Intercept, centre_row, update_intercept
+from numerics.online.learner.step import REPLACE, Batch, coefficients, compiled, moments
 
 MOST_CANCELLATION = 1e3
 """An update that would magnify rounding errors by more is left to the square-root form."""
@@ -35,6 +37,8 @@ class Scratch(NamedTuple):
 
     images: Floats
     """The vectors u = C̃s."""
+    centred: Floats
+    """The inputs less the intercept's centre."""
     whitened: Floats
     """The inputs times the covariance's root."""
     table: Floats
@@ -45,6 +49,8 @@ class Scratch(NamedTuple):
     ceilings: Floats
     """The greatest such x."""
     curvatures: Floats
+    precisions: Floats
+    """The Λ = K/(1 − xK) that each example adds."""
     vector: Floats
 
 
@@ -57,10 +63,8 @@ def block_scratch(dim: int, count: int) -> Scratch:
     """Working space for `learn_blocks` to take `count` examples."""
     block = min(block_size(dim), count)
     width = LANES * math.ceil(block / LANES)
-    images, whitened = np.empty((2, block, dim))
-    fields, floors, ceilings, curvatures = np.zeros((4, width))
-    table, vector = np.zeros((block, width)), np.empty(dim)
-    return Scratch(images, whitened, table, fields, floors, ceilings, curvatures, vector)
+    rows, table, numbers = np.empty((3, block, dim)), np.zeros((block, width)), np.zeros((5, width))
+    return Scratch._make([*rows, table, *numbers, np.empty(dim)])
 
 
 @compiled(inline="always")
@@ -82,15 +86,15 @@ def recurse(
     `fields` gives the change of w so far, and then the fields still to come.
     """
     table, fields, curvatures = scratch.table, scratch.fields, scratch.curvatures
-    floors, ceilings = scratch.floors, scratch.ceilings
+    floors, ceilings, replaces = scratch.floors, scratch.ceilings, batch.mode == REPLACE
     for k in range(size):
-        x = table[k, k]
+        field, x = fields[k], table[k, k]
         if x < floors[k]:
             return k
-        push, curvature, ratio = full_step(kernel, batch, first + k, fields[k], x, record)
-        if math.isnan(push) or not floors[k] <= x * ratio <= ceilings[k]:
+        force, curvature, ratio = coefficients(kernel, batch, first + k, field, x, record, replaces)
+        if math.isnan(force) or not floors[k] <= x * ratio <= ceilings[k]:
             return k
-        eliminate(fields, push, table, k)
+        eliminate(fields, force, table, k)
         if abs(x * curvature) < NEGLIGIBLE:
             curvature = 0.0
             for i in range(k + 1, size):
@@ -98,7 +102,7 @@ def recurse(
         else:
             for i in range(k + 1, size):
                 eliminate(table[i], -curvature * table[k, i], table, k)
-        table[k, k], curvatures[k] = 1.0, curvature
+        table[k, k], curvatures[k], scratch.precisions[k] = 1.0, curvature, curvature / ratio
     return size
 
 
@@ -144,6 +148,19 @@ def subtract_outer_products(
 
 
 @compiled()
+def absorb_block(intercept: Intercept, weights: Floats, scratch: Scratch, size: int) -> None:
+    """Update the intercept for the first `size` examples of a block, after the weights."""
+    force = precision = 0.0
+    intercept.row.fill(0.0)
+    for k in range(size):
+        force += scratch.fields[k]
+        precision += scratch.precisions[k]
+        add_multiple(intercept.row, scratch.precisions[k], scratch.centred[k])
+    kept = 1.0 / (1.0 + precision * intercept.variance[0])
+    update_intercept(intercept, weights, force, kept * intercept.variance[0], kept)
+
+
+@compiled()
 def learn_blocks(
     kernel: Kernel,
     batch: Batch,
@@ -161,36 +178,47 @@ def learn_blocks(
     """
     count, dim = batch.inputs.shape
     images, whitened = scratch.images, scratch.whitened
-    table, vector = scratch.table, scratch.vector
+    table, vector, intercept = scratch.table, scratch.vector, batch.intercept
     (block, width), norm = table.shape, 1.0 / math.sqrt(dim)
     while first < count:
         size = min(block, count - first)
-        rows = batch.inputs[first : first + size]
+        inputs, common = batch.inputs[first : first + size], intercept.variance[0]
+        if intercept.centre.size:
+            for k in range(size):
+                centre_row(intercept, inputs[k], scratch.centred[k])
+            inputs = scratch.centred[:size]
+        rows = inputs
         if root.size:
             for k in range(size):
                 for i in range(dim):
-                    whitened[k, i] = rows[k, i]
+                    whitened[k, i] = inputs[k, i]
             dtrmm("L", "L", "T", "N", dim, size, 1.0, root, dim, whitened, dim)
             rows = whitened[:size]
         for i in range(dim):
             vector[i] = matrix[i, i]
         for k in range(size):
-            field, spread, length = moments(rows[k], weights, vector)
+            field, variance, square = moments(rows[k], weights, vector)
             if root.size:
-                field = dot(batch.inputs[first + k], weights)
+                field = dot(inputs[k], weights)
             scratch.fields[k] = field * norm
-            scratch.floors[k] = spread / dim / MOST_CANCELLATION
-            scratch.ceilings[k] = length / dim * unit * MOST_CANCELLATION
+            scratch.floors[k] = (variance / dim + common) / MOST_CANCELLATION
+            scratch.ceilings[k] = (square / dim * unit + common) * MOST_CANCELLATION
         multiply(matrix, rows, norm, images)
         for k in range(0, size, TILE):  # Only the upper triangle is needed.
             m, n, corner = size - k, min(TILE, size - k), table[k, k:]
             dgemm("T", "N", m, n, dim, norm, rows[k], dim, images[k], dim, 0.0, corner, width)
+        if common:  # The intercept's variance is part of every covariance of two fields.
+            for k in range(size):
+                for j in range(k, size):
+                    table[k, j] += common
         done = recurse(kernel, batch, first, size, scratch, record)
         if done:
             dgemv("N", dim, done, 1.0, images, dim, scratch.fields, 1, 0.0, vector, 1)
             if root.size:
                 dtrmv("L", "N", "N", dim, root, dim, vector, 1)
             add_multiple(weights, 1.0, vector)
+            if intercept.centre.size:
+                absorb_block(intercept, weights, scratch, done)
             subtract_outer_products(matrix, images, table, scratch.curvatures, done)
         first += done
         if done < size:

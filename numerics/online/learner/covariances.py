@@ -1,4 +1,4 @@
-"""The three kinds of covariance, each with the kernels that update it."""
+"""The three kinds of covariance."""
 
 import numpy as np
 from scipy.linalg import blas, cholesky
@@ -6,7 +6,6 @@ from scipy.linalg import blas, cholesky
 from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.blocked import block_scratch, learn_blocks, mirror
-from numerics.online.learner.diagonal import learn_diagonal
 from numerics.online.learner.square_root import learn_singly
 from numerics.online.learner.step import PRECISION, REPLACE, Batch
 
@@ -28,11 +27,12 @@ class FullCovariance:
         self.dim, self.unit, self.mild = dim, 1 / ridge, 0
         self.matrix, self.root = np.zeros((dim, dim)), ABSENT
         np.fill_diagonal(self.matrix, self.unit)
-        self.site_size = 2
 
     def advance(self, kernel: Kernel, batch: Batch, weights: Floats, record: Floats) -> int:
         """Learn the examples, and return the index of the first that failed."""
         done, count = 0, len(batch.inputs)
+        if batch.mode == REPLACE:  # A site that is skipped stays as it is.
+            record[PRECISION:] = batch.sites.T
         # So many single updates cost about as much as absorbing `matrix` into `root` once.
         stretch = 8 + self.dim // 8
         while done < count:
@@ -45,19 +45,9 @@ class FullCovariance:
                     self.root, self.matrix, self.mild = self.whole_root(), ABSENT, 0
                 continue
             last = min(count, done + min(stretch - self.mild, 1 + MOST_SINGLE_WORK // self.dim**2))
-            image, gain, levels = np.empty(self.dim), np.empty(self.dim), np.empty(self.dim + 1)
+            spare = np.empty((3, self.dim + 1))
             done, self.mild = learn_singly(
-                kernel,
-                batch,
-                done,
-                last,
-                weights,
-                self.root,
-                self.mild,
-                image,
-                gain,
-                levels,
-                record,
+                kernel, batch, done, last, weights, self.root, self.mild, spare, record
             )
             if done < last:
                 break
@@ -108,11 +98,6 @@ class DiagonalCovariance:
 
     def __init__(self, dim: int, ridge: float) -> None:
         self.variances = np.full(dim, 1 / ridge)
-        self.site_size = 2 * dim
-
-    def advance(self, kernel: Kernel, batch: Batch, weights: Floats, record: Floats) -> int:
-        """Learn the examples, and return the index of the first that failed."""
-        return learn_diagonal(kernel, batch, weights, self.variances, record)
 
     def values(self) -> Floats | float:
         """The diagonal of C̃."""
@@ -132,7 +117,6 @@ class ScalarCovariance(DiagonalCovariance):
 
     def __init__(self, dim: int, ridge: float) -> None:
         self.variances = np.full(1, 1 / ridge)
-        self.site_size = dim + 1
 
     def values(self) -> float:
         """The one variance."""

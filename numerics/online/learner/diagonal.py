@@ -1,62 +1,105 @@
 """CO eqs. 13-14 when only the covariance's diagonal, or only the mean of that, is kept."""
 
 import math
+from typing import NamedTuple
 
-from numerics.backends.kernel import Kernel
+import numpy as np
+
+from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.checks import Floats
+from numerics.core.vectors import add_multiple, dot
+from numerics.online.learner.intercept import centre_row, update_intercept
 from numerics.online.learner.step import (
-    FREEZE,
+    NO_VARIANCE,
     REPLACE,
     Batch,
-    add_multiple,
+    coefficients,
     compiled,
-    dot,
     moments,
-    respond,
     skip,
 )
 
 SMALL_RATIO = 0.25
 """With a larger 1 − xK, the subtraction in a variance's update loses at most two bits."""
 
+LEAST_X = 1e-100
+"""It stands for x = 0, where a penalty holds every weight on a kink. E is then V itself."""
 
-@compiled()
-def update_diagonal(
-    row: Floats, weights: Floats, variances: Floats, x: float, push: float, K: float, ratio: float
-) -> None:
-    """wᵢ += σF cᵢSᵢ/√N and cᵢ *= 1 − K cᵢSᵢ²/N."""
-    dim = row.size
-    step, shrink = push / math.sqrt(dim), K / dim
-    leader, kept = -1, 0.0
+
+class Conjugates(NamedTuple):
+    """The field B and precision k of each weight, and the prior's `denoiser` (B, k) → (ŵ, c)."""
+
+    fields: Floats
+    precisions: Floats
+    denoiser: Kernel
+
+
+NORMAL_PRIOR = Conjugates(np.empty(0), np.empty(0), Kernel(0, np.empty(0)))
+"""A normal prior needs none, since ŵ and c themselves have an update in closed form."""
+
+
+@compiled(inline="always")
+def leading_term(
+    row: Floats, variances: Floats, x: float, K: float, ratio: float
+) -> tuple[int, float]:
+    """The weight i, or −1, whose 1 − K cᵢSᵢ²/N would cancel, and that number with all its digits.
+
+    Only a term that makes up most of x can cancel. Its value follows from 1 − xK and the others.
+    """
+    leader, rest = -1, 0.0
     if ratio < SMALL_RATIO:
-        # 1 − K cᵢSᵢ²/N can cancel only for a term that makes up most of x. That variance is
-        # computed from 1 − xK and the other terms instead.
-        rest = 0.0
-        for i in range(dim):
+        for i in range(row.size):
             term = variances[i] * row[i] * row[i]
-            if leader < 0 and term > 0.5 * x * dim:
+            if leader < 0 and term > 0.5 * x * row.size:
                 leader = i
             else:
                 rest += term
-        kept = variances[leader] * (ratio + shrink * rest)
-    for i in range(dim):
+    return leader, ratio + K / row.size * rest
+
+
+@compiled()
+def update_diagonal(
+    row: Floats, weights: Floats, variances: Floats, x: float, force: float, K: float, ratio: float
+) -> None:
+    """wᵢ += σF cᵢSᵢ/√N and cᵢ *= 1 − K cᵢSᵢ²/N."""
+    step, shrink = force / math.sqrt(row.size), K / row.size
+    leader, kept = leading_term(row, variances, x, K, ratio)
+    before = variances[leader]
+    for i in range(row.size):
         gain = variances[i] * row[i]
         weights[i] += step * gain
         variances[i] -= shrink * gain * gain
     if leader >= 0:
-        variances[leader] = kept
+        variances[leader] = before * kept
 
 
 @compiled()
-def shift_site(site: Floats, sign: float, weights: Floats, variances: Floats) -> None:
-    """Multiply the Gaussian by exp(sign·Σ(bᵢwᵢ − Λᵢwᵢ²/2)); `site` lists the bᵢ, then the Λᵢ."""
-    dim = weights.size
-    for i in range(dim):
-        j = min(i, variances.size - 1)
-        precision = 1.0 / variances[j] + sign * site[dim + j]
-        weights[i] += sign * (site[i] - site[dim + j] * weights[i]) / precision
-    for j in range(variances.size):
-        variances[j] /= 1.0 + sign * site[dim + j] * variances[j]
+def update_conjugates(
+    conjugates: Conjugates,
+    row: Floats,
+    weights: Floats,
+    variances: Floats,
+    x: float,
+    force: float,
+    K: float,
+    ratio: float,
+) -> bool:
+    """Bᵢ += (σF aᵢ + K aᵢ²ŵᵢ)/dᵢ and kᵢ += K aᵢ²/dᵢ, with a = S/√N and dᵢ = 1 − K aᵢ²cᵢ.
+
+    The denoiser then gives ŵ and c. Returns whether they are all finite.
+    """
+    fields, precisions, denoiser = conjugates
+    leader, kept = leading_term(row, variances, x, K, ratio)
+    norm = 1.0 / math.sqrt(row.size)
+    for i in range(row.size):
+        a = row[i] * norm
+        d = kept if i == leader else 1.0 - K * a * a * variances[i]
+        fields[i] += (force + K * a * weights[i]) * a / d
+        precisions[i] += K * a * a / d
+        weights[i], variances[i], _, _ = evaluate(denoiser, fields[i], precisions[i])
+        if not math.isfinite(weights[i] + variances[i]):
+            return False
+    return True
 
 
 @compiled()
@@ -78,40 +121,78 @@ def removable(site: Floats, variances: Floats) -> bool:
 
 
 @compiled()
+def take_out(site: Floats, weights: Floats, variances: Floats) -> None:
+    """Divide the Gaussian by exp(Σ(bᵢwᵢ − Λᵢwᵢ²/2)), where `site` lists the bᵢ and then the Λᵢ.
+
+    After the example's update, `note_site` with the sign +1 leaves the new site in its place.
+    """
+    dim = weights.size
+    for i in range(dim):
+        j = min(i, variances.size - 1)
+        weights[i] -= (site[i] - site[dim + j] * weights[i]) / (1.0 / variances[j] - site[dim + j])
+    for j in range(variances.size):
+        variances[j] /= 1.0 - site[dim + j] * variances[j]
+    site.fill(0.0)
+    note_site(site, -1.0, weights, variances)
+
+
+@compiled()
 def learn_diagonal(
-    kernel: Kernel, batch: Batch, weights: Floats, variances: Floats, record: Floats
+    kernel: Kernel,
+    batch: Batch,
+    weights: Floats,
+    variances: Floats,
+    conjugates: Conjugates,
+    record: Floats,
 ) -> int:
     """Learn each example in turn, and return the index of the first that failed.
 
-    `variances` has N entries, or one for a scalar covariance. Sites are replaced in place.
+    `variances` has N entries, or one for a scalar covariance. Sites are replaced in place. Their
+    last two entries are the intercept's, whose centre stays put meanwhile.
     """
     count, dim = batch.inputs.shape
-    norm = 1.0 / math.sqrt(dim)
+    norm, intercept = 1.0 / math.sqrt(dim), batch.intercept
+    has_intercept, has_denoiser = intercept.centre.size > 0, conjugates.fields.size > 0
     for k in range(count):
-        row = batch.inputs[k]
-        if batch.mode == REPLACE:
-            if not removable(batch.sites[k], variances):
+        row, replaces = batch.inputs[k], batch.mode == REPLACE and k != batch.known
+        if replaces:
+            site, own = batch.sites[k, :-2], batch.sites[k, -2:]
+            if not (removable(site, variances) and removable(own, intercept.variance)):
                 skip(kernel, 0.0, -1.0, record, k)
                 continue
-            shift_site(batch.sites[k], -1.0, weights, variances)
-            batch.sites[k].fill(0.0)
-            note_site(batch.sites[k], -1.0, weights, variances)
+            take_out(site, weights, variances)
+            if has_intercept:
+                take_out(own, intercept.mean, intercept.variance)
+        if has_intercept:
+            centre_row(intercept, row, intercept.row)
+            row = intercept.row
         if variances.size == dim:
-            field, spread, _ = moments(row, weights, variances)
+            field, variance, square = moments(row, weights, variances)
         else:
-            field, spread = dot(row, weights), variances[0] * dot(row, row)
-        t, x = batch.signs[k] * field * norm + batch.offsets[k], spread / dim
-        modulation, curvature, ratio = respond(kernel, t, x, record, k)
-        if math.isnan(modulation):
+            field, square = dot(row, weights), dot(row, row)
+            variance = variances[0] * square
+        x, common = variance / dim, intercept.variance[0]
+        is_held = has_denoiser and x + common < NO_VARIANCE < square
+        whole_x = LEAST_X if is_held else x + common
+        force, K, ratio = coefficients(kernel, batch, k, field * norm, whole_x, record, False)
+        # An example that pins its own field needs weights that are free to carry it.
+        if math.isnan(force) or (not ratio and not x):
             return k
-        if batch.mode == FREEZE:
-            curvature, ratio = 0.0, 1.0
-        push = batch.signs[k] * modulation
-        if variances.size == dim:
-            update_diagonal(row, weights, variances, x, push, curvature, ratio)
+        level = ratio + K * common  # This is 1 − xK for the weights' part of x.
+        if has_denoiser:
+            if not update_conjugates(conjugates, row, weights, variances, x, force, K, level):
+                return k
+        elif variances.size == dim:
+            update_diagonal(row, weights, variances, x, force, K, level)
         else:
-            add_multiple(weights, push * variances[0] * norm, row)
-            variances[0] *= (dim - 1 + ratio) / dim
-        if batch.mode == REPLACE:
-            note_site(batch.sites[k], 1.0, weights, variances)
+            add_multiple(weights, force * variances[0] * norm, row)
+            variances[0] *= (dim - 1 + level) / dim
+        if has_intercept:
+            update_intercept(
+                intercept, weights, force, 0.0 if replaces else K * common, ratio + K * x
+            )
+        if replaces:
+            note_site(batch.sites[k, :-2], 1.0, weights, variances)
+            if has_intercept:
+                note_site(batch.sites[k, -2:], 1.0, intercept.mean, intercept.variance)
     return count

@@ -2,24 +2,29 @@
 
 import copy
 import math
-from typing import NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
-from numerics.codegen import bind, raise_failure
+from numerics.codegen import Kernel, bind, evaluate_many, raise_failure
 from numerics.core.checks import Floats
 from numerics.functions.programs import rests_at_zero
+from numerics.model.model import Model
 from numerics.model.task import CLASSIFICATION, stability_map
 from numerics.online.failures import (
     CollapseError,
     LearningError,
     MarginError,
+    PriorError,
     RankLossError,
     StuckError,
 )
 from numerics.online.learner.blocked import block_size
-from numerics.online.learner.covariances import ABSENT, KINDS
-from numerics.online.learner.memory import Memory
+from numerics.online.learner.covariances import ABSENT, KINDS, Covariance, FullCovariance
+from numerics.online.learner.denoiser import penalty_denoiser
+from numerics.online.learner.diagonal import NORMAL_PRIOR, Conjugates, learn_diagonal
+from numerics.online.learner.intercept import NO_INTERCEPT, Intercept, first_site
 from numerics.online.learner.step import (
     NO_VARIANCE,
     SHIFT,
@@ -27,12 +32,9 @@ from numerics.online.learner.step import (
     UPDATE,
     Batch,
     Damping,
-    T,
     Trace,
-    X,
 )
 from numerics.online.learner.walls import Violations, allowed_range, first_overrun
-from theory import EffectivePotential
 from theory.errors import EquilearnError
 
 COVARIANCES = tuple(KINDS)
@@ -48,6 +50,14 @@ NO_INPUT = 1e-100
 
 CHUNK_ROWS, CHUNK_ENTRIES, CHUNK_WORK = 8192, 2**21, 2 * 10**9
 """Limits on the rows in one call of a kernel, and on N and N² times that, so Ctrl-C acts soon."""
+CHUNK_DENOISED = 2**16
+"""The same for N times the rows with a penalty, whose denoiser may need a quadrature."""
+
+NO_RIDGE = 1e-10
+"""It stands for a ridge of zero, beside a penalty that has a finite response by itself."""
+
+LEAST_START = 1e-6
+"""The x from which an intercept starts if a penalty leaves the weights no variance."""
 
 
 def footprint(dim: int, covariance: str) -> float:
@@ -55,38 +65,96 @@ def footprint(dim: int, covariance: str) -> float:
     return 8.0 * dim * (3 * dim if covariance == "full" else 2)
 
 
+@dataclass
+class Memory:
+    """What a learner carries from one example to the next, apart from its weights."""
+
+    covariance: Covariance
+    ignored: int | None = 0
+    """How many examples had a cost but no effect; None once the weights have moved."""
+    violations: Violations | None = None
+    intercept: Intercept = NO_INTERCEPT
+    conjugates: Floats | None = None
+    """With a penalty, a row of the weights' fields B and a row of their precisions k."""
+
+    def stored(self) -> dict[str, Any]:
+        """The same as plain data, so that a pickle names none of these classes."""
+        return vars(self) | {
+            "covariance": vars(self.covariance),
+            "violations": self.violations and vars(self.violations),
+            "intercept": tuple(self.intercept),
+        }
+
+    @classmethod
+    def restored(cls, kind: str, stored: dict[str, Any]) -> "Memory":
+        """The inverse of `stored`, for a covariance of that kind. Arrays that change are copied."""
+        covariance = object.__new__(KINDS[kind])
+        vars(covariance).update({k: copy.copy(value) for k, value in stored["covariance"].items()})
+        return cls(
+            covariance,
+            stored["ignored"],
+            stored["violations"] and Violations(**stored["violations"]),
+            Intercept._make(map(np.array, stored.get("intercept", NO_INTERCEPT))),
+            copy.copy(stored.get("conjugates")),
+        )
+
+
 class Engine:
-    """Applies CO eqs. 13-14 or 18-19 in place. Its arguments must have been checked."""
+    """Applies CO eqs. 13-14 or 18-19 in place. Its arguments must have been checked.
+
+    It starts from `weights`, and from the prior unless it is given an earlier `memory`.
+    """
 
     def __init__(
         self,
-        rule: EffectivePotential,
-        dim: int,
+        model: Model,
+        weights: Floats,
         *,
-        covariance: str = "full",
-        ridge: float = 1.0,
-        task: str = CLASSIFICATION,
-        on_failure: str = "raise",
+        covariance: str,
+        task: str,
+        on_failure: str,
         memory: Memory | None = None,
     ) -> None:
-        self.rule, self.kernel = rule, bind(rule)
+        self.rule, self.kernel = model.loss, bind(model.loss)
         self.kind, self.task, self.strict = covariance, task, on_failure == "raise"
-        self.weights, self.count = np.zeros(dim), 0
-        self.memory = memory or Memory(KINDS[covariance](dim, ridge))
-        self.beta = float(rule.beta) if rule.beta.is_finite else 1.0
-        self.walls = allowed_range(rule.potential, task) if self.strict else None
+        self.weights, self.count, self.known = weights.copy(), 0, -1
+        self.beta = float(self.rule.beta) if self.rule.beta.is_finite else 1.0
+        self.walls = allowed_range(model.potential, task) if self.strict else None
+        dim, ridge = weights.size, float(model.prior.ridge) or NO_RIDGE
+        intercept = Intercept.flat(dim) if model.intercept else NO_INTERCEPT
+        self.memory = memory or Memory(KINDS[covariance](dim, ridge), intercept=intercept)
+        self.conjugates = NORMAL_PRIOR
         self.chunk = max(1, min(CHUNK_ROWS, CHUNK_ENTRIES // dim))
+        if model.prior.penalty is not None:
+            self._use_denoiser(penalty_denoiser(model.prior.penalty, ridge, self.rule.beta), ridge)
+            self.chunk = max(1, CHUNK_DENOISED // dim)
         if covariance == "full":
             block = block_size(dim)
             self.chunk = block * max(1, min(self.chunk, CHUNK_WORK // dim**2) // block)
 
-    def covariance(self) -> Floats | float:
-        """A copy of C̃: a matrix, its diagonal or one number."""
-        return copy.copy(self.memory.covariance.values())
+    def _use_denoiser(self, denoiser: Kernel, ridge: float) -> None:
+        """Let ŵ and c be the prior's response. Initial weights are the centre of its ridge."""
+        memory = self.memory
+        assert not isinstance(memory.covariance, FullCovariance)
+        if memory.conjugates is None:
+            memory.conjugates = np.array([ridge * self.weights, np.zeros_like(self.weights)])
+        fields, precisions = memory.conjugates
+        self.conjugates = Conjugates(fields, precisions, denoiser)
+        self.weights, memory.covariance.variances = evaluate_many(denoiser, fields, precisions)[:2]
 
-    def mean_variance(self) -> float:
-        """tr C̃/N."""
-        return self.memory.covariance.mean_variance()
+    def start_intercept(self, inputs: Floats, targets: Floats) -> tuple[float, float]:
+        """Let one of the coming examples replace the flat prior, and return its site's Λ and b.
+
+        It is the one with the median label, since a robust loss would not forget an outlier.
+        """
+        intercept, covariance = self.memory.intercept, self.memory.covariance
+        k = int(np.argsort(targets, kind="stable")[(len(targets) - 1) // 2])
+        intercept.centre[:], self.known = inputs[k], self.count + k
+        x = np.median(covariance.stiffness(intercept.centred(inputs))) or covariance.mean_variance()
+        t, variance = first_site(self.kernel, x or LEAST_START)
+        (sign,), (offset,) = stability_map(self.task, targets[k : k + 1])
+        intercept.mean[0], intercept.variance[0] = sign * (t - offset), variance
+        return 1 / variance, t / variance
 
     def feed(
         self,
@@ -103,17 +171,23 @@ class Engine:
             raise StuckError.at(self.count)
         inputs = inputs.view()
         inputs.flags.writeable = False  # Then read-only inputs need no kernel of their own.
-        batch = Batch(inputs, signs, offsets, mode, sites, damping)
+        intercept, covariance = self.memory.intercept, self.memory.covariance
+        known = self.known - self.count
+        batch = Batch(inputs, signs, offsets, mode, sites, damping, intercept, known)
         record = np.empty((SHIFT + 1, count))
-        done = self.memory.covariance.advance(self.kernel, batch, self.weights, record)
+        if isinstance(covariance, FullCovariance):
+            done = covariance.advance(self.kernel, batch, self.weights, record)
+        else:
+            state = self.weights, covariance.variances, self.conjugates
+            done = learn_diagonal(self.kernel, batch, *state, record)
         trace = Trace.of(record[:, :done])
         if self.strict:
             self._inspect(batch, trace)
         self._note_movement(inputs, trace)
         self.count += done
         if done < count:
-            self._explain(record[T, done], record[X, done])
-        if not np.isfinite(self.weights).all():
+            self._explain(Trace.of(record[:, done]))
+        if not (np.isfinite(self.weights).all() and math.isfinite(intercept.mean[0])):
             raise LearningError.at(self.count - 1)
         return trace
 
@@ -122,10 +196,13 @@ class Engine:
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
 
-    def _explain(self, t: float, x: float) -> NoReturn:
-        """Say why the current example could not be learnt."""
+    def _explain(self, failed: Trace) -> NoReturn:
+        """Say why the current example, which is all that `failed` holds, could not be learnt."""
+        t, x = float(failed.t), float(failed.x)
         if not (math.isfinite(t) and math.isfinite(x)):
             raise LearningError.at(self.count)
+        if math.isfinite(failed.modulation):
+            raise (PriorError if failed.ratio else RankLossError).at(self.count)
         try:
             raise_failure(self.kernel, t, x)
         except EquilearnError as error:
@@ -136,9 +213,11 @@ class Engine:
     def _cannot_start(self) -> bool:
         """Whether every example has t = 0, where the rule does nothing."""
         at_zero = self.task == CLASSIFICATION and not self.weights.any()
+        at_zero &= not self.memory.intercept.mean[0]
         return at_zero and rests_at_zero(self.kernel, self.beta)
 
     def _note_movement(self, inputs: Floats, trace: Trace) -> None:
+        """Count the examples that were ignored in spite of a cost, until one moves the weights."""
         if self.memory.ignored is None or not trace.t.size:
             return
         if trace.modulation.any():
@@ -181,6 +260,8 @@ class Engine:
             singular = np.full(len(rows), batch.mode == UPDATE)
         else:  # These lose rank only if a single variance makes up all of x.
             terms = np.count_nonzero(rows, axis=1) if self.kind == "diagonal" else rows.shape[1]
-            singular = np.equal(terms, 1) & (batch.mode == UPDATE)
+            singular = np.equal(terms + bool(batch.intercept.centre.size), 1) & (
+                batch.mode == UPDATE
+            )
         lost = suspects[np.where(pinned, singular, np.abs(rows).max(axis=1) > NO_INPUT)]
         return lost[0] if lost.size else math.inf

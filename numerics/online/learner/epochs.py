@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 import numpy as np
 
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
-from numerics.online.learner.covariances import ABSENT
+from numerics.model.task import REGRESSION
+from numerics.online.learner.covariances import ABSENT, FullCovariance
 from numerics.online.learner.engine import Engine
 from numerics.online.learner.step import FREEZE, REPLACE, UNDAMPED, UPDATE, Damping, Trace
 
@@ -18,7 +20,7 @@ REUSES = ("propagation", "naive", "frozen")
 SETTLED = 1e-10
 """Propagation stops early after a change this small."""
 
-KINK_STIFFNESS = 1e3
+KINK_PRECISION = 1e3
 """A kink's Λ in units of a typical force over a typical field. Softer kinks converge slowly."""
 
 STALLED = 0.95
@@ -26,6 +28,9 @@ STALLED = 0.95
 
 MOST_EPOCHS_AHEAD = 100
 """The distance to the fixed point is put at no more than this many of the latest change."""
+
+FIRST_ROWS = 32
+"""An intercept starts from the most typical of so many examples."""
 
 
 @dataclass
@@ -44,48 +49,77 @@ class Epochs:
 
     def run(self, presentations: int, advance: Advance) -> None:
         """Present that many examples, or fewer if propagation settles first."""
+        first_site = None
+        if len(self.inputs) and self.engine.memory.intercept.variance[0] == math.inf:
+            first_rows = self.inputs[:FIRST_ROWS], self.targets[:FIRST_ROWS]
+            first_site = self.engine.start_intercept(*first_rows)
         if self.reuse == "propagation":
-            return self._propagate(presentations, advance)
+            return self._propagate(presentations, advance, self._sites(first_site))
         mode = UPDATE
         while presentations > 0:
-            before = self.engine.weights.copy()
+            before = self._means()
             for _ in self._epoch(presentations, advance, mode):
                 pass
-            self.changes.append(change(before, self.engine.weights))
+            self.changes.append(change(before, self._means()))
             mode = FREEZE if self.reuse == "frozen" else UPDATE
             presentations -= len(self.inputs)
 
-    def _propagate(self, presentations: int, advance: Advance) -> None:
+    @cached_property
+    def _origin(self) -> float:
+        """The labels' offset, which an intercept takes up, and which says nothing of scales."""
+        engine = self.engine
+        has_offset = engine.task == REGRESSION and engine.memory.intercept.centre.size
+        return float(np.median(self.targets)) if has_offset else 0.0
+
+    def _means(self) -> Floats:
+        """The weights, and the intercept in their units."""
+        weights, intercept = self.engine.weights, self.engine.memory.intercept
+        return np.concatenate([weights, math.sqrt(weights.size) * (intercept.mean - self._origin)])
+
+    def _sites(self, first_site: tuple[float, float] | None) -> Floats:
+        """A row for each example's contribution: zero, unless it has started an intercept."""
         engine, size = self.engine, len(self.inputs)
-        width = engine.memory.covariance.site_size
+        covariance, intercept = engine.memory.covariance, engine.memory.intercept
+        is_full = isinstance(covariance, FullCovariance)
+        width = 2 if is_full else engine.weights.size + np.size(covariance.values()) + 2
         checks.memory("Propagation", 8.0 * size * width, 'Use reuse="frozen" or one epoch.')
-        sites, forces, damping = np.zeros((size, width)), np.zeros(size), UNDAMPED
-        cold = not engine.rule.beta.is_finite
+        sites = np.zeros((size, width))
+        if first_site and is_full:
+            sites[engine.known - engine.count] = first_site
+        elif first_site:  # These sites are tied to a fixed centre, so it is the best one at once.
+            intercept.centre[:], precision = self.inputs.mean(axis=0), 1 / intercept.variance[0]
+            sites[engine.known - engine.count, -2:] = precision * intercept.mean[0], precision
+        return sites
+
+    def _propagate(self, presentations: int, advance: Advance, sites: Floats) -> None:
+        engine, size = self.engine, len(self.inputs)
+        covariance, forces, damping = engine.memory.covariance, np.zeros(size), UNDAMPED
+        minimises = not engine.rule.beta.is_finite
         while presentations > 0:
-            weights, variance, earlier = engine.weights.copy(), engine.mean_variance(), forces
+            means, variance, earlier = self._means(), covariance.mean_variance(), forces
             last = joined(list(self._epoch(presentations, advance, REPLACE, sites, damping)))
             if presentations < size:
                 break
             presentations -= size
             forces, self.skipped = last.modulation, int(np.count_nonzero(last.skipped))
-            if cold:  # Weights that are pinned by kinks can rest while the forces there drift.
+            if minimises:  # Weights that are pinned by kinks can rest while the forces there drift.
                 other = change(np.where(last.ratio == 0, earlier, forces), forces)
             else:
-                other = change(variance, engine.mean_variance())
-            self.changes.append(max(change(weights, engine.weights), other))
+                other = change(variance, covariance.mean_variance())
+            self.changes.append(max(change(means, self._means()), other))
             if self.changes[-1] < SETTLED:
                 break
-            damping = self._next_damping(damping.step, forces, cold)
+            damping = self._next_damping(damping.step, forces, minimises)
 
-    def _next_damping(self, step: float, forces: Floats, cold: bool) -> Damping:
+    def _next_damping(self, step: float, forces: Floats, minimises: bool) -> Damping:
         """Damp at β = ∞, where sites switch on and off, and more whenever progress stalls."""
         if len(self.changes) > 1 and self.changes[-1] > STALLED * self.changes[-2]:
             step = max(0.5, 0.7 * step)
-        h = self.inputs @ self.engine.weights / math.sqrt(self.engine.weights.size)
+        h = self.engine.memory.intercept.fields(self.inputs, self.engine.weights) - self._origin
         ceiling = 0.0
         if forces.any() and h.any():
-            ceiling = KINK_STIFFNESS * np.abs(forces[forces != 0]).mean() / np.abs(h).mean()
-        return Damping(step, 2.0 if cold or step < 1 else math.inf, float(ceiling))
+            ceiling = KINK_PRECISION * np.abs(forces[forces != 0]).mean() / np.abs(h).mean()
+        return Damping(step, 2.0 if minimises or step < 1 else math.inf, float(ceiling))
 
     def _epoch(
         self,

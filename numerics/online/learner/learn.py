@@ -6,35 +6,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.codegen import settle
 from numerics.core import checks
 from numerics.core.keywords import explains_keywords
 from numerics.core.runs import progress_bar
+from numerics.model.model import Model, build_model
 from numerics.model.task import CLASSIFICATION, TASKS, stability_map
 from numerics.online.failures import LearningError, PropagationError
-from numerics.online.learner.engine import COVARIANCES, Engine, footprint
+from numerics.online.learner.engine import COVARIANCES, Engine, Memory, footprint
 from numerics.online.learner.epochs import REUSES, Epochs
 from numerics.online.learner.posterior import Posterior
-from theory import EffectivePotential
-from theory.errors import EquilearnError, InputError
+from numerics.online.scenario import require_response
+from theory import EffectivePotential, Potential
+from theory.errors import EquilearnError, InputError, UnsupportedError
 
 __all__ = ["Posterior", "learn"]
+
+DEFAULTS: dict[str, Any] = {
+    "covariance": "full",
+    "ridge": 1.0,
+    "penalty": None,
+    "intercept": False,
+    "task": CLASSIFICATION,
+}
 
 RIDGES = 1e-200, 1e200
 """The range of the ridge, which leaves room for the inputs' squares in double precision."""
 
-SMALL_STATE = 2**24
-"""For fewer bytes, asking how much memory is free would cost more than learning a row."""
-
 
 @explains_keywords
 def learn(
-    E: EffectivePotential,
+    E: EffectivePotential | Potential,
     X: ArrayLike,
     y: ArrayLike,
     *,
     covariance: str | None = None,
     ridge: float | None = None,
+    penalty: Potential | None = None,
+    intercept: bool | None = None,
     task: str | None = None,
     start: Posterior | ArrayLike | None = None,
     epochs: int = 1,
@@ -52,15 +60,18 @@ def learn(
         ŵ += σF C̃S/√N,    C̃ −= K (C̃S)(C̃S)ᵀ/N.
 
     Args:
-        E: The effective potential.
+        E: The effective potential, or a loss V with ``beta=``.
         X: The inputs, with a row per example. Their entries should be of order one.
         y: One label per example.
         covariance: "full" (the default), "diagonal", or "scalar", which keeps tr C̃/N.
         ridge: The prior's precision, 1 by default.
+        penalty: A potential U of one weight, for one pass with a diagonal covariance. The prior is
+            then exp(−β(U + ridge·w²/2)).
+        intercept: True gives the field a constant part b, on which the prior does not act.
         task: "classification" (the default), with labels σ = ±1, or "regression", in which t is
             the residual ŵ·S/√N − y.
         start: Initial weights, or an earlier result to continue. That result is not changed, and
-            it sets the three options above.
+            it sets the five options above.
         epochs: How many passes to make. Propagation stops sooner once nothing changes.
         reuse: How later passes treat an example. "propagation" first takes out its earlier
             contribution, "naive" counts it again, and "frozen" keeps C̃ as the first pass left it.
@@ -83,39 +94,45 @@ def learn(
         >>> post.weights[:3].round(2)
         array([0.07, 0.66, 0.69])
     """
-    rule = settle(E, parameters)
+    given = {"covariance": covariance, "ridge": ridge, "penalty": penalty, "intercept": intercept}
+    model, kind, task = _settings(E, parameters, start, given | {"task": task})
     inputs, targets = checks.examples(X, y)
     size, dim = inputs.shape
-    kind, ridge, task = _settings(start, covariance, ridge, task)
     stability_map(task, targets)  # This refuses wrong labels before any are learnt.
     weights = _initial_weights(start, dim)
     epochs, tolerance = checks.integer("epochs", epochs), checks.positive("tolerance", tolerance)
     checks.choice("reuse", reuse, REUSES)
     checks.choice("on_failure", on_failure, ("raise", "continue"))
-    if footprint(dim, kind) > SMALL_STATE:
-        remedy = 'Use covariance="diagonal" or "scalar", or fewer features.'
-        checks.memory(f"A {kind} covariance of {dim:,} weights", footprint(dim, kind), remedy)
+    if epochs > 1 and model.prior.penalty is not None:
+        raise UnsupportedError(
+            "With a penalty, learn makes one pass. To use the examples fully, give the penalty to "
+            "batch_minimum or gibbs_sample."
+        )
+    remedy = 'Use covariance="diagonal" or "scalar", or fewer features.'
+    checks.memory(f"A {kind} covariance of {dim:,} weights", footprint(dim, kind), remedy)
     earlier = start.examples if isinstance(start, Posterior) else 0
 
     def run(presentations: int) -> tuple[Posterior, Epochs]:
-        memory = start.memory.copy() if isinstance(start, Posterior) else None
-        engine = Engine(
-            rule, dim, covariance=kind, ridge=ridge, task=task, on_failure=on_failure, memory=memory
+        memory = (
+            Memory.restored(kind, start.memory.stored()) if isinstance(start, Posterior) else None
         )
-        engine.weights[:], engine.count = weights, earlier
+        engine = Engine(
+            model, weights, covariance=kind, task=task, on_failure=on_failure, memory=memory
+        )
+        engine.count = earlier
         passes = Epochs(engine, inputs, targets, reuse if epochs > 1 else None, trace)
-        if presentations <= min(
-            size, engine.chunk
-        ):  # A bar would have one step, and slow a stream.
+        # A bar of one step would only slow a stream down.
+        if presentations <= min(size, engine.chunk):
             passes.run(presentations, lambda _: None)
         else:
             with progress_bar(presentations, "learn", progress) as bar:
                 passes.run(presentations, bar.update)
         posterior = Posterior(
             weights=engine.weights,
-            rule=rule,
+            rule=model.loss,
             kind=kind,
-            ridge=ridge,
+            ridge=float(model.prior.ridge),
+            penalty=model.prior.penalty,
             task=task,
             examples=engine.count,
             reuse=passes.reuse,
@@ -138,20 +155,15 @@ def learn(
     return posterior
 
 
-def _settings(start: Any, covariance: Any, ridge: Any, task: Any) -> tuple[str, float, str]:
-    """The three options, which default to those of an earlier result and may not contradict it."""
-    usual: dict[str, Any]
+def _settings(
+    loss: Any, parameters: dict[str, Any], start: Any, given: dict[str, Any]
+) -> tuple[Model, str, str]:
+    """The model, the kind of covariance and the task. An earlier result sets their options."""
+    usual = DEFAULTS
     if isinstance(start, Posterior):
-        usual = {"covariance": start.kind, "ridge": start.ridge, "task": start.task}
-    else:
-        usual = {"covariance": "full", "ridge": 1.0, "task": CLASSIFICATION}
-    given = {"covariance": covariance, "ridge": ridge, "task": task}
+        usual = {"covariance": start.kind, "ridge": start.ridge, "penalty": start.penalty}
+        usual |= {"intercept": start.has_intercept, "task": start.task}
     chosen = usual | {name: value for name, value in given.items() if value is not None}
-    settings = (
-        checks.choice("covariance", chosen["covariance"], COVARIANCES),
-        checks.number("ridge", chosen["ridge"], *RIDGES),
-        checks.choice("task", chosen["task"], TASKS),
-    )
     for name, old in usual.items():
         if isinstance(start, Posterior) and chosen[name] != old:
             raise InputError(
@@ -159,7 +171,15 @@ def _settings(start: Any, covariance: Any, ridge: Any, task: Any) -> tuple[str, 
                 f"{name}={chosen[name]!r}. Leave the option out, or pass start=post.weights to "
                 "keep only the weights."
             )
-    return settings
+    kind = checks.choice("covariance", chosen["covariance"], COVARIANCES)
+    task = checks.choice("task", chosen["task"], TASKS)
+    solver = 'learn(covariance="diagonal")' if kind == "diagonal" else "learn"
+    parts = {name: chosen[name] for name in ("ridge", "penalty", "intercept")}
+    model = build_model(solver, loss, parameters, task=task, **parts)
+    require_response(model)
+    if model.prior.ridge and not RIDGES[0] <= float(model.prior.ridge) <= RIDGES[1]:
+        raise InputError(f"ridge must be between {RIDGES[0]:g} and {RIDGES[1]:g}.")
+    return model, kind, task
 
 
 def _initial_weights(start: Any, dim: int) -> checks.Floats:

@@ -1,6 +1,5 @@
 """The Gaussian that on-line learning leaves."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -13,9 +12,9 @@ from numerics.core import checks, wording
 from numerics.core.checks import Floats
 from numerics.core.results import Result, public
 from numerics.core.series import Legend, Series, Variable
-from numerics.online.learner.memory import Memory
+from numerics.online.learner.engine import Memory
 from numerics.online.learner.step import Trace
-from theory import EffectivePotential
+from theory import EffectivePotential, Potential
 from theory.errors import InputError
 
 
@@ -35,6 +34,7 @@ class Posterior(Result):
         changes: How far each epoch of the last call moved the state, as a share of its size.
         trace: With ``trace=True``, what happened at each presentation in the last call.
         memory: The internal state from which `learn` continues.
+        penalty: The potential U of one weight, if there was one.
 
     Example:
         >>> from numerics import TrainingSet, learn
@@ -55,6 +55,7 @@ class Posterior(Result):
     changes: Floats
     trace: Trace | None
     memory: Memory
+    penalty: Potential | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -72,26 +73,38 @@ class Posterior(Result):
         return values
 
     @property
+    def has_intercept(self) -> bool:
+        """Whether an intercept was learnt."""
+        return bool(self.memory.intercept.centre.size)
+
+    @property
+    def intercept(self) -> float:
+        """The mean b of the field's constant part, which is 0 if none was learnt."""
+        return float(self.fields(np.zeros((1, self.weights.size)))[0])
+
+    @property
     def epochs(self) -> int:
         """How many epochs the last call took."""
         return len(self.changes)
 
     def fields(self, X: ArrayLike) -> Floats:
-        """The mean field ŵ·S/√N of each row S. Its sign is the predicted label.
+        """The mean field ŵ·S/√N + b of each row S. Its sign is the predicted label.
 
         Args:
             X: The inputs, with a row per example.
         """
-        return self._inputs(X) @ self.weights / math.sqrt(self.weights.size)
+        return self.memory.intercept.fields(self._inputs(X), self.weights)
 
     def stiffness(self, X: ArrayLike) -> Floats:
-        """x = S·C̃S/N for each row S.
+        """x for each row S: β times the variance of its field. Without an intercept, S·C̃S/N.
 
         Args:
             X: The inputs, with a row per example.
         """
-        inputs = self._inputs(X)
-        return self.memory.covariance.stiffness(inputs) if len(inputs) else np.empty(0)
+        inputs, intercept = self._inputs(X), self.memory.intercept
+        if not len(inputs):
+            return np.empty(0)
+        return self.memory.covariance.stiffness(intercept.centred(inputs)) + intercept.variance[0]
 
     def variances(self, X: ArrayLike) -> Floats:
         """The variance x/β of each row's field, which is zero at β = ∞.
@@ -115,6 +128,8 @@ class Posterior(Result):
             "rule": self.rule,
             "covariance": self.kind,
             "ridge": self.ridge,
+            **({"penalty": self.penalty} if self.penalty else {}),
+            **({"intercept": True} if self.has_intercept else {}),
             "task": self.task,
             "dim": self.weights.size,
             "examples": self.examples,

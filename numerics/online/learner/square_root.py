@@ -9,8 +9,10 @@ import math
 
 from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
+from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.blocked import MOST_CANCELLATION
-from numerics.online.learner.step import Batch, add_multiple, compiled, dot, full_step
+from numerics.online.learner.intercept import centre_row, update_intercept
+from numerics.online.learner.step import REPLACE, Batch, coefficients, compiled
 
 MILD_RATIO = 10 / MOST_CANCELLATION
 """An update is mild if 1 − xK lies between this and its inverse, well within the blocks' range."""
@@ -51,27 +53,31 @@ def learn_singly(
     weights: Floats,
     root: Floats,
     mild: int,
-    image: Floats,
-    gain: Floats,
-    levels: Floats,
+    scratch: Floats,
     record: Floats,
 ) -> tuple[int, int]:
-    """Learn examples `first` to `last`, stopping at a failure.
+    """Learn examples `first` to `last`, stopping at a failure. `scratch` is 3 × (N + 1).
 
     Returns the index of the next example, and how many mild updates in a row led up to it.
-    `image`, `gain` and `levels` are working space, of N, N and N + 1 entries.
     """
-    dim = weights.size
+    dim, intercept, replaces = weights.size, batch.intercept, batch.mode == REPLACE
+    image, gain, levels = scratch[0, :dim], scratch[1, :dim], scratch[2]
     norm = 1.0 / math.sqrt(dim)
     for k in range(first, last):
-        row = batch.inputs[k]
+        row, common = batch.inputs[k], intercept.variance[0]
+        if intercept.centre.size:
+            centre_row(intercept, row, intercept.row)
+            row = intercept.row
         for j in range(dim):
             image[j] = norm * dot(root[j, j:], row[j:])
-        field, x = norm * dot(row, weights), dot(image, image)
-        push, curvature, ratio = full_step(kernel, batch, k, field, x, record)
-        if math.isnan(push):
+        field, x = norm * dot(row, weights), dot(image, image) + common
+        force, curvature, ratio = coefficients(kernel, batch, k, field, x, record, replaces)
+        if math.isnan(force):
             return k, mild
-        update_root(root, image, curvature, ratio, levels, gain)
-        add_multiple(weights, push, gain)
+        level = ratio + curvature * common  # This is 1 − xK for the weights' part of x.
+        update_root(root, image, curvature, level, levels, gain)
+        add_multiple(weights, force, gain)
+        if common:
+            update_intercept(intercept, weights, force, curvature * common / level, ratio / level)
         mild = mild + 1 if MILD_RATIO < ratio < 1 / MILD_RATIO else 0
     return last, mild

@@ -14,6 +14,7 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.results import Result, public
 from numerics.core.series import Legend, Series
+from numerics.online.learner.intercept import Intercept
 
 compiled = partial(cached_jit, error_model="numpy", _nrt=False)
 """Kernels allocate nothing, and so need no reference counts, which cost a third at N = 50."""
@@ -43,7 +44,7 @@ UNDAMPED = Damping()
 
 
 class Batch(NamedTuple):
-    """Examples in the kernels' form: example k has t = signs[k]·w·inputs[k]/√N + offsets[k]."""
+    """Examples in the kernels' form: at the field h, example k has t = signs[k]·h + offsets[k]."""
 
     inputs: Floats
     signs: Floats
@@ -52,6 +53,9 @@ class Batch(NamedTuple):
     sites: Floats
     """With REPLACE, a row per example that holds its contribution to the state so far."""
     damping: Damping
+    intercept: Intercept
+    known: int
+    """The example that started the intercept, and so is learnt already. It may be out of range."""
 
 
 ARRIVAL = "stability or residual on arrival, t"
@@ -170,7 +174,6 @@ def replace_site(
     share = 1.0 - precision * x
     if share <= 0.0 or x < NO_VARIANCE:  # The site cannot be taken out, so it stays as it is.
         skip(kernel, t, -x if share <= 0.0 else x, record, k)
-        record[PRECISION, k], record[SHIFT, k] = precision, shift
         return 0.0, 0.0, 1.0
     force = shift - precision * t
     x = x / share
@@ -193,12 +196,15 @@ def replace_site(
 
 
 @compiled(inline="always")
-def full_step(
-    kernel: Kernel, batch: Batch, k: int, field: float, x: float, record: Floats
+def coefficients(
+    kernel: Kernel, batch: Batch, k: int, field: float, x: float, record: Floats, replaces: bool
 ) -> tuple[float, float, float]:
-    """Return σF, K and 1 − xK, to be applied to a full covariance."""
-    t = batch.signs[k] * field + batch.offsets[k]
-    if batch.mode == REPLACE:
+    """The σF, K and 1 − xK to apply for example `k`. `field` leaves out the intercept's mean."""
+    t = batch.signs[k] * (field + batch.intercept.mean[0]) + batch.offsets[k]
+    if k == batch.known:
+        skip(kernel, t, x, record, k)
+        return 0.0, 0.0, 1.0
+    if replaces:
         site = batch.sites[k]
         modulation, curvature, ratio = replace_site(kernel, t, x, site, batch.damping, record, k)
     else:
@@ -209,27 +215,11 @@ def full_step(
 
 
 @compiled(fastmath={"reassoc", "contract"})
-def dot(left: Floats, right: Floats) -> float:
-    """Σ leftᵢ rightᵢ."""
-    total = 0.0
-    for i in range(left.size):
-        total += left[i] * right[i]
-    return total
-
-
-@compiled(fastmath={"reassoc", "contract"})
 def moments(row: Floats, weights: Floats, variances: Floats) -> tuple[float, float, float]:
-    """Σ Sᵢwᵢ, Σ Sᵢ²cᵢ and Σ Sᵢ²."""
-    field = spread = length = 0.0
+    """Σ Sᵢwᵢ, Σ Sᵢ²cᵢ and Σ Sᵢ², in one sweep."""
+    field = variance = square = 0.0
     for i in range(row.size):
         field += row[i] * weights[i]
-        spread += row[i] * row[i] * variances[i]
-        length += row[i] * row[i]
-    return field, spread, length
-
-
-@compiled(fastmath={"contract"})
-def add_multiple(target: Floats, factor: float, source: Floats) -> None:
-    """target += factor·source."""
-    for i in range(target.size):
-        target[i] += factor * source[i]
+        variance += row[i] * row[i] * variances[i]
+        square += row[i] * row[i]
+    return field, variance, square

@@ -134,9 +134,14 @@ class Violations:
         )
 
     def _constraints(self, batch: Batch, found: np.ndarray, below: np.ndarray) -> Floats:
-        """A row r for each violation, such that r·(w/√N, 1) > 0 keeps clear of that wall."""
+        """A row r for each violation, such that r·(w/√N, 1) > 0 keeps clear of that wall.
+
+        An intercept counts as one more weight.
+        """
         sides, walls = np.where(below, 1.0, -1.0), np.where(below, self.low, self.high)
-        rows = np.empty((found.size, batch.inputs.shape[1] + 1))
-        np.multiply(batch.inputs[found], (sides * batch.signs[found])[:, None], out=rows[:, :-1])
+        dim, signs = batch.inputs.shape[1], (sides * batch.signs[found])[:, None]
+        rows = np.empty((found.size, dim + bool(batch.intercept.centre.size) + 1))
+        np.multiply(batch.inputs[found], signs, out=rows[:, :dim])
+        rows[:, dim:-1] = signs
         rows[:, -1] = sides * (batch.offsets[found] - walls)
         return rows

@@ -4,6 +4,8 @@ A Gaussian input S has a component y along the teacher, g along the rest of w, a
 whose squares sum to a χ² variable. With s = σFc/N, one example does this to (R, D = q − R², c):
 
     h = Ry + √D g,   x = c|S|²/N,   R += sy,   D = (√D + sg)² + s²χ²,   c *= 1 − xK/N
+
+For gradient descent c is the rate, and weight decay first multiplies R and √D by 1 − c·ridge/N.
 """
 
 import math
@@ -29,11 +31,14 @@ FIRST_BLOCK, LARGEST_BLOCK = 2**10, 2**13
 
 
 class _Settings(NamedTuple):
+    """What the kernel needs of an `Experiment`."""
+
     kernel: Kernel
     dim: float
     is_regression: bool
     is_strict: bool
     first_modulation: float
+    decay: float
     low_wall: float
     high_wall: float
     stops: NDArray[np.int64]
@@ -53,6 +58,8 @@ class _Block(NamedTuple):
 
 
 class _State(NamedTuple):
+    """R, √D, c, and how many examples have arrived on the wrong side of a wall."""
+
     overlap: float
     across: float
     step_size: float
@@ -98,6 +105,11 @@ def _learn_block(
         else:
             slope, ratio = 0.0, 1.0
             status = NO_COVARIANCE if settings.is_strict else RUNNING
+        if settings.decay:
+            kept = 1.0 - size * settings.decay
+            overlap, across = kept * overlap, kept * across
+            if kept < 0.0:  # The part of w across the teacher turns round, and g with it.
+                across, g = -across, -g
         if slope:
             if is_descent:  # Only now is the χ² needed.
                 rest = 2 * rng.standard_gamma(dim / 2 - 1)
@@ -130,6 +142,7 @@ def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance
         is_regression=experiment.examples.task == REGRESSION,
         is_strict=experiment.is_strict,
         first_modulation=experiment.first_modulation,
+        decay=experiment.decay,
         low_wall=low_wall,
         high_wall=high_wall,
         stops=experiment.stops,

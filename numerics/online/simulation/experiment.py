@@ -33,6 +33,7 @@ class Experiment:
     Attributes:
         stops: The distinct numbers of examples at which to record, in rising order.
         first_modulation: The F of gradient descent at t = 0, where V may have a kink.
+        decay: The share of w that an example takes away, at a rate of 1.
     """
 
     def __init__(self, scenario: Scenario, dim: int, stops: NDArray[np.int64]) -> None:
@@ -41,6 +42,7 @@ class Experiment:
         self.examples, rule = scenario.teacher.examples, scenario.rule
         self.schedule = rule.schedule() if isinstance(rule, GradientDescent) else None
         self.kernel = rule.kernel() if isinstance(rule, GradientDescent) else bind(rule)
+        self.decay = (scenario.ridge or 0.0) / dim if self.schedule else 0.0
         self.first_modulation = 0.0
         if isinstance(rule, GradientDescent) and not scenario.initial_norm:
             self.first_modulation = rule.first_modulation()
@@ -53,8 +55,9 @@ class Experiment:
         return self.schedule(np.arange(first, last) / self.dim)
 
     def check_moved(self, distance: float) -> None:
-        """Refuse a run that ignored all of its examples."""
-        if distance < LEAST_DISTANCE and self.total >= MOST_IGNORED and self.is_strict:
+        """Refuse a run that ignored all of its examples. A penalty may rightly hold w at zero."""
+        is_still = distance < LEAST_DISTANCE and not self.scenario.penalty
+        if is_still and self.total >= MOST_IGNORED and self.is_strict:
             raise StuckError.at(self.total - 1)
 
     def explain(self, example: int, t: float, x: float) -> NoReturn:

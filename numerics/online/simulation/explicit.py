@@ -8,11 +8,12 @@ from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
+from numerics.core.vectors import add_multiple, dot
 from numerics.model.modes import random_direction
 from numerics.model.task import StabilityMap, stability_map
 from numerics.model.trial import Trial
+from numerics.online.learner.covariances import Covariance
 from numerics.online.learner.engine import Engine
-from numerics.online.learner.step import add_multiple, dot
 from numerics.online.rules import GradientDescent
 from numerics.online.simulation.experiment import RECORD, DescentError, Experiment
 
@@ -23,6 +24,7 @@ BLOCK_ENTRIES = 2**16
 def _descend(
     kernel: Kernel,
     first_modulation: float,
+    decay: float,
     inputs: Floats,
     labels: StabilityMap,
     rates: Floats,
@@ -36,15 +38,17 @@ def _descend(
         step = rates[k] * norm * labels.signs[k] * modulation
         if not math.isfinite(t * t + step):
             return k
+        if decay:
+            weights *= 1.0 - rates[k] * decay
         add_multiple(weights, step, inputs[k])
     return rates.size
 
 
-def _stiffness(engine: Engine, trial: Trial) -> float:
-    """tr ΣC̃/N."""
+def _mean_x(covariance: Covariance, trial: Trial) -> float:
+    """The mean of x over fresh examples, which is tr ΣC̃/N."""
     if trial.modes.is_isotropic:
-        return engine.mean_variance()
-    values = np.asarray(engine.covariance())
+        return covariance.mean_variance()
+    values = np.asarray(covariance.values())
     return float(np.mean(trial.spectrum * (values.diagonal() if values.ndim == 2 else values)))
 
 
@@ -59,16 +63,9 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
     trial = Trial(teacher.modes, teacher.examples, truth)
     engine, weights, rows = None, start.copy(), max(1, BLOCK_ENTRIES // dim)
     if not isinstance(scenario.rule, GradientDescent):
-        engine = Engine(
-            scenario.rule,
-            dim,
-            covariance=str(scenario.covariance),
-            ridge=scenario.ridge or 1.0,
-            task=task,
-            on_failure=scenario.on_failure,
-        )
+        kind, on_failure = str(scenario.covariance), scenario.on_failure
+        engine = Engine(scenario.model, start, covariance=kind, task=task, on_failure=on_failure)
         weights = engine.weights
-        weights[:] = start
         rows = min(engine.chunk, max(rows, 256) if scenario.covariance == "full" else rows)
     # Several blocks are learnt in one call, so that little time is spent holding the GIL.
     size = rows * (min(4, engine.chunk // rows) if engine else 1)
@@ -90,6 +87,7 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
                 taken = _descend(
                     experiment.kernel,
                     experiment.first_modulation,
+                    experiment.decay,
                     inputs[batch],
                     stability_map(task, labels[batch]),
                     rates,
@@ -99,6 +97,7 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
                     raise DescentError.at(done + taken)
             done += count
             advance(count / experiment.total)
-        records[index] = *trial.position(weights), _stiffness(engine, trial) if engine else 0.0
+        x = _mean_x(engine.memory.covariance, trial) if engine else 0.0
+        records[index] = *trial.position(weights), x
     experiment.check_moved(float(np.abs(weights - start).max()))
     return records

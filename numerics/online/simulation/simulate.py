@@ -25,7 +25,7 @@ from numerics.online.simulation.chain import run_chain
 from numerics.online.simulation.experiment import Experiment
 from numerics.online.simulation.explicit import run_explicit
 from theory import Potential
-from theory.errors import DivergenceError, UnsupportedError
+from theory.errors import DivergenceError
 
 MOST_EXAMPLES = 1e11
 """In one run. The Markov chain takes some hours for these."""
@@ -96,7 +96,7 @@ def simulate(
     It takes the arguments of `learning_curve`, and measures what that predicts.
 
     Args:
-        rule: An effective potential, or a `GradientDescent`.
+        rule: An effective potential, a loss V with ``beta=``, or a `GradientDescent`.
         alphas: Numbers of examples per weight.
         teacher: How examples arise. The default gives the sign of its field.
         dim: The number of weights N, by default about 200.
@@ -134,8 +134,6 @@ def simulate(
         initial_norm=initial_norm,
         on_failure=on_failure,
     )
-    if scenario.penalty or (scenario.ridge and not scenario.covariance):
-        raise UnsupportedError("simulate has no penalty or weight decay yet. Use equilibrium.")
     dim, runs = scenario.teacher.simulated_dim(dim), checks.integer("runs", runs)
     remedy = "Lower α or dim, or use learning_curve."
     require_short(float(scenario.alphas.max()) * dim, MOST_EXAMPLES, "examples", remedy)
@@ -187,7 +185,9 @@ def _check_range(R: Floats, D: Floats, scenario: Scenario) -> None:
     """Refuse weights whose squares underflow or overflow, since their error would be wrong."""
     lost = ~((D < LARGEST_SQUARE) & (np.abs(R) < LARGEST_SQUARE**0.5))
     if scenario.teacher.task != REGRESSION:  # There the error is a distance, and may be zero.
-        lost |= (D <= 1 / LARGEST_SQUARE) & ((R != 0) | (D != 0) | (scenario.initial_norm > 0))
+        lost |= (D <= 1 / LARGEST_SQUARE) & (
+            (R != 0) | (D != 0) | (scenario.initial_norm > 0 and not scenario.penalty)
+        )
     if lost.any():
         raise DivergenceError(
             f"The weights leave the range of floating-point numbers by α = "

@@ -1,0 +1,89 @@
+"""A prior that is not normal, as the mean and variance that it gives a weight in a field.
+
+The examples give a weight the factor exp(β(Bw − kw²/2)). A denoiser is a kernel from (B, k) to
+(ŵ, c): the mean of the prior times that factor, and β times its variance.
+"""
+
+import math
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from numba import carray
+
+from numerics.backends.kernel import SIGNATURE, Kernel, call
+from numerics.core.caching import cached_cfunc
+from numerics.functions.programs import bind, compile_expressions
+from theory import Potential
+from theory.macroscopic import symbols
+from theory.macroscopic.free_energy import MEAN_WEIGHT, WEIGHT_VARIANCE
+from theory.symbols import t, x
+
+TO_ARGUMENTS, POTENTIAL, TO_MOMENTS, RIDGE, LOWEST, HIGHEST, CORNERS, HEADER = range(8)
+"""The data of a penalty's denoiser: three functions' addresses, the ridge, U's walls, and the
+number of its corners. The corners come after this header, and then the data of U's kernel."""
+
+
+@cache
+def _generated() -> tuple[int, int]:
+    """The code from (B, k) to U's arguments (t′, x′), and from those and its outputs to (ŵ, c)."""
+    B, value, slope, curvature, ratio = sp.symbols("B value slope curvature ratio", real=True)
+    # A mode of variance 1 with no noise has the field m·w*, which then stands for B.
+    one_weight = {
+        symbols.s: 1,
+        symbols.m: 1,
+        symbols.teacher_weight: B,
+        symbols.nu: 0,
+        symbols.z: 0,
+    }
+    moments = sp.Tuple(MEAN_WEIGHT, WEIGHT_VARIANCE).subs(one_weight)
+    arguments = moments.subs({symbols.F_U: 0, symbols.K_U: 0})
+    (in_arguments,) = sp.solve(
+        list(sp.Matrix(arguments) - sp.Matrix([t, x])), [B, symbols.k], dict=True
+    )
+    of_kernel = {symbols.F_U: -slope, symbols.K_U: (1 - ratio) / x}
+    moments = tuple(map(sp.expand, moments.subs(in_arguments | of_kernel)))
+    first = compile_expressions(tuple(arguments), (B, symbols.k), (symbols.ridge,), "numba")
+    second = compile_expressions(moments, (t, x), (value, slope, curvature, ratio), "numba")
+    return first.address, second.address
+
+
+def _denoise(field: float, precision: float, pointer: Any, out: Any) -> float:
+    """Write ŵ and c, or NaN if the weight has no distribution."""
+    corners = int(pointer[CORNERS])
+    data = carray(pointer, HEADER + corners + 1)
+    t, x, _, _ = call(int(data[TO_ARGUMENTS]), field, precision, data[RIDGE:].ctypes.data)
+    if not (math.isfinite(t) and 0.0 < x < math.inf):
+        out[0] = out[1] = math.nan
+        return 0.0
+    own = data[HEADER + corners :].ctypes.data
+    out[0], out[1], out[2], out[3] = call(int(data[POTENTIAL]), t, x, own)
+    mean, variance, _, _ = call(int(data[TO_MOMENTS]), t, x, carray(out, 4).ctypes.data)
+    # Rounding must neither leave a weight beside the corner that holds it, nor put it in a wall.
+    if variance == 0.0 and corners:
+        nearest = data[HEADER]
+        for corner in data[HEADER : HEADER + corners]:
+            if abs(corner - mean) < abs(nearest - mean):
+                nearest = corner
+        mean = nearest
+    elif mean < data[LOWEST] or mean > data[HIGHEST]:
+        mean = min(max(mean, data[LOWEST]), data[HIGHEST])
+    out[0], out[1] = mean, variance
+    return 0.0
+
+
+@cache
+def _compiled() -> Any:
+    """`_denoise` as machine code, which only those who use a penalty should wait for."""
+    return cached_cfunc(SIGNATURE, error_model="numpy")(_denoise)
+
+
+@lru_cache(maxsize=64)
+def penalty_denoiser(penalty: Potential, ridge: float, beta: sp.Expr) -> Kernel:
+    """The denoiser of the prior exp(−β(U + ridge·w²/2)), through U's effective potential."""
+    potential = bind(penalty.effective(beta=beta))
+    to_arguments, to_moments = _generated()
+    corners = penalty.breakpoints
+    header = to_arguments, potential.address, to_moments, ridge, *penalty.support, len(corners)
+    return Kernel(_compiled().address, np.array([*header, *corners, *potential.data], float))
