@@ -141,6 +141,14 @@ def _equilibrium(state: State) -> State:
     return state | errors(state["R"], state["D"])._asdict() | added
 
 
+@_upgrades("numerics.core.comparable.Subject", "numerics:LinearCurve")
+def _settings_of_energy_curve(state: State) -> State:
+    """An `EnergyCurve` kept only its times and settings. It puts its energies in as it opens."""
+    kept = {name: state["settings"][name] for name in ("data", "selection", "eta", "start")}
+    missing = dict.fromkeys(("energy", "_test_error", "test"))
+    return kept | missing | {"times": state["grid"], "tolerance": np.nan}
+
+
 def _renamed(state: State, **names: str) -> State:
     return {names.get(name, name): value for name, value in state.items()}
 

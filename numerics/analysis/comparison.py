@@ -17,6 +17,7 @@ from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.series import Legend
+from numerics.finite import EnergyCurve
 from theory.errors import EquilearnError, InputError
 
 if TYPE_CHECKING:
@@ -321,20 +322,17 @@ def compare(
         >>> compare(curve, runs).verdict()
         'agree'
     """
-    if isinstance(prediction, Measurement) or (
-        isinstance(simulation, Prediction) and not isinstance(simulation, np.ndarray)
-    ):
+    if isinstance(prediction, Measurement) or isinstance(simulation, Prediction):
         raise InputError("Give the prediction first and the simulation second.")
     if quantity == "z":
         raise InputError('"z" names the z-scores of a comparison. Give the quantity another name.')
     found = estimate(simulation, quantity, stderr, at)
     if callable(prediction):
         prediction = prediction(found.grid.copy())
-    declared, measured = None, found.declared
-    if isinstance(prediction, Result) and isinstance(prediction, Prediction):
-        declared = prediction.declaration()
-    elif measured and isinstance(prediction, Prediction) and prediction.subject():
-        declared = prediction.as_declared({})
+    measured = found.declared
+    if isinstance(prediction, EnergyCurve) and prediction.curve and measured:
+        prediction = prediction.curve
+    declared = prediction.declaration() if isinstance(prediction, Prediction) else None
     if declared:
         grid, predicted = declared.grid.values, _predicted(declared, found, quantity)
     else:

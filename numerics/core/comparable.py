@@ -56,6 +56,8 @@ class Uncertainty(NamedTuple):
 class Prediction(ABC):
     """A result that can be the first argument of `compare`."""
 
+    declaration: Any
+
     @abstractmethod
     def subject(self) -> Subject | None:
         """What is predicted, or None for an array that holds only numbers."""

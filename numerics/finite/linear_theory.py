@@ -1,6 +1,6 @@
 """Predictions for a linear unit that is trained on a given set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -11,16 +11,17 @@ from scipy import stats
 from scipy.optimize.elementwise import find_root
 
 from numerics.codegen import generate
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Series
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series, Variable
 from numerics.finite.approximation import require_accurate
+from numerics.finite.declarations import held_out
 from numerics.finite.linear import stable_rates
 from numerics.finite.linear.evolution import long_run_covariance
 from numerics.finite.linear.forecast import Forecast, best_rate
-from numerics.finite.linear.linear_curve import LinearCurve
+from numerics.finite.linear.linear_curve import EnergyCurve, LinearCurve
 from numerics.finite.linear.moment_map import MomentMap
 from numerics.finite.linear.spectrum import Spectrum
 from numerics.finite.optimiser import Optimiser
@@ -33,7 +34,6 @@ from numerics.finite.selections import (
     selection_of,
     whole_steps,
 )
-from numerics.finite.subjects import EnergyCurve, held_out
 from numerics.functions.schedule import Schedule
 from numerics.model.teacher import Teacher
 from numerics.model.training_set import TrainingSet, initial_weights, training_set
@@ -341,7 +341,7 @@ class LinearTheory(Result):
             eta, times, start, tolerance: As in `curve`.
         """
         curve = self.curve(eta, times, start=start, tolerance=tolerance)
-        return EnergyCurve.of(curve.energy, curve.subject())
+        return EnergyCurve.of(curve.energy, curve)
 
     @explains_keywords
     def stationary_covariance(self, eta: float) -> Floats:
@@ -445,40 +445,31 @@ class LinearTheory(Result):
         minimum = self.minimum_energy
         return stats.betaprime(float(second), float(first), loc=minimum, scale=minimum)
 
-    def settings(self) -> Mapping[str, Any]:
-        return {
-            "dim": self.data.dim,
-            "size": self.data.size,
-            "rank": self.rank,
-            "selection": self.selection,
-        }
+    def declaration(self) -> Declaration:
+        rates = () if self._is_shuffled else ("max_rate", "critical_rate", "fastest_rate")
+        quantities = [
+            *self._declare("minimum_energy", *rates, plot=False),
+            *self._declare("spectrum", axes=("mode",)),
+            *self._declare("minimum_weights", axes=("index",), plot=False),
+        ]
+        shape = {"dim": self.data.dim, "size": self.data.size}
+        figures = {name: partial(self._against_rate, name) for name in OF_RATE if rates}
+        return Declaration(
+            "",
+            quantities,
+            settings=shape | self._named("rank", "selection"),
+            model=self._named("data", "selection"),
+            title="theory for this set",
+            figures={**figures, "spectrum": self._eigenvalues},
+        )
 
-    def columns(self) -> Mapping[str, ArrayLike]:
-        names = "minimum_energy", "max_rate", "critical_rate", "fastest_rate"
-        return {name: [getattr(self, name)] for name in names[: 1 if self._is_shuffled else None]}
-
-    def _quantities(self) -> Sequence[str]:
-        return ("spectrum",) if self._is_shuffled else (*OF_RATE, "spectrum")
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        if quantity == "spectrum":
-            modes = np.arange(1, self.rank + 1)
-            return [
-                Series("number of the mode", modes, "eigenvalue, λ", self.spectrum, points=True)
-            ]
+    def _against_rate(self, name: str) -> list[Series]:
         rates = self.max_rate * PLOTTED_RATES
-        values = [getattr(self, quantity)(rate) for rate in rates]
-        return [Series("eta", rates, OF_RATE[quantity], values)]
+        return [Series("eta", rates, OF_RATE[name], [getattr(self, name)(eta) for eta in rates])]
 
-    def _legend(self) -> Legend:
-        model = {"data": self.data, "selection": self.selection}
-        return wording.legend("theory for this set", model, self.settings())
-
-    def _arrays(self) -> dict[str, Variable]:
-        return {name: Variable((), np.squeeze(value)) for name, value in self.columns().items()} | {
-            "spectrum": Variable(("mode",), self.spectrum),
-            "minimum_weights": Variable(("index",), self.minimum_weights),
-        }
+    def _eigenvalues(self) -> list[Series]:
+        modes = np.arange(1, self.rank + 1)
+        return [Series("number of the mode", modes, "eigenvalue, λ", self.spectrum, points=True)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_moments"}

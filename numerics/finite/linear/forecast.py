@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
+from numerics.finite.declarations import EXACT_FIT
 from numerics.finite.linear import evolution
 from numerics.finite.linear.moment_map import MomentMap
 from numerics.finite.linear.refinement import FIRST_LEVEL, Refinement, nodes
@@ -23,7 +24,6 @@ from numerics.finite.linear.stable_rates import (
 from numerics.finite.linear.stepwise import Modes, Stepwise
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Selection, Shuffled
-from numerics.finite.subjects import EXACT_FIT
 from numerics.model.training_set import TrainingSet
 from theory.errors import UnsupportedError
 

@@ -13,12 +13,13 @@ from numerics.averages.moments import growth_of, has_energy
 from numerics.codegen import evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Prediction, Subject, Uncertainty
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
 from numerics.core.keywords import explains_keywords
 from numerics.core.limits import require_short
-from numerics.core.results import Result, public
+from numerics.core.results import Prediction, public
 from numerics.core.runs import map_runs, mean_and_stderr, thread_count
+from numerics.finite.declarations import FIXED_SET
 from numerics.finite.linear.stable_rates import UnstableRateError
 from numerics.finite.mean_field.paths import STORED, capacity
 from numerics.finite.mean_field.runs import Observables, PathExamples, Problem
@@ -52,7 +53,7 @@ ROUNDING = 1e-7  # relative; the rows of the paths are kept in single precision
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainingCurve(Result, Prediction):
+class TrainingCurve(Prediction):
     """The result of `training_curve`. Each array has one entry per time.
 
     Attributes:
@@ -106,25 +107,21 @@ class TrainingCurve(Result, Prediction):
         """The standard error of `test_error`."""
         return self.stderrs["test_error"]
 
-    def _model(self) -> dict[str, Any]:
-        names = "loss", "alpha", "eta", "selection", "teacher", "ridge"
-        return {name: getattr(self, name) for name in names}
-
-    def subject(self) -> Subject:
-        settings = (
-            self._model() | Optimiser(self.eta, ridge=self.ridge).settings() | {"start": False}
+    def declaration(self) -> Declaration:
+        given = self._named("loss", "alpha", "eta", "selection", "teacher", "ridge")
+        optimiser = Optimiser(self.eta, ridge=self.ridge)
+        columns = {"training_energy": "stderr", "error": "error_stderr"}
+        quantities = (
+            Quantity(name, getattr(self, name), stderr=stderr, stderr_column=columns.get(name, ""))
+            for name, stderr in self.stderrs.items()
         )
-        return Subject("training on a fixed set", "time", self.times, Observables._fields, settings)
-
-    def uncertainty(self, quantity: str) -> Uncertainty:
-        return Uncertainty(self.stderrs[quantity], self.runs - 1)
-
-    def settings(self) -> Mapping[str, Any]:
-        return self._model() | {"paths": self.paths, "runs": self.runs, "seed": self.seed}
-
-    def columns(self) -> Mapping[str, ArrayLike]:
-        energy, errors = ("training_energy", "stderr"), ("error", "error_stderr", "test_error")
-        return {name: getattr(self, name) for name in ("times", *energy, *errors, "R", "Q")}
+        return Declaration(
+            "times",
+            [Quantity("times", self.times), *quantities],
+            settings=given | self._named("paths", "runs", "seed"),
+            model={"learning": FIXED_SET, **given, **optimiser.settings(), "start": False},
+            freedom=self.runs - 1,
+        )
 
 
 class _Limit(NamedTuple):

@@ -13,10 +13,10 @@ from numerics.core.errors import StuckError
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Measurement, public
 from numerics.core.runs import Advance, map_runs, mean_and_stderr
+from numerics.finite.declarations import FIXED_SET, held_out, training_declaration
 from numerics.finite.linear.stable_rates import has_exact_limit, require_stable
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, Shuffled, selection_of, whole_steps
-from numerics.finite.subjects import FIXED_SET, held_out, training_declaration
 from numerics.finite.training.compiled_loss import CompiledLoss, compile_loss
 from numerics.finite.training.stepper import MOST_ROWS, Stepper
 from numerics.functions.schedule import Schedule

@@ -1,9 +1,7 @@
 """Samples of the Gibbs distribution on a finite set (CO eq. 2)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -13,13 +11,13 @@ from scipy.linalg import cholesky, solve_triangular, svdvals
 
 from numerics.backends.kernel import UNBOUNDED
 from numerics.codegen import bind, evaluate_many, settle
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords
 from numerics.core.limits import require_short
 from numerics.core.results import Result, public
 from numerics.core.runs import Advance, map_runs, timed_spans
-from numerics.core.series import Legend, Series, Variable
 from numerics.offline.potential_values import allowed_intervals, kernel_of, values_of
 from numerics.offline.sample.energy import Energy, grows
 from numerics.offline.sample.examples import Examples
@@ -96,38 +94,24 @@ class GibbsSample(Result):
         """The thermal mean of V per example."""
         return float(self.training_energies.mean())
 
-    def settings(self) -> dict[str, Any]:
+    def declaration(self) -> Declaration:
         shown = ["rule", "ridge", "task", "seed", "training_energy", "rhat", "effective_size"]
         shown += ["penalty"] * bool(self.penalty) + ["intercept"] * bool(self.intercept)
-        chains, draws, _ = self.samples.shape
-        return {name: getattr(self, name) for name in shown} | {"chains": chains, "draws": draws}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        return {"weight": self.weights, "stderr": self.stderr}
-
-    def _quantities(self) -> tuple[str, ...]:
-        return "weight", "training_energy"
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        if quantity == "weight":
-            return super()._series(quantity)
-        return [
-            Series("draw", np.arange(chain.size), quantity, chain, part=f"chain {number}")
-            for number, chain in enumerate(self.training_energies)
-        ]
-
-    def _legend(self) -> Legend:
-        model = {name: getattr(self, name) for name in ("rule", "ridge", "task", "penalty")}
+        model = self._named("rule", "ridge", "task", "penalty")
         model["intercept"] = self.intercepts is not None
-        return wording.legend("Gibbs sample", model, {"seed": self.seed})
-
-    def _arrays(self) -> dict[str, Variable]:
-        arrays, axes = super()._arrays(), ("chain", "draw")
-        arrays["samples"] = Variable((*axes, "index"), self.samples)
-        arrays["training_energies"] = Variable(axes, self.training_energies)
+        (chains, draws, _), axes = self.samples.shape, ("chain", "draw")
+        quantities = [
+            Quantity("weight", self.weights, stderr=self.stderr, stderr_column="stderr"),
+            Quantity("samples", self.samples, (*axes, "index"), plot=False),
+            Quantity("training_energy", self.training_energies, axes),
+            Quantity("training_energies", self.training_energies, axes, plot=False),
+        ]
         if self.intercepts is not None:
-            arrays["intercepts"] = Variable(axes, self.intercepts)
-        return arrays
+            quantities.append(Quantity("intercepts", self.intercepts, axes, plot=False))
+        settings = self._named(*shown) | {"chains": chains, "draws": draws}
+        return Declaration(
+            "index", quantities, settings=settings, model=model, title="Gibbs sample"
+        )
 
 
 class MixingError(ConvergenceError):
