@@ -287,7 +287,7 @@ class EffectivePotential(Displayed):
             quantity: None for E, or "modulation", "curvature", "saddle_point" or "series".
             **options: The `variable` and the `order` of a series.
         """
-        quantity = spelling.choice("quantity", quantity, LEFT_SIDES)
+        quantity = spelling.choice("quantity", quantity or "value", LEFT_SIDES)
         left = sp.Function(LEFT_SIDES[quantity])(t, x)
         if quantity == "series":
             return written(left, self.series(**options), relation=Approximation)
@@ -329,7 +329,7 @@ class EffectivePotential(Displayed):
             limits: The least and the greatest t. The default holds every breakpoint.
             **style: A value for each free parameter, and any option of `Axes.plot`.
         """
-        quantity = spelling.choice("quantity", quantity, figures.QUANTITIES)
+        quantity = spelling.choice("quantity", quantity or "value", figures.QUANTITIES)
         rule, settings = _set_from(self, style)
         sizes = [spelling.expression("x", size) for size in (x if isinstance(x, Iterable) else [x])]
         if not (sizes and all(size.is_number and size.is_positive for size in sizes)):

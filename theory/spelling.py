@@ -144,8 +144,8 @@ def require_set(parameters: tuple[sp.Symbol, ...]) -> None:
         )
 
 
-def choice(name: str, value: str | None, choices: Collection[str]) -> str:
-    """`value`, which must be among `choices`, or the first of them for None."""
-    if value is not None and value not in list(choices):
+def choice(name: str, value: str, choices: Collection[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return value or next(iter(choices))
+    return value

@@ -6,14 +6,17 @@ kernel when only a function or a constant that it uses has changed. And it trust
 Here each signature has a file of its own, with a checksum that also covers the sources.
 """
 
+import _signal  # The wrappers in `signal` convert to enums, which costs more than a short kernel.
 import gc
 import hashlib
 import pickle
+import re
+import threading
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +28,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.serialize import dumps
 
-from numerics.core import sources
-from numerics.core.interrupts import uninterrupted
 from theory.errors import UnsupportedError
 
 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
@@ -35,14 +36,58 @@ if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         "numba's compiler. Unset NUMBA_DISABLE_JIT."
     )
 
+ROOT = Path(__file__).parents[2]
+IMPORT = re.compile(r"^ *(?:from (\.*)([\w.]*) )?import (\([^)]*\)|.*)", re.MULTILINE)
+
 _first_loads: dict[Path, Any] = {}
+
+
+@cache
+def _text(path: Path) -> str:
+    """A file as it was when first needed, which is when it was imported. Empty if there is none."""
+    return path.read_text("utf-8") if path.is_file() else ""
+
+
+def _imported(text: str, folder: Path) -> Iterator[Path]:
+    """The project's files that the import statements of `text` may refer to."""
+    for dots, module, names in IMPORT.findall(text):
+        if not dots and not (module or names).startswith(("numerics", "theory")):
+            continue
+        place = ([folder, *folder.parents][len(dots) - 1] if dots else ROOT).joinpath(
+            *module.split(".")
+        )
+        if _text(file := place.with_suffix(".py")):
+            yield file
+            continue
+        yield place / "__init__.py"
+        for name in re.findall(r"[\w.]+", names):
+            member = place.joinpath(*name.split("."))
+            yield from (member.with_suffix(".py"), member / "__init__.py")
+            # A package that loads its names lazily says in its stub where each comes from.
+            for line in _text(place / "__init__.pyi").splitlines():
+                if line.endswith(f" as {name}") and not line.startswith("from . "):
+                    yield from _imported(line, place)
+
+
+@cache
+def _imports(source: Path) -> list[Path]:
+    return [path for path in _imported(_text(source), source.parent) if _text(path)]
+
+
+@cache
+def stamp(source: Path) -> str:
+    """A digest of a file and of every file of the project that its imports reach."""
+    reached = [source]
+    for path in reached:
+        reached += [other for other in dict.fromkeys(_imports(path)) if other not in reached]
+    return hashlib.sha256("".join(map(_text, reached)).encode()).hexdigest()
 
 
 class _Files:
     """One function's entries in the cache. A file holds a checksum, and then the entry."""
 
-    def __init__(self, stem: Path, stamp: str) -> None:
-        self.stem, self.stamp = stem, f"{numba.__version__} {stamp}".encode()
+    def __init__(self, stem: Path, sources: str) -> None:
+        self.stem, self.stamp = stem, f"{numba.__version__} {sources}".encode()
 
     def _path(self, key: Any) -> Path:
         return Path(f"{self.stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}.nbc")
@@ -76,11 +121,7 @@ class _Cache(FunctionCache):
 
 def _replace(owner: Any, name: str, value: Any) -> None:
     """Set a private attribute of numba's. If numba renames it, setting it would do nothing."""
-    if not hasattr(owner, name):
-        raise UnsupportedError(
-            f"numba {numba.__version__} has no {type(owner).__name__}.{name}, which equilearn's "
-            "cache needs. Install numba 0.68, or a newer equilearn."
-        )
+    getattr(owner, name)
     setattr(owner, name, value)
 
 
@@ -90,17 +131,48 @@ def _with_cache(compiler: Any, function: Callable, role: str) -> Any:
         return compiler  # After a reload, the files no longer say which code is in memory.
     try:
         disk: Any = _Cache(function)
+        stem = Path(disk.cache_path, f"{disk._impl.filename_base}.{role}")
+        _replace(disk, "_cache_file", _Files(stem, stamp(source)))
+        _replace(compiler, "_cache", disk)
     except RuntimeError:  # This is how numba says that it can write to none of its folders.
         warnings.warn(
             "No folder for compiled code is writable, so each process compiles it again. Set "
             "NUMBA_CACHE_DIR to a writable folder.",
             stacklevel=1,
         )
-        return compiler
-    stem = Path(disk.cache_path, f"{disk._impl.filename_base}.{role}")
-    _replace(disk, "_cache_file", _Files(stem, sources.stamp(source)))
-    _replace(compiler, "_cache", disk)
+    except AttributeError as error:
+        warnings.warn(
+            f"The cache of compiled code is off, since numba {numba.__version__} has changed "
+            f"({error}). Each process compiles it again. Install numba 0.68, or a newer equilearn.",
+            stacklevel=1,
+        )
     return compiler
+
+
+class _Holder(list):
+    """A signal handler that keeps the signal for the `handler` that it stands in for."""
+
+    handler: Callable[..., Any]
+
+    def __call__(self, *received: Any) -> None:
+        self[:] = [received]
+
+
+def uninterrupted(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
+    """Call `function`. A Ctrl-C takes effect when it ends, or when a nested call of this does."""
+    handler = holder = _signal.getsignal(_signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return function(*args, **named)  # No Python handler can run here.
+    if not isinstance(holder, _Holder):
+        holder = _Holder()
+        holder.handler = handler
+    try:
+        _signal.signal(_signal.SIGINT, holder)
+        return function(*args, **named)
+    finally:
+        _signal.signal(_signal.SIGINT, handler)
+        if holder:
+            holder.handler(*holder.pop())
 
 
 def guarded(compile_now: Callable[..., Any], *args: Any) -> Any:

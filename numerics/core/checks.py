@@ -2,14 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike, NDArray
 
-from numerics.core.free_memory import free_memory
 from theory.errors import InputError, TooLargeError
+from theory.spelling import choice as choice
 
 Floats = NDArray[np.float64]
 
@@ -94,20 +94,10 @@ def grid(name: str, values: ArrayLike) -> Floats:
     return points.copy()
 
 
-def choice(name: str, value: str, options: Collection[str]) -> str:
-    """Return `value` if it is one of `options`."""
-    if not isinstance(value, str) or value not in options:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
-    return value
-
-
 def memory(what: str, size: float, remedy: str) -> None:
-    """Refuse work that needs `size` bytes when the machine, the job or the process has fewer."""
-    if size < SMALL_BYTES:
-        return
-    free, where = free_memory()
-    if size > free:
+    """Refuse work that needs `size` bytes when the machine has fewer free."""
+    if size >= SMALL_BYTES and size > (free := psutil.virtual_memory().available):
         raise TooLargeError(
             f"{what} needs {size / GIB:,.2f} GiB of memory, "
-            f"and {free / GIB:,.2f} GiB is free {where}. {remedy}"
+            f"and {free / GIB:,.2f} GiB is free. {remedy}"
         )

@@ -10,8 +10,7 @@ import numba
 import numpy as np
 import pytest
 
-from numerics import UnsupportedError
-from numerics.core import caching, sources
+from numerics.core import caching
 
 # Each constant reaches the kernel by another kind of import.
 PROJECT = {
@@ -46,12 +45,12 @@ def run_afresh(tmp_path, folder, monkeypatch):
     for name, text in PROJECT.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(sources, "ROOT", tmp_path)
+    monkeypatch.setattr(caching, "ROOT", tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.syspath_prepend(tmp_path)
 
     def run():
-        for function in (sources._text, sources._imports, sources.stamp):
+        for function in (caching._text, caching._imports, caching.stamp):
             function.cache_clear()
         caching._first_loads.clear()
         with mock.patch.dict(sys.modules):
@@ -125,7 +124,7 @@ def test_a_function_serves_python_and_compiled_callers_in_either_order(folder):
         assert callee(np.ones(1)) == 1
 
 
-def test_a_rename_inside_numba_is_loud(folder, monkeypatch):
+def test_a_rename_inside_numba_switches_the_cache_off(folder, monkeypatch):
     original = caching.FunctionCache.__init__
 
     def renamed(self, function):
@@ -133,8 +132,9 @@ def test_a_rename_inside_numba_is_loud(folder, monkeypatch):
         self._files = vars(self).pop("_cache_file")
 
     monkeypatch.setattr(caching.FunctionCache, "__init__", renamed)
-    with pytest.raises(UnsupportedError, match="_cache_file"):
-        caching.cached_jit()(first)
+    with pytest.warns(UserWarning, match="cache of compiled code is off.*_cache_file"):
+        kernel = caching.cached_jit()(first)
+    assert kernel(np.ones(1)) == 1 and not list(folder.rglob("*.nb?"))
 
 
 def test_a_disabled_compiler_is_named():
