@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from numerics.core.checks import Floats
 from numerics.online.learner.learn import Posterior, learn
-from numerics.sklearn.codes import SMALLEST, find_codes, is_code
-from numerics.sklearn.frame import Frame
-from numerics.sklearn.moments import Moments
+from numerics.sklearn.frame import Frame, Moments
+from numerics.sklearn.stored import upgraded
 from theory import EffectivePotential, Potential
 from theory.errors import InputError
 
@@ -33,6 +35,40 @@ def passes_checkpoint(before: int, after: int, per_doubling: int = 4) -> bool:
     return int(per_doubling * math.log2(after + 1)) > int(per_doubling * math.log2(before + 1))
 
 
+def without_rows(posterior: Posterior) -> Posterior:
+    """Drop the examples that a hard wall keeps for proving a contradiction."""
+    memory = posterior.memory
+    if memory.violations is None:
+        return posterior
+    violations = replace(memory.violations, rows=())
+    return replace(posterior, memory=replace(memory, violations=violations))
+
+
+def require_convertible(**arguments: Any) -> None:
+    """Refuse what scikit-learn would drop in making arrays: masks, units of time and row labels."""
+    for name, values in arguments.items():
+        parts = values if isinstance(values, list | tuple) else [values]
+        if any(np.ma.is_masked(part) for part in parts if isinstance(part, np.ndarray)):
+            raise InputError(f"{name} has masked entries. Drop or fill them first.")
+        types = values.dtypes if hasattr(values, "columns") else [np.asarray(values).dtype]
+        if any(getattr(column, "kind", None) in ("m", "M") for column in types):
+            raise InputError(
+                f"{name} holds dates or durations. Convert them to numbers in one fixed unit."
+            )
+    indexes = {name: values.index for name, values in arguments.items() if hasattr(values, "iloc")}
+    for (name, index), (other_name, other) in combinations(indexes.items(), 2):
+        if _is_reordered(index, other):
+            raise InputError(
+                f"{name} and {other_name} have the same row labels in different orders. Align them "
+                f"with {other_name}.loc[{name}.index], or pass {other_name}.to_numpy() to pair the "
+                "rows by position."
+            )
+
+
+def _is_reordered(labels: Any, others: Any) -> bool:
+    return not labels.equals(others) and set(labels) == set(others)
+
+
 class PotentialEstimator(BaseEstimator):
     """Feeds `learn` with rows in a frame that follows the columns' moments.
 
@@ -45,6 +81,7 @@ class PotentialEstimator(BaseEstimator):
     fit_intercept: bool
     standardize: bool
     epochs: int
+    _columns: list[Any]
 
     _records: ClassVar[dict[str, type]] = {"_moments": Moments, "_frame": Frame}
     """The attributes that pickle as dictionaries, so that a pickle names no private class."""
@@ -57,16 +94,22 @@ class PotentialEstimator(BaseEstimator):
         return state | {name: vars(state[name]) for name in self._records if state.get(name)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded(state)
         records = {
             name: kind(**state[name]) for name, kind in self._records.items() if state.get(name)
         }
         super().__setstate__(state | records)
 
-    @property
-    def n_missing_(self) -> NDArray[np.int64]:
-        """How many values of each feature were taken for a missing-value code."""
-        check_is_fitted(self)
-        return self._missing
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor.
+
+        Args:
+            X: The inputs, with a row per example.
+            y: One class or target per example.
+            sample_weight: One weight per example.
+        """
+        require_convertible(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
@@ -90,10 +133,9 @@ class PotentialEstimator(BaseEstimator):
         self._options = {name: getattr(self, name) for name in FIXED_OPTIONS}
         features = self.n_features_in_
         self.n_samples_seen_, self._moments = 0, Moments.empty(features)
-        self._huge, self._missing = np.full(features, np.nan), np.zeros(features, np.int64)
         # An intercept's column weighs as much as all the others together.
         height = math.sqrt(features) if self.fit_intercept else 0.0
-        self._frame = Frame(np.zeros(features), np.ones(features), height, np.empty(0, np.intp))
+        self._frame = Frame(np.zeros(features), np.ones(features), height)
 
     def _check_options(self) -> None:
         for name, old in self._options.items():
@@ -103,6 +145,21 @@ class PotentialEstimator(BaseEstimator):
                     f"The model was learnt with {name}={old!r}, so partial_fit cannot go on with "
                     f"{name}={new!r}. Set the option back, or start afresh with fit or clone."
                 )
+
+    def _check_columns(self, X: Any, first: bool) -> None:
+        """Refuse reordered columns, which scikit-learn notices only if their labels are text."""
+        columns = X.columns.tolist() if hasattr(X, "iloc") and X.ndim == 2 else []
+        if first:
+            self._columns = columns
+        elif (
+            columns
+            and self._columns not in ([], columns)
+            and not hasattr(self, "feature_names_in_")
+        ):
+            raise InputError(
+                f"X has the columns {columns}, but the model was learnt with {self._columns}. "
+                "Select those, in that order."
+            )
 
     def _is_plain(self, X: Any) -> bool:
         """Whether `validate_data`, which costs as much as learning a row, would leave X alone."""
@@ -116,28 +173,24 @@ class PotentialEstimator(BaseEstimator):
             and bool(np.isfinite(X).all())
         )
 
-    def _examples(
-        self, X: Any, y: Any, first: bool, **options: Any
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _examples(self, X: Any, y: Any, first: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+        require_convertible(X=X, y=y)
+        self._check_columns(X, first)
         if not first:
             self._check_options()
             if self._is_plain(X) and type(y) in (list, np.ndarray):
                 targets = np.asarray(y)
                 kind = targets.dtype.kind
-                sound = kind in "biu" or (kind == "f" and np.isfinite(targets).all())
-                if targets.shape == (len(X),) and (sound or (kind == "U" and not options)):
+                sound = kind in "biuU" or (kind == "f" and np.isfinite(targets).all())
+                if targets.shape == (len(X),) and sound:
                     return X, targets
-        return validate_data(self, X, y, reset=first, dtype=FLOATS, **options)
+        return validate_data(self, X, y, reset=first, dtype=FLOATS)
 
-    def _observe(self, X: NDArray[Any]) -> Floats:
-        """Add rows to the moments, and return them with NaN for each missing-value code."""
+    def _observe(self, X: NDArray[Any]) -> None:
+        """Add rows to the moments."""
         if self.standardize:
-            missing, _, self._huge = find_codes(X, self._moments, self._huge)
-            if missing.any():
-                X, self._missing = np.where(missing, np.nan, X), self._missing + missing.sum(axis=0)
             self._moments = self._moments.extended(X)
             self._frame = self._frame.awakened(self._moments)
-        return X.astype(np.float64, copy=False)
 
     def _order(self, targets: NDArray[Any]) -> slice | NDArray[np.int64]:
         """A fixed shuffle of a batch, since one pass over sorted rows loses accuracy.
@@ -146,34 +199,26 @@ class PotentialEstimator(BaseEstimator):
         """
         shuffled = len(targets) > 1
         if shuffled and not self.standardize:
-            centred = targets - targets.mean()
+            centred = rankdata(targets) - (len(targets) + 1) / 2
             resemblance = centred[1:] @ centred[:-1] * math.sqrt(len(targets))
             shuffled = resemblance > BEYOND_CHANCE * (centred @ centred)
         return np.random.default_rng(0).permutation(len(targets)) if shuffled else slice(None)
 
     def _is_outgrown(self) -> bool:
-        return self.standardize and (
-            int(np.count_nonzero(self._missing)) > self._frame.flagged.size
-            or self._frame.is_outgrown(self._moments)
-        )
+        return self.standardize and self._frame.is_outgrown(self._moments)
 
     def _best_frame(self, height: float) -> Frame:
         """The frame for the rows so far."""
-        if not self.standardize:
-            return self._frame
-        flagged = self._frame.flagged
-        flagged = np.append(flagged, np.setdiff1d(np.flatnonzero(self._missing), flagged))
-        return Frame.of(self._moments, height, flagged)
+        return Frame.of(self._moments, height) if self.standardize else self._frame
 
-    def _new_inputs(self, X: ArrayLike) -> Floats:
+    def _new_inputs(self, X: Any) -> Floats:
         """Rows to predict for, in the frame."""
-        rows: Any = X
         if not self._is_plain(X):
             check_is_fitted(self)
-            rows = validate_data(self, X, reset=False, dtype=FLOATS)
-        if self._options["standardize"] and np.abs(rows).max() >= SMALLEST:
-            rows = np.where(is_code(rows, self._moments, self._huge), np.nan, rows)
-        return self._frame(rows)
+            require_convertible(X=X)
+            self._check_columns(X, first=False)
+            X = validate_data(self, X, reset=False, dtype=FLOATS)
+        return self._frame(X)
 
     def _learn(self, inputs: Floats, targets: Floats, **options: Any) -> Posterior:
         return learn(self.rule_, inputs, targets, covariance=self.covariance, **options)

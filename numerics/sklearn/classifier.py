@@ -1,14 +1,13 @@
 """Classification with any potential, one pair of classes at a time."""
 
-import math
 from functools import cache
 from itertools import combinations
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, log_softmax
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,9 +15,14 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.online.learner.learn import Posterior
-from numerics.sklearn.base import PotentialEstimator, passes_checkpoint
-from numerics.sklearn.frame import reframed, without_rows
-from numerics.sklearn.history import History
+from numerics.sklearn.base import (
+    PotentialEstimator,
+    passes_checkpoint,
+    require_convertible,
+    without_rows,
+)
+from numerics.sklearn.frame import Likelihood
+from numerics.sklearn.order import Arrivals, sorted_stream
 from numerics.sklearn.voting import SHARPNESSES, Ballot, best_sharpness, log_losses
 from theory import EffectivePotential, Potential, catalog
 from theory.errors import InputError
@@ -30,14 +34,8 @@ LOGISTIC = catalog.logistic()
 HELD_OUT_EVERY, MOST_HELD_OUT = 4, 500
 """The sharpness is measured on one row in so many, but on no more than so many of a batch."""
 
-MOST_STAND_INS, MOST_STAND_IN_ENTRIES = 20_000, 2**24
-"""Limits on the rows, and on their entries, from which a pair of classes is learnt again."""
 
-MOST_CORRELATED = 256
-"""Without a full covariance, stand-ins have the inputs' correlations only up to this N."""
-
-
-class PotentialClassifier(ClassifierMixin, PotentialEstimator):
+class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
     """A linear classifier learnt on-line, with probabilities that allow for its uncertainty.
 
     Args:
@@ -46,7 +44,7 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
         ridge: The prior's precision. A standardised row's field has prior variance 1/(β·ridge).
         covariance: "full", "diagonal" or "scalar".
         fit_intercept: Whether to learn a constant term.
-        standardize: Whether to scale the features and to recognise missing-value codes.
+        standardize: Whether to scale the features.
         epochs: With more than one, `fit` runs expectation propagation.
 
     Attributes:
@@ -63,6 +61,7 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
     """
 
     posteriors_: list[Posterior]
+    _records: ClassVar = PotentialEstimator._records | {"_arrivals": Arrivals}
 
     @explains_keywords
     def __init__(
@@ -91,7 +90,7 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
         return self
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
-        """Learn these rows once.
+        """Learn these rows once, unless the classes have come so sorted that it would do harm.
 
         Args:
             X: The inputs, with a row per example.
@@ -166,13 +165,7 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
         state = super().__getstate__()
         if self.__sklearn_is_fitted__():
             state["posteriors_"] = list(map(without_rows, self.posteriors_))
-            state["_histories"] = list(map(vars, self._histories))
         return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__():
-            self._histories = [History(**history) for history in state["_histories"]]
 
     def _ballot(self) -> Ballot:
         return Ballot(self.rule_, self.posteriors_, len(self.classes_))
@@ -192,6 +185,7 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
 
     def _feed(self, X: ArrayLike, y: ArrayLike, classes: Any, first: bool, epochs: int) -> None:
         rows, labels = self._examples(X, y, first)
+        require_convertible(classes=classes)
         if first:
             check_classification_targets(labels)
             self._start(LOGISTIC)
@@ -203,7 +197,8 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
                 )
         elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(f"classes must stay {self.classes_}, as in the first call.")
-        indices, rows, seen = self._indices(labels), self._observe(rows), self.n_samples_seen_
+        indices, seen = self._indices(labels), self.n_samples_seen_
+        self._observe(rows)
         if first:
             self._begin()
         elif self._is_outgrown() or (
@@ -211,7 +206,12 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
         ):
             self._reframe()
         order = self._order(indices)
-        self._learn_batch(self._frame(rows[order]), indices[order], epochs)
+        inputs, indices = self._frame(rows[order]), indices[order]
+        self._learn_batch(inputs, indices, epochs)
+        self._arrivals = self._arrivals.extended(inputs, indices, self._ballot())
+        if not first and (pair := self._arrivals.sorted_pair(self._ballot())):
+            early, late = self.classes_[pair]
+            raise sorted_stream(f"The rows of class {early} have come before those of {late}")
 
     def _begin(self) -> None:
         self._frame = self._best_frame(self._frame.height)
@@ -221,38 +221,26 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
         remedy = 'Use covariance="diagonal" or "scalar", or fewer classes or features.'
         checks.memory("A covariance for each pair of classes", 2 * size, remedy)
         self.posteriors_ = [prior] * len(self._pairs())
-        full = self.covariance == "full" or dim <= MOST_CORRELATED
-        self._histories = [History.empty(dim, full)] * len(self.classes_)
+        self._arrivals = Arrivals.mixed(np.zeros(len(self.classes_)), dim)
         self._losses = np.zeros(len(SHARPNESSES))
         self.sharpness_ = best_sharpness(self._losses) if len(self.classes_) > 2 else 1.0
 
     def _reframe(self) -> None:
         frame = self._best_frame(self._frame.height)
         change, self._frame = self._frame.change_to(frame), frame
-        self.posteriors_ = [reframed(old, change, old.ridge) for old in self.posteriors_]
-        self._histories = [history.reframed(change) for history in self._histories]
+        self.posteriors_ = [
+            Likelihood(old, change).posterior(old.ridge) for old in self.posteriors_
+        ]
+        self._arrivals = self._arrivals.reframed(change)
 
     def _learn_batch(self, inputs: Floats, indices: Indices, epochs: int) -> None:
-        """Update each pair that the rows concern, from them or from stand-ins."""
+        """Update each pair that the rows concern, and measure the sharpness on the last rows."""
         seen, total = self.n_samples_seen_, self.n_samples_seen_ + len(inputs)
-        present, earlier = set(indices.tolist()), self._histories
-        places = [place for place, pair in enumerate(self._pairs()) if not present.isdisjoint(pair)]
-        self._histories = [
-            history.extended(inputs, (indices == index).nonzero()[0], seen)
-            if index in present
-            else history
-            for index, history in enumerate(earlier)
-        ]
-        mixed = [place for place in places if not (seen and self._came_in_turn(place))]
-        for place in sorted(set(places) - set(mixed)):
-            counts = [(earlier[k].count, self._histories[k].count) for k in self._pairs()[place]]
-            if any(passes_checkpoint(old, new) for old, new in counts):
-                self._relearn(place)
-        held_out = 0
-        if len(self.classes_) > 2 and mixed == places and self._has_seen_several():
+        present, held_out = {*indices.tolist(), *self._arrivals.counts.nonzero()[0]}, 0
+        if len(self.classes_) > 2 and len(present) > 1:
             held_out = min(MOST_HELD_OUT, total // HELD_OUT_EVERY - seen // HELD_OUT_EVERY)
         split, start = len(inputs) - held_out, self.posteriors_
-        self._learn_pairs(mixed, inputs[:split], indices[:split], epochs)
+        self._learn_pairs(inputs[:split], indices[:split], epochs)
         if held_out:
             losses = log_losses(self._ballot().scores(inputs[split:]), indices[split:])
             # Older losses fade, since they are those of a model that knew less.
@@ -260,41 +248,16 @@ class PotentialClassifier(ClassifierMixin, PotentialEstimator):
             self.sharpness_ = best_sharpness(self._losses)
             if epochs != 1:  # Propagation needs all the rows together.
                 split, self.posteriors_ = 0, start
-            self._learn_pairs(mixed, inputs[split:], indices[split:], epochs)
+            self._learn_pairs(inputs[split:], indices[split:], epochs)
         self.n_samples_seen_ = total
 
-    def _has_seen_several(self) -> bool:
-        return sum(history.count > 0 for history in self._histories) != 1
-
-    def _came_in_turn(self, place: int) -> bool:
-        """Whether one class of a pair came after the other, so that stand-ins serve it better."""
-        if not self._histories:  # A migrated model has none.
-            return False
-        low, high = (self._histories[index] for index in self._pairs()[place])
-        # A wall forgets no row, and stand-ins may not be separable.
-        return low.is_apart_from(high) and not self.rule_.potential.has_wall
-
-    def _learn_pairs(
-        self, places: list[int], inputs: Floats, indices: Indices, epochs: int
-    ) -> None:
-        posteriors = list(self.posteriors_)
-        for place in places if len(inputs) else ():
-            contest = _contest(inputs, indices, self._pairs()[place])
-            posteriors[place] = self._learn(*contest, start=posteriors[place], epochs=epochs)
+    def _learn_pairs(self, inputs: Floats, indices: Indices, epochs: int) -> None:
+        posteriors, present = list(self.posteriors_), set(indices.tolist())
+        for place, pair in enumerate(self._pairs()):
+            if not present.isdisjoint(pair):
+                contest = _contest(inputs, indices, pair)
+                posteriors[place] = self._learn(*contest, start=posteriors[place], epochs=epochs)
         self.posteriors_ = posteriors
-
-    def _relearn(self, place: int) -> None:
-        """Learn a pair afresh from stand-ins."""
-        sides, rng = [self._histories[k] for k in self._pairs()[place]], np.random.default_rng(0)
-        most = min(MOST_STAND_INS, MOST_STAND_IN_ENTRIES // self._frame.dim)
-        share = min(1, most / sum(side.count for side in sides))
-        parts = [side.stand_ins(math.ceil(share * side.count), rng) for side in sides]
-        signs = np.repeat([-1.0, 1.0], list(map(len, parts)))
-        order = rng.permutation(len(signs))
-        self.posteriors_ = list(self.posteriors_)
-        self.posteriors_[place] = self._learn(
-            np.vstack(parts)[order], signs[order], ridge=self.ridge
-        )
 
 
 @cache

@@ -39,12 +39,16 @@ def require_least_at_zero(V: Potential) -> None:
 
 
 class NormalFit(NamedTuple):
-    """What a constant fitted with V leaves of standard normal targets."""
+    """What a constant fitted with V leaves of normal targets."""
 
     curvature: float
     """The mean of V″ over the residuals: 2 for λ², and 0.18 for the 90% quantile's loss."""
+    square: float
+    """The mean of V′²."""
     median_error: float
-    """The median size of the residuals: 0.67 unless V is lopsided."""
+    """The median size of the residuals, in deviations: 0.67 unless V is lopsided."""
+    is_round: bool
+    """Whether V still curves at residuals of that size, as Huber's does and |λ| does not."""
 
     def scale(self, errors: Floats, default: float) -> float:
         """The deviation of normal targets whose errors, apart from zeros, have this median size."""
@@ -53,16 +57,19 @@ class NormalFit(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def normal_fit(V: Potential) -> NormalFit:
+def normal_fit(V: Potential, deviation: float = 1.0) -> NormalFit:
     """Average over a grid of residuals, for the constant on the same grid with the least mean E."""
     t = np.linspace(-8, 8, 321)
-    value, _, curvature, ratio = evaluate_many(bind(V.effective(1)), t, np.full_like(t, SMOOTHING))
+    x = np.full_like(t, SMOOTHING * deviation)
+    value, force, curvature, ratio = evaluate_many(bind(V.effective(1)), deviation * t, x)
     constants = t[np.abs(t) <= 4]
     densities = np.exp(-((t - constants[:, None]) ** 2) / 2)
     best = np.argmin(densities @ value / densities.sum(axis=1))
     mean = densities[best] @ curvature / (densities[best] @ ratio)
     residuals = constants[best] + ndtri(np.linspace(0, 1, 1001)[1:-1])
-    return NormalFit(float(mean) if mean > 0 else 1.0, float(np.median(np.abs(residuals))))
+    square, median = np.average(force**2, weights=densities[best]), np.median(np.abs(residuals))
+    is_round = np.all(np.interp([-median, median], t, curvature - mean * ratio / 2) > 0)
+    return NormalFit(float(mean) if mean > 0 else 1.0, float(square), float(median), bool(is_round))
 
 
 @dataclass(frozen=True)

@@ -1,70 +1,93 @@
-"""The ridge that suits a regression."""
+"""The ridge that suits a regression, from the marginal likelihood of its rows."""
 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.linear_model import RidgeCV
+from scipy.special import softmax
 
 from numerics.core.checks import Floats
-from numerics.online.learner.posterior import Posterior
 
-NOISE_TO_SIGNAL = np.logspace(-8, 3, 45)
-"""The ratios of the noise's variance to the field's prior variance that are tried."""
-
-STREAM_MOST = 30.0
-"""A stream keeps below this ratio, so that it can still take up a signal that comes late."""
-
-WIDE_LEAST = 0.2
-"""A stream's least ratio at first. Under N rows can all be fitted, which says little of noise."""
+NOISE_TO_SIGNAL = np.logspace(-8, 3, 89)
+"""The ratios of the noise's variance to the field's prior variance, equally likely at first."""
 
 UNCORRELATED_LEAST = 0.02
-"""Without a full covariance, one pass from a wider prior wastes its first rows."""
+"""The least ratio without a full covariance, where a wider prior wastes the first rows."""
+
+START_RATIO = 0.2
+"""The least first ratio of a stream that cannot undo the effect of its earlier ridges."""
 
 UNCORRELATED_MOST = 0.5
-"""Nor can weights grow back under a wider prior, so a stream's ridge must not shrink them far."""
+"""The greatest ratio of a stream without a full covariance."""
 
 MOST_ROWS = 2000
-"""Cross-validation uses no more rows. With more, the ridge matters less."""
+"""A table's ridge comes from no more rows. With more, the ridge matters less."""
 
-FEWEST_ROWS = 8
-
-MOST_STEP = 4.0
-"""The largest factor by which a stream's ridge grows at once."""
+ROUNDING = 1e-14
+"""A smaller share of the targets' sum of squares is lost in the subtraction."""
 
 
-def least_ratio(kind: str) -> float:
-    """The least ratio of noise to signal for that kind of covariance."""
-    return NOISE_TO_SIGNAL[0] if kind == "full" else UNCORRELATED_LEAST
+def _likely_ridge(
+    eigenvalues: Floats, shifts: Floats, total: float, count: int, kind: str
+) -> float:
+    """The ridge r whose degrees of freedom Σh/(h + r) are their posterior mean.
 
-
-def stream_ratios(kind: str, seen: int, dim: int) -> tuple[float, float]:
-    """The range of that ratio in a stream."""
-    most = STREAM_MOST if kind == "full" else UNCORRELATED_MOST
-    return max(least_ratio(kind), WIDE_LEAST * (1 - seen / (2 * dim))), most
-
-
-def validated_ratio(inputs: Floats, targets: Floats, centred: bool) -> float:
-    """The ridge, per unit of V″, with which least squares has the least leave-one-out error."""
-    if len(inputs) < FEWEST_ROWS or not inputs.any():
-        return 1.0
-    chosen = np.random.default_rng(0).permutation(len(inputs))[:MOST_ROWS]
-    inputs, targets = inputs[chosen], targets[chosen]
-    length = np.mean(np.sum(inputs**2, axis=1))
-    search = RidgeCV(NOISE_TO_SIGNAL * length, fit_intercept=centred).fit(inputs, targets)
-    # n rows cannot show that a signal is below √(2N)/n of the noise, so the prior allows for one.
-    most = len(inputs) / math.sqrt(2 * inputs.shape[1])
-    return min(float(search.alpha_), most * length) / inputs.shape[1]
-
-
-def evident_ridge(posterior: Posterior, chosen: NDArray[np.intp], temperature: float) -> float:
-    """A step of MacKay's iteration for the greatest evidence, over the `chosen` weights.
-
-    It is ridge ← Tγ/|ŵ|², where γ = Σ(1 − ridge·C̃ᵢᵢ) counts the weights that the data determine.
+    Twice the cost of `count` independent rows is total + Σ(hw² − 2bw), over the `eigenvalues` h
+    and `shifts` b. With the weights and the noise's variance integrated out, the likelihood of r
+    is Π(1 + h/r)^(−1/2) · (total − Σb²/(h + r))^(−count/2). Its maximum would serve worse where
+    there are about as many rows as weights, since it is flat there.
     """
-    variances = np.asarray(posterior.columns()["covariance"])[chosen]
-    determined = np.sum(1 - posterior.ridge * variances)
-    norm = np.sum(posterior.weights[chosen] ** 2)
-    if not (determined > 0 and norm > 0 and 0 < temperature < np.inf):
-        return posterior.ridge
-    return min(float(temperature * determined / norm), MOST_STEP * posterior.ridge)
+    eigenvalues = eigenvalues.clip(0)
+    if not (count and total > 0 and eigenvalues.any()):  # Every ridge leaves the weights at 0.
+        return 1.0
+    ridges = NOISE_TO_SIGNAL * eigenvalues.sum() / count
+    if kind != "full":
+        ridges = ridges[NOISE_TO_SIGNAL >= UNCORRELATED_LEAST]
+    if count == 1:  # Two points show no noise, so the line goes through both.
+        return float(ridges[0])
+    inverses = 1 / (eigenvalues + ridges[:, None])
+    unexplained = np.maximum(1 - inverses @ shifts**2 / total, ROUNDING)
+    costs = np.log1p(eigenvalues / ridges[:, None]).sum(axis=1) + count * np.log(unexplained)
+    freedom = inverses @ eigenvalues
+    return math.exp(np.interp(-softmax(-costs / 2) @ freedom, -freedom, np.log(ridges)))
+
+
+def table_ridge(features: Floats, targets: Floats, intercept: bool, kind: str) -> float:
+    """The ridge for least squares on these rows, per unit of V″."""
+    step = math.ceil(len(targets) / MOST_ROWS)
+    features, targets = features[::step], targets[::step]
+    if intercept:
+        features, targets = features - features.mean(axis=0), targets - targets.mean()
+    if len(features) > features.shape[1]:
+        eigenvalues, vectors = np.linalg.eigh(features.T @ features)
+        shifts = targets @ features @ vectors
+    else:
+        eigenvalues, vectors = np.linalg.eigh(features @ features.T)
+        shifts = targets @ vectors * np.sqrt(eigenvalues.clip(0))
+    return _likely_ridge(eigenvalues, shifts, targets @ targets, len(targets) - intercept, kind)
+
+
+def stream_ridge(
+    precision: Floats, shift: Floats, total: float, count: int, intercept: bool, kind: str
+) -> float:
+    """The ridge for rows that are gone, and whose cost is ½(total + wᵀHw) − bᵀw."""
+    if intercept and kind == "full" and precision[-1, -1] > 0:
+        # The intercept, which is the last weight, takes its best value for any others.
+        coupling = precision[-1] / precision[-1, -1]
+        total -= shift[-1] ** 2 / precision[-1, -1]
+        precision = precision - np.outer(coupling, precision[-1])
+        shift = shift - coupling * shift[-1]
+    slopes = slice(len(shift) - intercept)
+    eigenvalues, shifts = precision[slopes], shift[slopes]
+    if kind == "full":
+        eigenvalues, vectors = np.linalg.eigh(precision[slopes, slopes])
+        shifts = shifts @ vectors
+    return _likely_ridge(eigenvalues, shifts, total, count - intercept, kind)
+
+
+def reversible_ratio(ratio: float, count: int, dim: int) -> float:
+    """Limit a stream's ridge, per unit of V″, where the covariance is not full.
+
+    Weights that a ridge has shrunk cannot grow back without their correlations. So the ridge may
+    move only once there are rows enough to judge it, and never far upwards.
+    """
+    return START_RATIO if count < 2 * dim else min(ratio, UNCORRELATED_MOST)

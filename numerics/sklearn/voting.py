@@ -34,6 +34,15 @@ class Ballot:
         low, high = min(one, other), max(one, other)
         return self.posteriors[low * (2 * self.classes - low - 3) // 2 + high - 1]
 
+    def margins(self, index: int, row: Floats) -> Floats:
+        """The field of one input in favour of class `index`, against each class."""
+        fields = np.zeros(self.classes)
+        for rival in range(self.classes):
+            if rival != index:
+                field = row @ self._posterior(index, rival).weights
+                fields[rival] = field if index > rival else -field
+        return fields / math.sqrt(len(row))
+
     def log_odds(self, index: int, rivals: Sequence[int], inputs: Floats) -> Floats:
         """ln(pⱼ/pₖ) for k = `index`, with a row for each j in `rivals` and a column per input.
 

@@ -73,17 +73,14 @@ def classification():
         yield Row(work, "converged LogisticRegression", gap, 1, True, detail(converged))
 
 
-def sorted_stream():
+def sorted_table():
     X, y = arrays(datasets.Shuttle())
     train, test, labels, truth = train_test_split(X, y, random_state=0, stratify=y)
-    model = PotentialClassifier()
-    for rows in np.array_split(np.argsort(labels, kind="stable"), 300):
-        model.partial_fit(train[rows], labels[rows], classes=[0, 1])
     ours, shuffled = (
-        model.score(test, truth),
-        PotentialClassifier().fit(train, labels).score(test, truth),
+        PotentialClassifier().fit(train[rows], labels[rows]).score(test, truth)
+        for rows in (np.argsort(labels, kind="stable"), slice(None))
     )
-    work = "Shuttle as a stream sorted by class, points of accuracy lost"
+    work = "Shuttle as a table sorted by class, points of accuracy lost"
     yield Row(
         work, "shuffled", 100 * (shuffled - ours), 1, True, f"{ours:.1%} against {shuffled:.1%}"
     )
@@ -161,5 +158,5 @@ def single_rows():
 
 
 def run():
-    for part in (classification, sorted_stream, regression, single_rows):
+    for part in (classification, sorted_table, regression, single_rows):
         yield from part()

@@ -341,3 +341,23 @@ def test_a_stream_finds_its_ridge(noise):
     train, test = ((part[:, :-1], part[:, -1]) for part in (data[:300], data[300:]))
     peer = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-4, 5, 40))).fit(*train)
     assert stream(PotentialRegressor(), *train).score(*test) > peer.score(*test) - 0.05
+
+
+@pytest.mark.parametrize("potential", [None, catalog.huber(0)], ids=["square", "huber"])
+@pytest.mark.parametrize("noise", [10, 0.15])
+def test_a_stream_does_not_lag_with_as_many_rows_as_weights(noise, potential):
+    lags = []
+    for seed in range(4):
+        data = linear_table(40, noise)(np.random.default_rng(seed))
+        train, test = ((part[:, :-1], part[:, -1]) for part in (data[:42], data[42:]))
+        model = PotentialRegressor(potential)
+        lags.append(clone(model).fit(*train).score(*test) - stream(model, *train).score(*test))
+    assert np.mean(lags) < 0.05
+
+
+@pytest.mark.parametrize("count", range(2, 9))
+def test_a_few_points_on_a_line_give_that_line(count):
+    X = np.arange(1.0, count + 1)[:, None]
+    y = 2 * X[:, 0] + 1
+    for fitted in PotentialRegressor().fit(X, y), stream(PotentialRegressor(), X, y):
+        assert_allclose([*fitted.coef_, fitted.intercept_], [2, 1], atol=0.01)

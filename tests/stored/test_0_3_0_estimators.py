@@ -9,12 +9,12 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import is_classifier
 
-from numerics import load_pickle
+from numerics import InputError, load_pickle
 from tests.stored.write_0_3_0_estimators import FOLDER, answers, table
 
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:This model took numbers")
 
 
 def targets(model, count, seed):
@@ -53,3 +53,16 @@ def test_an_unfitted_one_keeps_its_options_and_fits(name):
     y = two if is_classifier(model) else y
     assert 2 in (model.beta, model.ridge)
     assert model.fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if "codes" in name])
+def test_one_that_had_seen_codes_says_that_they_now_count(name):
+    with pytest.warns(UserWarning, match="SimpleImputer"):
+        load_pickle(FOLDER / f"{name}.pickle")
+
+
+def test_a_sorted_stream_that_goes_on_sorted_is_refused():
+    model = load_pickle(FOLDER / "classifier_one_class.pickle")
+    X, y = targets(model, 300, seed=2)
+    with pytest.raises(InputError, match="shuffle"):
+        model.partial_fit(X[y == 1], y[y == 1])

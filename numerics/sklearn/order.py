@@ -1,0 +1,128 @@
+"""The checks that refuse a stream whose order would spoil the model.
+
+One pass remembers a row only by V's shape near the fit of that moment. So it forgets rows from
+which the fit then moves far away, as it does when they are sorted. Each check asks both that the
+order is beyond chance, and that it is strong enough to do harm.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numerics.core.checks import Floats
+from numerics.online.learner.step import Trace
+from numerics.sklearn.frame import Change
+from numerics.sklearn.voting import Ballot
+from theory.errors import InputError
+
+BEYOND_CHANCE = 5.5
+"""So many standard errors from a shuffled stream have a probability of about 4·10⁻⁸."""
+
+DISJOINT = 0.98
+"""Two classes are sorted if this share of the pairs of their rows came in the same order."""
+
+MOST_MARGIN_LOST = 4.5
+"""The fall in a class's mean margin from which its early rows begin to be misclassified."""
+
+MOST_LAG, MOST_TOLERANT_LAG = 0.6, 1.0
+"""How many deviations of the residuals a regression may trail its targets by.
+
+At the first, a quantile misses its share by about five points. The second is for a tolerant model:
+a full covariance, and a V whose curved part widens with the scale to cover the lag.
+"""
+
+
+def sorted_stream(cause: str) -> InputError:
+    """The refusal, with its remedy."""
+    return InputError(
+        f"{cause}, as in a sorted stream, and one pass in that order would forget the earlier "
+        "rows. This batch was not learnt. Start afresh, and shuffle the rows across all batches "
+        "or give them to fit together."
+    )
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Sums over the rows of each class, as they came."""
+
+    counts: Floats
+    earlier: Floats
+    """Entry (j, k) counts the pairs in which a row of class j came before one of class k."""
+    inputs: Floats
+    """Row k sums the inputs of class k."""
+    margins: Floats
+    """Entry (j, k) sums the margins of class j over class k, just after each batch was learnt."""
+
+    @classmethod
+    def mixed(cls, counts: Floats, dim: int) -> "Arrivals":
+        """The start of a stream, after so many well mixed rows of each class."""
+        earlier = np.outer(counts, counts) / 2
+        return cls(counts, earlier, np.zeros((len(counts), dim)), np.zeros_like(earlier))
+
+    def extended(self, inputs: Floats, indices: NDArray[np.intp], ballot: Ballot) -> "Arrivals":
+        """The sums with a batch of the classes `indices`, which `ballot` has just learnt."""
+        members = (indices[:, None] == np.arange(len(self.counts))).astype(float)
+        counts, sums = self.counts + members.cumsum(axis=0), members.T @ inputs
+        margins = self.margins.copy()
+        for index in set(indices.tolist()):
+            margins[index] += ballot.margins(index, sums[index])
+        return Arrivals(
+            counts[-1].copy(), self.earlier + counts.T @ members, self.inputs + sums, margins
+        )
+
+    def reframed(self, change: Change) -> "Arrivals":
+        """The same in a new frame."""
+        return replace(self, inputs=change(self.inputs))
+
+    def sorted_pair(self, ballot: Ballot) -> list[int] | None:
+        """Two classes, of which the first came before the second to the model's harm, or None."""
+        pairs = np.outer(self.counts, self.counts)
+        variance = pairs * (self.counts[:, None] + self.counts + 1) / 12  # Of Mann and Whitney's U.
+        ordered = self.earlier - pairs / 2 > BEYOND_CHANCE * np.sqrt(variance)
+        np.fill_diagonal(ordered, False)
+        for first, second in np.argwhere(ordered).tolist():
+            lost = max(
+                (self.margins[one] - ballot.margins(one, self.inputs[one]))[other]
+                / self.counts[one]
+                for one, other in ((first, second), (second, first))
+            )
+            # A drift that the features explain, or that is mild, loses no margin.
+            if (
+                lost > MOST_MARGIN_LOST
+                or self.earlier[first, second] > DISJOINT * pairs[first, second]
+            ):
+                return [first, second]
+        return None
+
+
+@dataclass(frozen=True)
+class Lag:
+    """Sums over a regression's rows as they came. ΣF/ΣK is how far the fit has trailed them."""
+
+    force: float = 0.0
+    """ΣF, in which the intercept leaves no trend if the rows are shuffled."""
+    curvature: float = 0.0
+    """ΣK, times the residuals' deviation."""
+    variance: float = 0.0
+    """The variance of ΣF in a shuffled stream."""
+
+    def extended(self, trace: Trace, deviation: float, usual_square: float) -> "Lag":
+        """The sums with a trace added.
+
+        A short stretch may lack the rare large forces of a far quantile, so the variance also
+        counts the `usual_square` of F on normal residuals.
+        """
+        forces = trace.modulation
+        return Lag(
+            self.force + float(forces.sum()),
+            self.curvature + deviation * float(trace.curvature.sum()),
+            self.variance + float(forces @ forces) + usual_square * len(forces),
+        )
+
+    def is_harmful(self, tolerant: bool) -> bool:
+        """Whether the fit trails the targets too far for V's shape near it to stand for them."""
+        chance = BEYOND_CHANCE * math.sqrt(self.variance)
+        most = MOST_TOLERANT_LAG if tolerant else MOST_LAG
+        return abs(self.force) > max(chance, most * self.curvature)

@@ -1,0 +1,98 @@
+"""A stream whose order would spoil the model is refused, and no other."""
+
+import pickle
+
+import numpy as np
+import pytest
+import sympy as sp
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
+
+from numerics import InputError
+from numerics.sklearn import PotentialClassifier, PotentialRegressor
+from tests.sklearn.streams import stream
+from theory import Potential, catalog
+from theory.symbols import lam
+
+SIZE = 2000
+TIME = np.linspace(0, 1, SIZE)
+UPPER = Potential(sp.Max(lam / 10, -9 * lam / 10))
+
+
+def normal(seed=0):
+    """Three features, and noise."""
+    values = np.random.default_rng(seed).standard_normal((SIZE, 4))
+    return values[:, :3], values[:, 3]
+
+
+def assert_refused_and_unchanged(model, X, y, batch=20):
+    options = {"classes": np.unique(y)} if is_classifier(model) else {}
+    with pytest.raises(InputError, match="shuffle the rows"):
+        for first in range(0, len(y), batch):
+            before = pickle.dumps(model)
+            model.partial_fit(X[first : first + batch], y[first : first + batch], **options)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("batch", [1, 20])
+@pytest.mark.parametrize("load", [load_iris, load_breast_cancer])
+def test_a_stream_sorted_by_class_is_refused(load, batch):
+    X, y = load(return_X_y=True)
+    order = np.argsort(y, kind="stable")
+    assert_refused_and_unchanged(PotentialClassifier(), X[order], y[order], batch)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_rare_class_at_one_end_and_a_loosely_sorted_stream_are_refused(sign):
+    X, noise = normal()
+    y = (TIME < 0.01)[::sign]
+    assert_refused_and_unchanged(PotentialClassifier(), X + y[:, None], y)
+    y = sign * (TIME - 0.5) + 0.1 * noise > 0
+    assert_refused_and_unchanged(PotentialClassifier(), X + y[:, None], y)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("V", [UPPER, Potential(abs(lam))], ids=["upper", "median"])
+def test_a_sorted_quantile_is_refused(V, sign):
+    X, noise = normal()
+    y = X[:, 0] ** 2 + 0.3 * noise
+    for key in y, X[:, 0]:
+        order = np.argsort(sign * key)
+        assert_refused_and_unchanged(PotentialRegressor(V), X[order], y[order])
+
+
+def test_least_squares_takes_any_order():
+    X, y = load_diabetes(return_X_y=True)
+    order, best = np.argsort(y), PotentialRegressor().fit(X, y).score(X, y)
+    assert stream(PotentialRegressor(), X[order], y[order]).score(X, y) > best - 0.005
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_fit_takes_a_sorted_table(standardize):
+    X, noise = normal()
+    y = X[:, 0] ** 2 + X[:, 1] + 0.3 * noise
+    y[0] = 99999
+    order = np.argsort(y)
+    upper = PotentialRegressor(UPPER, standardize=standardize)
+    for model, targets in (upper, y), (PotentialClassifier(standardize=standardize), y > 1):
+        shares = [
+            np.mean(targets <= model.fit(X[rows], targets[rows]).predict(X))
+            for rows in (order, slice(None))
+        ]
+        assert shares[0] == pytest.approx(shares[1], abs=3 * np.sqrt(0.25 / SIZE))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_classes_and_slow_drift_pass(seed):
+    X, noise = normal(seed)
+    field = X[:, 0] + X[:, 1] + noise
+    turning = X[:, 0] * np.cos(TIME) + X[:, 1] * np.sin(TIME) + 0.3 * noise
+    for model, y in (
+        (PotentialClassifier(), field > 4.2),
+        (PotentialClassifier(), field + 2 * TIME > 1),
+        (PotentialClassifier(), turning > 0),
+        (PotentialRegressor(catalog.huber(0)), field + 4 * TIME),
+        (PotentialRegressor(Potential(abs(lam))), field + TIME),
+    ):
+        best = clone(model).fit(X, y).score(X, y)
+        assert stream(model, X, y).score(X, y) > best - 0.02
