@@ -210,6 +210,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
     X, y, bits, epsilon, w = problem.X, problem.y, problem.bits, problem.epsilon, state.w
     dim, mean = X.shape[1], -1 / math.log1p(-plan.durations[0])
     scale, change, plain = 1 / math.sqrt(dim), np.zeros(dim), _is_plain(problem, plan)
+    update, penalty = problem.update, problem.penalty
     picks, slots = np.empty(PICKS, np.int64), np.empty(PICKS, np.uint64)
     rows, pushes = np.zeros(PICKS + ROWS, np.uint64), np.empty(PICKS + ROWS)
     for record in range(len(plan.ends)):
@@ -236,10 +237,11 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                     else:
                         value = X[row, uint64(site)]
                     change[uint64(site)] += pushes[slots[pick]] * value
+            eta = _rate(plan, step)
             if plain:
-                _flush(w, change, _rate(plan, step))
+                _flush(w, change, eta)
             else:
-                _apply(problem.update, problem.penalty, state, change, _rate(plan, step), step)
+                _apply(update, penalty, state, change, eta, step)
         _save(problem, state, plan, record)
 
 
@@ -247,7 +249,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
 def shared(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
     """One coin per example."""
     X, y, epsilon, w = problem.X, problem.y, problem.epsilon, state.w
-    gamma = plan.durations[0]
+    update, penalty, gamma = problem.update, problem.penalty, plan.durations[0]
     scale, mean = 1 / math.sqrt(X.shape[1]), -1 / math.log1p(-gamma) if gamma < 1 else 0.0
     change, plain = np.zeros(X.shape[1]), _is_plain(problem, plan)
     for record in range(len(plan.ends)):
@@ -257,10 +259,11 @@ def shared(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
                 error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
                 _add_row(change, scale * error, X, row)
                 row += _gap(rng, mean)
+            eta = _rate(plan, step)
             if plain:
-                _flush(w, change, _rate(plan, step))
+                _flush(w, change, eta)
             else:
-                _apply(problem.update, problem.penalty, state, change, _rate(plan, step), step)
+                _apply(update, penalty, state, change, eta, step)
         _save(problem, state, plan, record)
 
 
