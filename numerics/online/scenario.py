@@ -18,7 +18,6 @@ from numerics.functions.programs import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior, build_model
 from numerics.model.task import REGRESSION
-from numerics.online.failures import StuckError
 from numerics.online.learner.engine import COVARIANCES
 from numerics.online.rules import GradientDescent, Rule, settle_rule
 from theory import Potential
@@ -158,12 +157,3 @@ def require_response(model: Model) -> None:
             f"ridge must be above zero with the penalty {prior.penalty.expr}: alone it does not "
             "hold a weight in place, so the first step size would be infinite."
         )
-
-
-def never_moves() -> StuckError:
-    """The error for a learning curve that cannot start."""
-    return StuckError(
-        "The weights never move: the modulation F is zero at their start. Use a finite β "
-        "or a positive margin κ, lower the ridge, or start from random weights with "
-        'initial_norm=1. To watch it happen, use simulate with on_failure="continue".'
-    )

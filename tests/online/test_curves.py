@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numerics import (
+    Clusters,
     ConvergenceError,
     DivergenceError,
     GradientDescent,
@@ -22,7 +23,7 @@ from numerics.averages import Averager
 from numerics.online.curves.matched import matched_path
 from numerics.online.failures import CollapseError, StuckError
 from theory import Potential, catalog
-from theory.symbols import beta, kappa, lam
+from theory.symbols import beta, kappa, lam, y
 from theory.tails import LogPhi
 
 ALPHAS = [1, 2, 5, 10]
@@ -95,6 +96,103 @@ def test_a_schedule_may_be_an_expression_or_any_function(rate):
     overlap, spread = math.sqrt(2 / math.pi) * (2 + 2 * math.log(4)), 2 + 4 * (1 / 2 - 1 / 8)
     assert (curve.R[1], curve.Q[1]) == pytest.approx((overlap, overlap**2 + spread), rel=1e-7)
     assert list(curve.x) == [1, 0.25]
+
+
+@pytest.mark.parametrize("spectrum", [1, [1, 1 + 1e-9]], ids=["isotropic", "mode by mode"])
+@pytest.mark.parametrize(
+    ("low", "begin", "end"), [(0.01, 3, 5), (0.01, 3, 4), (1e-7, 300, 310), (1e-9, 4, 4.00001)]
+)
+def test_a_jump_of_the_rate_is_no_divergence(low, begin, end, spectrum):
+    """For least mean squares, the error falls at the rate 2η − η²."""
+    rate = sp.Piecewise((1.0, (alpha > begin) & (alpha <= end)), (low, True))
+    rule, last = GradientDescent(catalog.quadratic(0), rate=rate), 5 * begin / 3
+    curve = learning_curve(rule, last, teacher=Teacher(output=y, spectrum=spectrum))
+    exponent = (2 * low - low**2) * (last - end + begin) + (end - begin)
+    assert curve.error[0] == pytest.approx(math.exp(-exponent), rel=1e-6)
+
+
+def test_a_student_that_has_arrived_stays_only_if_the_later_rate_is_stable():
+    def later(rate):
+        rule = GradientDescent(catalog.quadratic(0), rate=lambda a: np.where(a < 300, 1, rate))
+        return learning_curve(rule, 500, teacher=Teacher(output=y)).error
+
+    assert later(1.9) == 0
+    with pytest.raises(ConvergenceError, match="drives it away"):
+        later(3)
+
+
+CONCAVE, WELLS = Potential(-(lam**2) / 2), Potential((lam**2 - 4) ** 2 / 16)
+CAUCHY, TWO_MODES = Potential(sp.log(1 + lam**2)), {"spectrum": [0.5, 1.5]}
+
+
+@pytest.mark.parametrize(
+    ("rule", "options"),
+    [
+        (GradientDescent(CONCAVE, rate=0.1), {"teacher": Clusters(1.5)}),
+        (GradientDescent(WELLS, rate=0.05), {"teacher": Clusters(1.5, **TWO_MODES)}),
+        *(
+            (CONCAVE.effective(beta=1), {"teacher": Clusters(1.5), "ridge": 20, "covariance": kind})
+            for kind in ("scalar", "diagonal", "full")
+        ),
+        (GradientDescent(CAUCHY, rate=0.1), {"teacher": Teacher(output=2 * y**2)}),
+    ],
+    ids=["clusters", "spectrum", "scalar", "diagonal", "full", "even teacher"],
+)
+def test_a_start_that_symmetry_traps_is_refused(rule, options):
+    with pytest.raises(StuckError, match="simulate"):
+        learning_curve(rule, 3, initial_norm=0.5, **options)
+    assert abs(learning_curve(rule, 3, initial_norm=0.5, on_failure="continue", **options).R) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("rule", "options"),
+    [
+        (catalog.hinge().effective(beta=1), {"teacher": Teacher(flip=0.5)}),
+        (GradientDescent(catalog.sigmoid(1)), {"teacher": Teacher(flip=0.5, **TWO_MODES)}),
+        (GradientDescent(CONCAVE, rate=0.1), {}),
+        (GradientDescent(CONCAVE, rate=1), {"teacher": Clusters(0.5)}),
+        (GradientDescent(catalog.quadratic(0), rate=0.1), {"teacher": Clusters(1.5)}),
+        (GradientDescent(catalog.huber(0), rate=0.3), {"teacher": Teacher(output=y**2)}),
+    ],
+    ids=["random labels", "not convex", "blind", "noisy steps", "convex", "even teacher"],
+)
+def test_a_stable_zero_overlap_is_the_curve(rule, options):
+    curve = learning_curve(rule, 5, initial_norm=1, **options)
+    runs = simulate(rule, 5, initial_norm=1, dim=100, runs=16, **options)
+    assert abs(curve.R) < 1e-6 * curve.q**0.5
+    assert np.mean(runs.R**2 / runs.q) < 5 / runs.dim
+
+
+@pytest.mark.parametrize(
+    ("rule", "remedy"),
+    [
+        (catalog.quadratic(0).effective(beta=sp.oo), r"at any β.*output=y"),
+        (catalog.rosenblatt().effective(beta=sp.oo), "Use a finite β"),
+        (GradientDescent(catalog.adatron(0)), "Give V a slope"),
+    ],
+)
+def test_the_remedy_for_a_start_that_never_moves_suits_the_loss(rule, remedy):
+    with pytest.raises(StuckError, match=remedy):
+        learning_curve(rule, 1)
+
+
+@pytest.mark.parametrize("spectrum", [[1.0], [0.3, 1.7]])
+@pytest.mark.parametrize("output", [None, 2 * y], ids=["signs", "linear"])
+def test_weight_decay_follows_a_literal_loop(spectrum, output):
+    dim, runs, rate, ridge, rng = 200, 40, 0.5, 0.4, np.random.default_rng(0)
+    deviations = np.sqrt(np.resize(spectrum, dim))
+    weights = np.zeros((runs, dim))
+    for _ in range(4 * dim):
+        inputs = deviations * rng.standard_normal((runs, dim)) / math.sqrt(dim)
+        labels = 2 * inputs.sum(axis=1) if output else np.sign(inputs.sum(axis=1))
+        misses = labels - np.sum(weights * inputs, axis=1)
+        weights += rate * (misses[:, None] * inputs - ridge * weights / dim)
+    rule = GradientDescent(catalog.quadratic(0 if output else 1), rate=rate)
+    teacher = Teacher(output=output, spectrum=spectrum, weights=1)
+    curve = learning_curve(rule, 4, teacher=teacher, ridge=ridge)
+    for predicted, power in ((curve.R, 1), (curve.q, 2)):
+        measured = np.mean(deviations**2 * weights**power, axis=1)
+        assert abs(measured.mean() - predicted) < 4 * measured.std() / runs**0.5 + predicted / dim
 
 
 def test_a_short_pulse_in_the_schedule_is_not_skipped():

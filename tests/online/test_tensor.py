@@ -16,6 +16,7 @@ from theory.errors import (
     NoSolutionError,
     UnsupportedError,
 )
+from theory.macroscopic import full_covariance
 from theory.symbols import lam
 
 SEED = 0
@@ -24,7 +25,7 @@ SEED = 0
 def general_solution(E, alphas, teacher=CLEAN, ridge=1.0):
     """The error, R, Q and x from the general equations, even for a matched potential."""
     scenario = learning_curve(E, alphas, teacher=teacher, ridge=ridge)
-    R, D, x = tensor.full_path(scenario, progress=False)
+    R, D, x = tensor.full_path(scenario, full_covariance.equations(), progress=False)
     return np.array([np.arctan2(np.sqrt(D), R) / np.pi, R, R**2 + D, x])
 
 

@@ -64,34 +64,44 @@ def test_the_equations_of_motion_have_their_known_form():
     }
 
 
+def resolvent_rate(M, M_z, d):
+    """dM/dα at fixed ζ, for the block M of G in the plane, as the notebook derives it."""
+    M_0, psi = full.P_0.adjugate() / full.P_0.det(), (full.chi_0 - full.chi) / full.zeta
+    own = -M * full.lff * M + full.mean_l * (M_z + M * M)
+    mixed = ((M_0 - M) / full.zeta - M * M_0) * full.Ff - full.chi * M * full.lFf
+    outside = (FF * psi - full.lFF * full.chi**2) * d * d.T
+    outside -= FF * full.chi_0 * full.both(M * d, d) / 2
+    return own + full.both(mixed, d) / full.rho + outside / full.rho**2
+
+
+def spelt_out(expr):
+    """An expression in the full covariance's equations, with each abbreviation written out."""
+    system = full.equations().xreplace({shown: name for name, shown in full.SHOWN.items()})
+    expr = system.right(expr) if system.defines(expr) else expr
+    names = *full.u, *full.b, *full.v, full.k, full.zeta, full.mu_quotient, *full.P_quotient
+    expr = system.substituted(expr, *names, full.chi, full.chi_0)
+    return expr.xreplace({full.damped_FF: FF - full.xi * full.lFF})
+
+
 def test_the_closed_full_covariance_equations_follow_from_the_resolvent():
     """Both sides are rational functions, so equality at random rational points proves it."""
     rng, d = np.random.default_rng(0), sp.Matrix([sp.Rational(3, 5), -sp.Rational(4, 5)])
-    P_z, inverse = sp.Matrix([[2, 7], [7, -3]]), full.P + full.z * sp.eye(2)
+    P_z, inverse = sp.Matrix([[2, 7], [7, -3]]), full.P + full.zeta * sp.eye(2)
     M = inverse.adjugate() / inverse.det()
-    M_rate = full.resolvent_rate(M, -M * (P_z + sp.eye(2)) * M, d)
-    derived = -inverse * M_rate * inverse - full.mean_l * P_z  # z moves at the rate −⟨ℓ⟩.
-    closed = full.rates(sp.Matrix([-d[1], d[0]]), d).P
-    plain = full.lff + full.tilt(full.b, inverse * d, d, full.k)
-    links = full.IDENTITIES | dict(zip(full.Ff, full.P_0 * full.v, strict=True))
-    links |= dict(zip(full.P_quotient, (full.P - full.P_0) / (full.xi - x), strict=True))
-    sides = sp.Tuple(derived, closed, plain).xreplace(links)
-    for _ in range(3):
-        point = {
-            name: sp.Integer(rng.integers(1, 10**6)) for name in sorted(sides.free_symbols, key=str)
-        }
-        assert len(set(sides.xreplace(point))) == 1
+    M_rate = resolvent_rate(M, -M * (P_z + sp.eye(2)) * M, d)
+    derived = -inverse * M_rate * inverse - full.mean_l * P_z  # ζ moves at the rate −⟨ℓ⟩.
+    for pair in full.PAIRS:
+        sides = sp.Tuple(spelt_out(derived[pair]), spelt_out(online.rate_of(full.P[pair])))
+        sides = sides.xreplace(dict(zip(full.d, d, strict=True)))
+        names = sorted(sides.free_symbols, key=str)
+        assert len(set(sides.xreplace({n: sp.Integer(rng.integers(1, 10**6)) for n in names}))) == 1
 
 
 def test_the_rate_of_mu_keeps_xi_fixed():
-    chi, chi_0 = full.xi / (ridge + full.mu), x / (ridge + full.mu_0)
-    z, ell = (x - full.xi) / chi, K / (1 - K * (x - full.xi))
-    rates = full.rates(sp.Matrix([1, 0]), sp.Matrix([0, 1]))
+    zeta, ell = spelt_out(full.zeta), K / (1 - K * (x - full.xi))
+    rate = sum(zeta.diff(name) * spelt_out(online.rate_of(name)) for name in (full.mu, x))
     # All is linear in the averages, so one value of K stands for all.
-    values = {mean_K: K, full.l_ratio: ell * (1 - x * K), full.chi_0: chi_0}
-    values[full.mu_quotient] = (full.mu - full.mu_0) / (full.xi - x)
-    z_rate = z.diff(full.mu) * rates.mu + z.diff(x) * rates.x
-    assert sp.cancel(z_rate.xreplace(values) + ell) == 0
+    assert sp.cancel(rate.xreplace({mean_K: K, full.l_ratio: ell * (1 - x * K)}) + ell) == 0
 
 
 def numbers(rule, teacher, state):

@@ -1,6 +1,9 @@
 """The equations of motion of a scalar or diagonal covariance, and of gradient descent.
 
-They follow from the update itself, w += σF x S/√N and C̃ −= K x² SSᵀ/N (CO eqs. 13-14).
+They follow from the update itself, w += σF x S/√N and C̃ −= K x² SSᵀ/N (CO eqs. 13-14). For descent
+x is the rate, and weight decay adds w −= x·ridge·w/N.
+
+Each `System` here is what a curve shows. The `solver_` functions only change its variables.
 """
 
 from functools import cache
@@ -19,50 +22,89 @@ from theory.macroscopic.symbols import (
     alpha,
     c,
     h,
+    hF,
     mean_K,
     q,
+    ridge,
     s,
     sigma,
+    signal,
     teacher_weight,
     w,
     z,
 )
-from theory.macroscopic.system import Row
+from theory.macroscopic.system import System
 from theory.symbols import x, y
+
+gain = sp.Symbol("gain", real=True)
+"""A solver measures the student from this multiple of the teacher, with y scaled to variance 1.
+
+Near a linear teacher, its R and h are then small and keep their digits.
+"""
+
+AVERAGES = signal, hF, FF, mean_K
+"""What a solver knows of a fresh example."""
+
+
+def rate_of(name: sp.Expr) -> sp.Expr:
+    """The left side of an equation of motion."""
+    return sp.Derivative(name, alpha)
 
 
 @cache
-def rates() -> dict[sp.Symbol, sp.Expr]:
-    """dR/dα, dq/dα and dx/dα: N times the mean change that one example makes."""
+def rates(decay: sp.Expr = sp.S.Zero) -> dict[sp.Symbol, sp.Expr]:
+    """dR/dα, dq/dα and dx/dα: N times the mean change that one example makes, as N → ∞."""
     N = sp.Dummy("N", positive=True)
     # Vectors are written in the basis w*, w and S/√N, whose scalar products are these.
-    products = sp.Matrix([[N, N * R, y], [N * R, N * q, h], [y, h, 1]])
+    products = sp.Matrix([[N * T, N * R, y], [N * R, N * q, h], [y, h, 1]])
     teacher, student, example = (sp.eye(3)[:, axis] for axis in range(3))
 
     def dot(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
         return (left.T * products * right)[0]
 
-    stepped = student + sigma * F * x * example
+    stepped = (1 - x * decay / N) * student + sigma * F * x * example
     after = {
         R: dot(stepped, teacher) / N,
         q: dot(stepped, stepped) / N,
         x: x - K * dot(x * example, x * example) / N,
     }
     return {
-        name: Mean.of(sp.expand(N * (value - name)).subs(sigma**2, 1))
+        name: Mean.of(sp.expand(N * (value - name)).coeff(N, 0).subs(sigma**2, 1))
         for name, value in after.items()
     }
 
 
 @cache
-def solver_rates() -> tuple[sp.Expr, ...]:
-    """The rates of asinh(R/√D), ln D and ln x, with D = q − R².
+def one_step_size(covariance: str | None, has_decay: bool) -> System:
+    """The equations for isotropic inputs. Descent has no `covariance`, and so none for x."""
+    found = rates(ridge if has_decay else sp.S.Zero)
+    return System.of((rate_of(name), found[name]) for name in ((R, q, x) if covariance else (R, q)))
+
+
+def _shrinking(system: System, size: sp.Symbol) -> sp.Expr:
+    """The rate of a step size. It takes ⟨K⟩ without the jumps of F, since no example hits one."""
+    if not system.defines(rate_of(size)):
+        return sp.S.Zero
+    return system.right(rate_of(size)).xreplace({Mean(K): mean_K})
+
+
+def solver_rates(system: System) -> tuple[sp.Expr, ...]:
+    """The rates of asinh(R/√D), ln D and ln x, with D = q − R² and R measured from the `gain`.
 
     In these variables a power law in α is a straight line in ln α, and a small error keeps its
-    digits. The rate of x takes ⟨K⟩ without the jumps of F, since no example lands on one.
+    digits.
     """
-    known = {name: rate.xreplace(in_solver_averages()) for name, rate in rates().items()}
-    moving = {R: known[R], D: known[q] - 2 * R * known[R], x: rates()[x].subs(Mean(K), mean_K)}
+    of_R, of_q = (system.right(rate_of(name)) for name in (R, q))
+    shifted = {
+        R: R + gain,
+        q: D + (R + gain) ** 2,
+        Mean(sigma * h * F): Mean(sigma * h * F) + gain * Mean(sigma * y * F),
+    }
+    moving = {
+        name: sp.expand(rate.xreplace(shifted)).xreplace(in_solver_averages())
+        for name, rate in ((R, of_R), (D, of_q - 2 * R * of_R))
+    }
+    moving[x] = _shrinking(system, x)
     return tuple(
         collected(sp.Add(*(variable.diff(name) * rate for name, rate in moving.items())))
         for variable in (sp.asinh(R / sp.sqrt(D)), sp.log(D), sp.log(x))
@@ -74,57 +116,64 @@ a, v = sp.symbols("a v", real=True)
 
 
 @cache
-def mode_rates(covariance: str) -> dict[sp.Symbol, sp.Expr]:
-    """da/dα, dv/dα and dc/dα for inputs with a spectrum, and a "scalar" or "diagonal" covariance.
+def mode_by_mode(covariance: str | None, has_decay: bool) -> System:
+    """The equations for inputs with a spectrum. Descent has no `covariance`, and c is its rate.
 
     A weight moves by σF c Sᵢ/√N. Given the two fields, √N Sᵢ has the mean below, and the variance
     sN as N → ∞.
     """
-    regression = s * teacher_weight * sigma * y / T + s * (
-        w - R * teacher_weight / T
-    ) * z / sp.sqrt(D)
+    along, across = teacher_weight / T, (w - R * teacher_weight / T) / sp.sqrt(D)
+    regression = s * (along * sigma * y + across * z)
     field = Smoothed(E, F, K, R * sigma * y / T + sp.sqrt(D) * z, x)
-    step = Mean.of(field.by_parts(c * F * regression))
-    shrinking = -Mean(K) * c**2 * (ModeMean(s) if covariance == "scalar" else s)
-    return {
-        a: sp.factor(step.subs(w, a * teacher_weight) / teacher_weight),
-        v: sp.factor(2 * v * step.diff(w) + Mean.of((c * F) ** 2 * s)),
-        c: shrinking,
-    }
+    step = Mean.of(field.by_parts(c * F * regression)) - (c * ridge * w if has_decay else 0)
+    rows = [
+        (rate_of(a), sp.factor(step.subs(w, a * teacher_weight) / teacher_weight)),
+        (rate_of(v), sp.factor(2 * v * step.diff(w) + Mean.of((c * F) ** 2 * s))),
+    ]
+    sums = [
+        (R, ModeMean(s * teacher_weight**2 * a)),
+        (q, ModeMean(s * (teacher_weight**2 * a**2 + v))),
+    ]
+    if covariance:
+        rows += [(rate_of(c), -Mean(K) * c**2 * (ModeMean(s) if covariance == "scalar" else s))]
+        sums += [(x, ModeMean(s * c))]
+    return System.of(rows + sums)
 
 
-MODE_SUMS = {
-    R: ModeMean(s * teacher_weight**2 * a),
-    q: ModeMean(s * (teacher_weight**2 * a**2 + v)),
-    x: ModeMean(s * c),
-}
-"""The order parameters in terms of those."""
-
-rho, yF, restoring, mean_s = sp.symbols("rho yF restoring mean_s", real=True)
-"""R/T, ⟨σyF⟩/T, ⟨K⟩ with the jumps of F, and [s]."""
+rho, offset, origin, mean_s = sp.symbols("rho offset origin mean_s", real=True)
+"""R/T, a − R/T, the a that the `gain` stands for, and [s]. Late on, the offset is small."""
 
 
-def solver_mode_rates(covariance: str) -> tuple[sp.Expr, ...]:
-    """The rates of a, ln v and ln c. The last takes ⟨K⟩ without the jumps of F."""
-    found = mode_rates(covariance)
-    names = {Mean(sigma * y * F): T * yF, R: T * rho, Mean(F**2): FF, Mean(K): restoring}
-    # The difference ρ − a is small late on, and must be formed before it is multiplied.
-    of_mean = sp.factor(found[a].xreplace(names)).collect(restoring)
-    shrinking = found[c].xreplace({Mean(K): mean_K, ModeMean(s): mean_s})
-    return of_mean, sp.expand(found[v].xreplace(names) / v), shrinking / c
+def solver_mode_rates(system: System) -> tuple[sp.Expr, ...]:
+    """The rates of a, ln v and ln c, in the `offset` and in averages for y scaled to variance 1."""
+    known = {name: collected(value) for name, value in in_solver_averages().items()}
+    known[Mean(sigma * y * F)] *= sp.sqrt(T)
+    of_a, of_v = (
+        sp.expand(rate.xreplace({R: T * rho, a: rho + offset})).xreplace(known)
+        for rate in (system.right(rate_of(a)), system.right(rate_of(v)) / v)
+    )
+    of_c = _shrinking(system, c).xreplace({ModeMean(s): mean_s}) / c
+    return sp.collect(of_a, c * s), sp.collect(of_v, c * s), of_c
 
 
-def rate_of(name: sp.Expr) -> sp.Expr:
-    return sp.Derivative(name, alpha)
+of_all, of_teacher, of_outside = sp.symbols("of_all of_teacher of_outside", real=True)
+"""A mode's terms in [s], in [s w*²], and in the part of T that lies outside the inputs."""
 
 
-def one_step_size(schedule: sp.Expr | None) -> list[Row]:
-    """The equations of motion for a scalar covariance, or for descent at the rate `schedule`."""
-    rows = [(rate_of(name), rate) for name, rate in rates().items()]
-    return rows if schedule is None else [*rows[:-1], (x, schedule)]
+def solver_mode_sums(system: System) -> tuple[sp.Expr, ...]:
+    """One mode's terms in R/T − `origin`, in D = q − R²/T, and in x.
 
+    The first takes a − `origin` for a, and the second takes the `offset`. Descent ignores x.
+    """
 
-def mode_by_mode(covariance: str, schedule: sp.Expr | None) -> list[Row]:
-    """The same for inputs with a spectrum. A weight has the mean a·w* and the variance v."""
-    rows = [(rate_of(name), rate) for name, rate in mode_rates(covariance).items()]
-    return [*(rows if schedule is None else [*rows[:-1], (c, schedule)]), *MODE_SUMS.items()]
+    def term(integrand: sp.Expr) -> sp.Expr:
+        parts = sp.expand(integrand / s)
+        return parts.coeff(teacher_weight, 2) * of_teacher + parts.coeff(teacher_weight, 0) * of_all
+
+    of_R, of_q = (system.right(name).replace(ModeMean, term) for name in (R, q))
+    of_T = of_teacher + of_outside
+    return (
+        sp.expand(of_R.xreplace({a: a + origin}) - origin * of_T) / T,
+        sp.expand((of_q - 2 * rho * of_R + rho**2 * of_T).xreplace({a: rho + offset})),
+        system.right(x).replace(ModeMean, term) if system.defines(x) else of_all,
+    )

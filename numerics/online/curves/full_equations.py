@@ -4,22 +4,29 @@ The student's length q and its angle θ to the teacher are measured from the tea
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 
 from numerics.averages import Averager, Nodes
-from numerics.codegen.equations import by_keyword
+from numerics.codegen.equations import as_function, by_keyword
 from numerics.core.checks import Floats
-from numerics.online.curves.full_limits import refuse_rank_loss
-from numerics.online.curves.full_start import Prior
-from numerics.online.curves.path import Path
+from numerics.model.modes import Modes
+from numerics.online.curves.flow import Path
+from numerics.online.curves.limits import refuse_rank_loss
 from theory.macroscopic import full_covariance
+from theory.macroscopic.symbols import F, K
+from theory.macroscopic.system import System
 
 # A state holds ln √q, artanh(cos θ), ln x and the grid's top, then four functions on the grid:
 # ln P₁₁, ln P₂₂, P₁₂/√(P₁₁P₂₂) and μ/P₂₂. These keep their digits when P and μ span many decades.
-LENGTH, ALIGNMENT, STIFFNESS, TOP, FUNCTIONS = range(5)
+LENGTH, ALIGNMENT, LOG_X, TOP, FUNCTIONS = range(5)
+
+NODE_WEIGHTS = [weight.name for weight in full_covariance.NODE_WEIGHTS]
 
 NEXT_TO_X = 1e-5
 """Within this relative distance of ξ = x, a derivative keeps more digits than a quotient."""
@@ -53,7 +60,7 @@ def order_parameters(states: Floats) -> Path:
     """The student of a state, or of each column of an array of states."""
     length, alignment = np.exp(states[LENGTH]), states[ALIGNMENT]
     spread = (length / np.cosh(alignment)) ** 2
-    return Path(length * np.tanh(alignment), spread, np.exp(states[STIFFNESS]))
+    return Path(length * np.tanh(alignment), spread, np.exp(states[LOG_X]))
 
 
 def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
@@ -63,33 +70,95 @@ def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
     return np.divide(values - values[:, -1:], gaps, out=near, where=np.abs(gaps) > NEXT_TO_X * xi)
 
 
-def _damped_means(nodes: Nodes, sine: float, xi: Floats) -> dict[str, Floats]:
-    """The averages that hold ℓ, at each ξ, under the names of their symbols."""
-    FK, FF = nodes.F * nodes.K, nodes.weight * nodes.F**2
-    weights = {
-        "lff_11": nodes.along_along * nodes.K,
-        "lff_12": nodes.along_across * nodes.K,
-        "lff_22": nodes.across_across * nodes.K,
-        "lFf_1": nodes.along * FK,
-        "lFf_2": sine * nodes.tilt * FK,
-        "lFF": FF * nodes.K,
-        "l_ratio": nodes.weight * nodes.K * nodes.ratio,
-        "damped_FF": FF * nodes.ratio,
-    }
-    damping = 1 / (nodes.ratio[:, None] + nodes.K[:, None] * xi)  # ℓ/K
-    return dict(zip(weights, np.array([*weights.values()]) @ damping, strict=True))
+class _CompiledMeans(NamedTuple):
+    """The terms of the averages at each node, and the factor by which ξ damps the later ones."""
+
+    names: list[str]
+    plain: Callable[..., Any]
+    damped: Callable[..., Any]
+    damping: Callable[..., Floats]
+
+
+@cache
+def _compiled_means(system: System) -> _CompiledMeans:
+    full = full_covariance
+    plain, damped, damping = full.solver_means(system)
+    example = F, K, full.ratio, full.sine, *full.NODE_WEIGHTS
+    return _CompiledMeans(
+        [name.name for name in plain | damped],
+        as_function(tuple(plain.values()), example, arrays=True),
+        as_function(tuple(damped.values()), example, arrays=True),
+        as_function(damping, (K, full.ratio, full.xi), arrays=True),
+    )
+
+
+class InitialCovariance:
+    """C̃(0) for whitened inputs, where it has the eigenvalue c = s/ridge on each mode.
+
+    Attributes:
+        x: [c].
+        level: [c]/[c²], which for isotropic inputs is the ridge.
+        along_teacher: C̃(0) along the teacher's direction.
+        shortest_time: The α over which the widest mode changes, relative to isotropic inputs.
+    """
+
+    def __init__(self, modes: Modes, ridge: float) -> None:
+        self.modes, self.is_uniform = modes, modes.is_isotropic
+        sizes, owners = np.unique(modes.spectrum / ridge, return_inverse=True)
+        shares = np.bincount(owners) / owners.size
+        of_teacher = np.bincount(owners, modes.spectrum * modes.squares) / owners.size
+        self.sizes, self.shares, self.of_teacher = (
+            a[sizes > 0] for a in (sizes, shares, of_teacher)
+        )
+        self.x = float(self.shares @ self.sizes)
+        self.level = ridge if self.is_uniform else self.x / float(self.shares @ self.sizes**2)
+        self.along_teacher = float(self.of_teacher @ self.sizes) / modes.variance
+        self.shortest_time = self.x / float(sizes[-1]) / max(1.0, 1 / ridge * (not self.is_uniform))
+
+    def functions(self, xi: Floats, alpha: float, means: dict | None) -> tuple[Floats, ...]:
+        """μ, and P along and across the teacher, at each ξ. Random weights need no `means`."""
+        options = {"is_isotropic": self.is_uniform, "is_random": means is None}
+        function = by_keyword(full_covariance.start, **options)
+        known = (means or {"l": 0.0, "l_ratio": 0.0}) | {
+            "alpha": alpha,
+            "ridge": self.level,
+            "xi": xi,
+        }
+        known |= {} if self.is_uniform else self._resolvent(xi)
+        wanted = function.__code__.co_varnames[: function.__code__.co_argcount]
+        return tuple(value + 0 * xi for value in function(*(known[name] for name in wanted)))
+
+    def _resolvent(self, xi: Floats) -> dict[str, Floats]:
+        """The means over modes that `full_covariance.start` needs, at the ζ for which [G] = ξ."""
+        gaps = 1 / self.sizes - 1 / self.sizes[-1]
+
+        def G_at(log_distance: Floats) -> Floats:  # of ζ from the nearest pole
+            return 1 / (gaps + np.exp(log_distance)[..., None])
+
+        bracket = np.log(self.shares[-1] / xi) - 1, np.log(self.shares.sum() / xi) + 1
+        found = find_root(lambda at, xi: np.log(G_at(at) @ self.shares / xi), bracket, args=(xi,))
+        G = G_at(found.x)
+        chi = G @ (self.shares * self.sizes)
+        return {
+            "zeta": np.exp(found.x) - 1 / self.sizes[-1],
+            "chi": chi,
+            "teacher_G": G @ self.of_teacher,
+            "teacher_rest": self.modes.outside + G @ (self.of_teacher / self.sizes),
+            "scatter": (G * (self.sizes - (chi / xi)[:, None]) ** 2) @ self.shares,
+        }
 
 
 @dataclass(frozen=True)
-class Flow:
+class GridEquations:
     """The equations on a grid in ln ξ, which starts out from `floor` to `top`.
 
     Information travels along constant ξ, so the grid needs no boundary condition if it covers every
     later x. Its top therefore stays put until α = `peak`, where x is greatest, and then follows x.
     """
 
+    system: System
     average: Averager
-    prior: Prior
+    prior: InitialCovariance
     grid: Grid
     floor: float
     top: float
@@ -116,11 +185,7 @@ class Flow:
         refuse_rank_loss(nodes, x)
         overlap += alpha * first.yF * self.prior.along_teacher
         across = math.sqrt(alpha) * math.sqrt(first.FF) * math.sqrt(x / self.ridge)
-        damping = 1 / (nodes.ratio[:, None] + nodes.K[:, None] * xi)
-        means = _damped_means(nodes, 0.0, xi) | {
-            "l": nodes.weight * nodes.K @ damping,
-            "FF": first.FF,
-        }
+        means = self._means(nodes, 0.0, xi)
         log_x = math.log(x) - alpha * first.K / self.ridge
         return self._state(overlap, across, log_x, *self.prior.functions(xi, alpha, means))
 
@@ -152,12 +217,12 @@ class Flow:
 
     def rate(self, alpha: float, state: Floats) -> Floats:
         """d state/dα. It is NaN where the state describes no positive definite covariance."""
-        span, height = state[TOP] - self.floor, state[STIFFNESS] - self.floor
+        span, height = state[TOP] - self.floor, state[LOG_X] - self.floor
         stored = state[FUNCTIONS:].reshape(4, -1)
         # From here on, each function has its value at ξ = x in an extra, last place.
         both = self.grid.extend(np.vstack([stored, stored @ self.grid.derivative.T]), height / span)
         functions, slopes = both[:4], both[4:] / span  # Slopes are with respect to ln ξ.
-        xi = np.append(self._labels(state[TOP]), np.exp(state[STIFFNESS]))
+        xi = np.append(self._labels(state[TOP]), np.exp(state[LOG_X]))
         along, across = np.exp(functions[:2])
         mean = np.sqrt(along * across)
         correlation, mu = functions[2], functions[3] * across
@@ -169,35 +234,36 @@ class Flow:
         tangents[2:] += slopes[2:] * (mean, across)
         quotients = _quotients(values, tangents / xi, xi)
         nodes, sine = self.nodes(state), 1 / math.cosh(state[ALIGNMENT])
-        *scalars, along_dot, across_dot, mixed_dot, mu_dot = by_keyword(
-            full_covariance.solver_rates
-        )(
+        found = by_keyword(full_covariance.solver_rates, system=self.system)(
             length=math.exp(state[LENGTH]),
             cosine=math.tanh(state[ALIGNMENT]),
             sine=sine,
             ridge=self.ridge,
             xi=xi,
             x=xi[-1],
-            FF=nodes.weight @ nodes.F**2,
-            mean_K=nodes.weight @ nodes.K,
-            Ff_1=nodes.along @ nodes.F,
-            Ff_2=sine * (nodes.tilt @ nodes.F),
-            **_damped_means(nodes, sine, xi),
+            **{name: mean for name, mean in self._means(nodes, sine, xi).items() if name != "l"},
             **dict(zip(("P_11", "P_22", "P_12", "mu"), values, strict=True)),
             **dict(zip(("P0_11", "P0_22", "P0_12", "mu_0"), values[:, -1], strict=True)),
             **dict(zip(("Pprime_11", "Pprime_22", "Pprime_12", "muprime"), quotients, strict=True)),
         )
-        if self.prior.is_uniform and not (
-            mu.any() or mu_dot.any()
-        ):  # K = 0 so far. Keep rounding out of A = ridge·I.
+        scalars, rates = found[:TOP], np.array(found[TOP:])
+        if self.prior.is_uniform and not (mu.any() or rates[-1].any()):
+            # K has been 0 so far. Keep rounding out of A = ridge·I.
             return np.concatenate([scalars, np.zeros(1 + stored.size)])
-
-        rates = np.array([along_dot / along, across_dot / across, mixed_dot / mean, mu_dot])
-        rates[2] -= correlation * (rates[0] + rates[1]) / 2
-        rates[3] = mu_dot / across - functions[3] * rates[1]
-        top_dot = scalars[STIFFNESS] if alpha >= self.peak else 0.0
+        top_dot = scalars[LOG_X] if alpha >= self.peak else 0.0
         moving = rates[:, :-1] + top_dot * self.grid.points * slopes[:, :-1]
         return np.concatenate([scalars, [top_dot], moving.ravel()])
+
+    def _means(self, nodes: Nodes, sine: float, xi: Floats) -> dict[str, Floats]:
+        """The averages over an example, under the names of their symbols. Some vary with ξ."""
+        example = nodes.F, nodes.K, nodes.ratio, sine, *(getattr(nodes, n) for n in NODE_WEIGHTS)
+        compiled = _compiled_means(self.system)
+        damping = compiled.damping(nodes.K[:, None], nodes.ratio[:, None], xi)
+        sums = [
+            *np.sum(compiled.plain(*example), axis=1),
+            *np.array(compiled.damped(*example)) @ damping,
+        ]
+        return dict(zip(compiled.names, sums, strict=True))
 
     def _labels(self, top: float) -> Floats:
         return np.exp(self.floor + (top - self.floor) * self.grid.points)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.averages import Averager
@@ -13,10 +14,9 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import public
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.task import REGRESSION
-from numerics.online.curves.flow import follow
+from numerics.online.curves.flow import Path, follow
 from numerics.online.curves.full import full_path
 from numerics.online.curves.matched import matched_path
-from numerics.online.curves.path import Path
 from numerics.online.curves.scalar import OneStepSize
 from numerics.online.curves.spectral import ModeByMode
 from numerics.online.rules import GradientDescent, Rule
@@ -24,6 +24,9 @@ from numerics.online.scenario import Scenario, check_scenario
 from theory import Potential
 from theory.errors import UnsupportedError
 from theory.macroscopic import equations, full_covariance, online
+from theory.macroscopic.symbols import T, c
+from theory.macroscopic.system import System
+from theory.symbols import x
 from theory.writing.equations import Equations
 
 
@@ -62,19 +65,14 @@ class LearningCurve(Scenario, Prediction):
         form = equations.Form(
             teacher.task == REGRESSION, teacher.is_plain, outside=teacher.modes.outside
         )
-        schedule = rule.formula() if isinstance(rule, GradientDescent) else None
-        if self.covariance == "full":
-            rows = (
-                full_covariance.matched()
-                if teacher.is_plain and _matched(self)
-                else full_covariance.any_full_covariance()
-            )
-        elif teacher.is_plain:
-            rows = online.one_step_size(schedule)
-        else:
-            rows = online.mode_by_mode(self.covariance or "scalar", schedule)
-        subject = rule.potential if isinstance(rule, GradientDescent) else rule
-        return equations.stated(rows, subject, teacher.examples.definitions(), self.ridge, form)
+        is_matched = self.covariance == "full" and _matched(self)
+        system = full_covariance.matched() if is_matched else _system(self)
+        if isinstance(rule, GradientDescent):
+            system = system.where([(x if teacher.modes.is_isotropic else c, rule.formula())])
+        if teacher.is_plain and system.has(T):
+            system = system.where([(T, sp.S.One)])
+        rows, definitions = [row.args for row in system], teacher.examples.definitions()
+        return equations.stated(rows, self.model.loss, definitions, self.ridge, form)
 
     def columns(self) -> dict[str, ArrayLike]:
         shown = ("error", "test_error", "R", "q", "x")
@@ -135,25 +133,31 @@ def learning_curve(
         initial_norm=initial_norm,
         on_failure=on_failure,
     )
-    if scenario.penalty or (scenario.ridge and not scenario.covariance):
-        raise UnsupportedError(
-            "learning_curve has no penalty or weight decay yet. Use equilibrium."
-        )
+    if scenario.penalty:
+        raise UnsupportedError("learning_curve has no penalty yet. Use equilibrium.")
     if scenario.covariance == "full":
-        path = _matched(scenario) or full_path(scenario, progress)
+        path = _matched(scenario) or full_path(scenario, _system(scenario), progress)
     else:
         flow = OneStepSize if scenario.teacher.modes.is_isotropic else ModeByMode
-        path = follow(flow(scenario), progress)
+        path = follow(flow(scenario, _system(scenario)), progress)
     examples = scenario.teacher.examples
     overlap, errors = examples.gain + path.overlap, examples.errors(path.overlap, path.spread)
     R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.spread
     return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x)
 
 
+def _system(scenario: Scenario) -> System:
+    """The equations of motion, unless the student is matched."""
+    if scenario.covariance == "full":
+        return full_covariance.equations()
+    derive = online.one_step_size if scenario.teacher.modes.is_isotropic else online.mode_by_mode
+    return derive(scenario.covariance, has_decay=bool(scenario.ridge and not scenario.covariance))
+
+
 def _matched(scenario: Scenario) -> Path | None:
     """The curve with a full covariance, if the student is the Bayes classifier of its teacher.
 
-    The general theory covers this case too, but takes longer and gives fewer digits.
+    The general theory covers this case too, but takes some twenty times as long.
     """
     rule, teacher = scenario.rule, scenario.teacher
     if isinstance(rule, GradientDescent) or scenario.initial_norm or teacher.task == REGRESSION:

@@ -1,31 +1,30 @@
 """The full-covariance learning curve when exp(−βV) is the teacher's own likelihood.
 
-In units where the prior has variance 1, R = q = 1 − x and, with Λ = K/(1 − xK) at the earlier α′,
-
-    1/x(α) = 1 + ∫₀^α dα′ ⟨Λ/(1 + Λ x(α))⟩.
-
-This assumes freeness. It is not proved, but simulations agree with it.
-
-The state is a function of the depth u = −ln x alone, so the equation is linear in dα/du. With the
-share s(u′, u) = Λx/(1 + Λx), its derivative is a Volterra equation of the second kind,
-
-    ⟨xK⟩ dα/du = 1 − ∫₀^u du′ (dα/du′) ⟨s²⟩,
-
-which is solved by collocation on panels in u. The first form, 1 − x = ∫ dα′ ⟨s⟩, checks the result.
+`full_covariance.matched` has the equation. It assumes freeness, which is not proved, though
+simulations agree. The state is a function of the depth u = −ln(ridge·x) alone, so the equation is
+linear in dα/du. Its derivative is a Volterra equation of the second kind, which is solved by
+collocation on panels in u. The equation itself checks the result.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Legendre, legendre
 
 from numerics.averages import Averager, Nodes
+from numerics.codegen.equations import as_function
+from numerics.codegen.kernel import call
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.online.curves.path import Path
+from numerics.functions.programs import compile_expressions
+from numerics.online.curves.flow import Path
+from theory import symbols
 from theory.errors import ConvergenceError
+from theory.macroscopic import full_covariance
+from theory.macroscopic import symbols as macroscopic
 
 MATCH_TOLERANCE = 1e-6
 RESIDUAL_TOLERANCE = 1e-8
@@ -44,35 +43,46 @@ class _MismatchError(Exception):
     """The modulation is not the Bayes one."""
 
 
-class _Stage(NamedTuple):
-    """The examples that arrive at one depth: the law of xK and 1 − xK."""
+@cache
+def _compiled() -> tuple[int, Callable[..., Any]]:
+    """The address of the equation's two integrands, and the function that gives R and D."""
+    full, system = full_covariance, full_covariance.matched()
+    pair, stored = (full.share, full.ratio), (full.shrink,)
+    integrands = compile_expressions(full.solver_shares(system), pair, stored, "numba")
+    arguments = symbols.x, full.learnt, symbols.beta, macroscopic.ridge
+    return integrands.address, as_function(full.solver_student(system), arguments, arrays=True)
 
-    depth: float
+
+class _Examples(NamedTuple):
+    """Quadrature nodes for the examples that arrive at some depths: their xK and 1 − xK."""
+
+    depth: Floats
     weight: Floats
-    gain: Floats
+    share: Floats
     ratio: Floats
 
-    def shares(self, lags: Floats, power: int) -> Floats:
-        """⟨s^power⟩ once the depth has grown by each of `lags`."""
-        return _shares(self.weight, self.gain, self.ratio, np.exp(-lags), power)
+    def integrands(self, depths: Floats) -> Floats:
+        """⟨s⟩ and ⟨m⟩ of `solver_shares`, once the curve has reached each of these depths."""
+        return _sums(_compiled()[0], self, np.exp(-depths), np.exp(self.depth))
 
 
-@cached_jit(fastmath={"reassoc"}, error_model="numpy")
-def _shares(weight: Floats, gain: Floats, ratio: Floats, shrinks: Floats, power: int) -> Floats:
-    means = np.empty(shrinks.size)
-    for j, shrink in enumerate(shrinks):
-        total = 0.0
-        for i in range(weight.size):
-            share = gain[i] * shrink / (ratio[i] + gain[i] * shrink)
-            total += weight[i] * share * (share if power == 2 else 1.0)
-        means[j] = total
-    return means
+@cached_jit(error_model="numpy")
+def _sums(address: int, examples: _Examples, now: Floats, before: Floats) -> Floats:
+    sums, shrink = np.empty((2, now.size)), np.empty(1)
+    for j in range(now.size):
+        first = second = 0.0
+        for i, weight in enumerate(examples.weight):
+            shrink[0] = now[j] * before[i]
+            s, m, _, _ = call(address, examples.share[i], examples.ratio[i], shrink.ctypes.data)
+            first, second = first + weight * s, second + weight * m
+        sums[0, j], sums[1, j] = first, second
+    return sums
 
 
 def state(depth: Floats, beta: float, ridge: float) -> Path:
-    """R, D and x at a depth, in the learner's units: its prior has variance 1/(β·ridge)."""
-    left, learnt = np.exp(-depth), -np.expm1(-depth)
-    return Path(learnt / math.sqrt(beta * ridge), left * learnt / (beta * ridge), left / ridge)
+    """R, D and x at a depth."""
+    x = np.exp(-depth) / ridge
+    return Path(*_compiled()[1](x, -np.expm1(-depth), beta, ridge), x)
 
 
 def _is_bayes(nodes: Nodes, beta: float, ridge: float) -> bool:
@@ -84,12 +94,12 @@ def _is_bayes(nodes: Nodes, beta: float, ridge: float) -> bool:
     return bool(weight @ excess**2 < MATCH_TOLERANCE**2 * (weight @ bayes**2))
 
 
-def _stages(average: Averager, depths: Floats, beta: float, ridge: float) -> Iterator[_Stage]:
+def _stages(average: Averager, depths: Floats, beta: float, ridge: float) -> Iterator[_Examples]:
     for depth, overlap, spread, x in zip(depths, *state(depths, beta, ridge), strict=True):
         nodes = average.nodes(overlap, spread, x)
         if not _is_bayes(nodes, beta, ridge):
             raise _MismatchError
-        yield _Stage(depth, nodes.weight, x * nodes.K, nodes.ratio)
+        yield _Examples(np.full(nodes.t.size, depth), nodes.weight, x * nodes.K, nodes.ratio)
 
 
 def _invert(alpha_at: Legendre, alphas: Floats) -> Floats:
@@ -105,25 +115,23 @@ def _march(
 ) -> Floats | None:
     """The depth at each α, or None if panels of this width miss the tolerance."""
     found = np.zeros_like(alphas)
-    past: list[tuple[_Stage, float]] = []  # Each stage with its quadrature weight in α.
+    past = _Examples(*np.empty((4, 0)))  # Their weights include the quadrature in α.
     start = reached = 0.0
-    while not past or reached < alphas.max():
+    while not start or reached < alphas.max():
         depths, end = start + width * POINTS, start + width
         stages = list(_stages(average, depths, beta, ridge))
-        room = np.ones(POINTS.size)
-        for stage, mass in past:
-            room -= mass * stage.shares(depths - stage.depth, 2)
         # Inside the panel, interpolate between stages at a fixed lag: a negative one has poles.
-        lags = width * np.outer(POINTS, 1 - POINTS)
-        squares = np.stack([stage.shares(lags.ravel(), 2) for stage in stages], axis=-1)
-        matrix = width * (PARTIAL * squares.reshape(PARTIAL.shape)).sum(axis=1)
-        matrix += np.diag([stage.weight @ stage.gain for stage in stages])
-        pace = np.linalg.solve(matrix, room)
-        past += zip(stages, width * WEIGHTS * pace, strict=True)
-        learnt = sum(
-            mass * stage.shares(np.array([end - stage.depth]), 1)[0] for stage, mass in past
+        lags = np.append(width * np.outer(POINTS, 1 - POINTS), 0.0)
+        shares, memory = np.stack([each.integrands(each.depth[0] + lags) for each in stages], -1)
+        matrix = width * (PARTIAL * memory[:-1].reshape(PARTIAL.shape)).sum(axis=1)
+        pace = np.linalg.solve(matrix + np.diag(shares[-1]), 1 - past.integrands(depths)[1])
+        masses = width * WEIGHTS * pace
+        added = (
+            each._replace(weight=mass * each.weight)
+            for each, mass in zip(stages, masses, strict=True)
         )
-        if not abs(learnt + math.expm1(-end)) < RESIDUAL_TOLERANCE:
+        past = _Examples(*np.hstack([past, *added]))
+        if not abs(past.integrands(np.array([end]))[0, 0] + math.expm1(-end)) < RESIDUAL_TOLERANCE:
             return None
         alpha_at = Legendre(TO_SERIES @ pace, [start, end]).integ(k=reached, lbnd=start)
         inside = (reached < alphas) & (alphas <= alpha_at(end))

@@ -3,31 +3,34 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
-from numerics.online.curves.flow import LOG_RANGE, Flow
-from numerics.online.curves.path import Path
+from numerics.online.curves.flow import LOG_RANGE, Flow, Path
+from numerics.online.scenario import Scenario
 from theory import symbols
 from theory.macroscopic import online
-from theory.macroscopic.symbols import FF, D, R, hF, mean_K, signal
-
-LEAST_RELATIVE_TOLERANCE = 1e-13
-"""The variables are logarithms, so their error is controlled absolutely."""
+from theory.macroscopic.symbols import D, R, ridge
+from theory.macroscopic.system import System
 
 
 @cache
-def _rates() -> Callable[..., tuple[float, float, float]]:
-    return as_function(online.solver_rates(), (R, D, symbols.x, signal, hF, FF, mean_K))
+def _compiled(system: System) -> Callable[..., tuple[float, float, float]]:
+    arguments = R, D, symbols.x, *online.AVERAGES, online.gain, ridge
+    return as_function(online.solver_rates(system), arguments)
 
 
 class OneStepSize(Flow):
     """The variables are asinh(overlap/√D), ln D and ln x."""
 
     arrived = 1e-86
+
+    def __init__(self, scenario: Scenario, system: System) -> None:
+        super().__init__(scenario)
+        self.rates = _compiled(system)
+        self.constants = self.average.examples.gain, scenario.ridge or 0.0
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
@@ -41,13 +44,11 @@ class OneStepSize(Flow):
         if not np.all(np.abs(variables) < (LOG_RANGE / 2, LOG_RANGE, LOG_RANGE)):
             raise self.runaway(alpha, variables[1])
         overlap, spread, x = map(float, self.student(variables))
-        mean, step = self.means(alpha, overlap, spread, x), self.rate(alpha) if self.schedule else x
-        rates = _rates()(overlap, spread, step, mean.signal, mean.hF, mean.FF, mean.K)
+        mean, step = self.means(alpha, overlap, spread, x), self.rate(alpha) if self.rate else x
+        averages = mean.signal, mean.hF, mean.FF, mean.K
+        rates = self.rates(overlap, spread, step, *averages, *self.constants)
         return [alpha * rate for rate in rates]
 
     def student(self, variables: Floats) -> Path:
         angle, log_spread, log_x = variables
         return Path(np.sinh(angle) * np.exp(log_spread / 2), np.exp(log_spread), np.exp(log_x))
-
-    def options(self, tolerance: float) -> dict[str, Any]:
-        return {"rtol": LEAST_RELATIVE_TOLERANCE, "atol": tolerance}

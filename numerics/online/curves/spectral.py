@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -12,11 +12,11 @@ from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.model.compression import runs_within
 from numerics.model.modes import Modes
-from numerics.online.curves.flow import LOG_RANGE, Flow
-from numerics.online.curves.path import Path
+from numerics.online.curves.flow import LOG_RANGE, RANGE, Flow, Path
 from numerics.online.scenario import Scenario
-from theory.macroscopic import free_energy, online
-from theory.macroscopic.symbols import FF, D, R, alpha, c, hF, mean_K, s, signal
+from theory.macroscopic import online
+from theory.macroscopic.symbols import D, R, T, c, ridge, s
+from theory.macroscopic.system import System
 
 BIN_WIDTH, BIN_ORDER = 1.5, 13
 """A mode's history is smooth in ln s. So many modes stand for all within this range of it."""
@@ -26,15 +26,27 @@ LEAST_MEAN = 1e-3
 """A mode's mean is followed to the solver's tolerance times this share of its natural size."""
 
 
-@cache
-def _rates(covariance: str) -> Callable[..., Any]:
-    arguments = online.a, online.v, c, s, online.mean_s, online.rho, online.yF, online.restoring
-    return as_function(online.solver_mode_rates(covariance), (*arguments, FF, mean_K), arrays=True)
+class _Compiled(NamedTuple):
+    """The rates on each mode, and each mode's terms in the three order parameters."""
+
+    rates: Callable[..., Any]
+    centre: Callable[..., Floats]
+    spread: Callable[..., Floats]
+    x: Callable[..., Floats]
 
 
 @cache
-def _conjugates() -> Callable[..., Any]:
-    return as_function(free_energy.solver_conjugates(), (R, D, alpha, signal, hF, FF))
+def _compiled(system: System) -> _Compiled:
+    mode = online.offset, online.v, c, s
+    shared = online.rho, R, D, *online.AVERAGES, T, online.mean_s, ridge
+    measures = online.of_all, online.of_teacher, online.of_outside
+    centre, spread, x = online.solver_mode_sums(system)
+    return _Compiled(
+        as_function(online.solver_mode_rates(system), (*mode, *shared), arrays=True),
+        as_function(centre, (online.a, online.origin, T, *measures), arrays=True),
+        as_function(spread, (online.offset, online.v, online.rho, *measures), arrays=True),
+        as_function(x, (c, *measures), arrays=True),
+    )
 
 
 def _stand_ins(modes: Modes) -> tuple[Floats, Floats, Floats]:
@@ -64,51 +76,54 @@ class ModeByMode(Flow):
 
     arrived = 1e-22
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, system: System) -> None:
         super().__init__(scenario)
-        self.modes = modes = scenario.teacher.modes
-        self.spectrum, self.of_all, self.of_teacher = _stand_ins(modes)
-        self.deviation, self.rates = (
-            math.sqrt(modes.variance),
-            _rates(scenario.covariance or "scalar"),
-        )
+        modes, self.compiled = scenario.teacher.modes, _compiled(system)
+        self.spectrum, self.of_all, of_teacher = _stand_ins(modes)
+        self.measures = self.of_all, of_teacher, modes.outside / self.spectrum.size
+        self.variance, self.deviation = modes.variance, math.sqrt(modes.variance)
+        self.constants = modes.variance, modes.spectrum.mean(), scenario.ridge or 0.0
         self.origin = self.average.examples.gain / self.deviation
-        # The first step must be short for the fastest mode too.
-        self.earliest *= float(modes.spectrum.mean() / modes.spectrum.max())
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
         means = alpha * step * self.spectrum * drift / self.deviation - self.origin
         variances = self.scenario.initial_norm**2 + alpha * step**2 * self.spectrum * diffusion
         self.unit = abs(self.origin) or math.sqrt(self.of_all @ variances) / self.deviation
-        sizes = np.full(self.spectrum.size, -math.log(self.scenario.ridge or 1.0))
+        sizes = np.full(self.spectrum.size, 0.0 if self.rate else math.log(step))
         return np.concatenate([means, np.log(variances), sizes])
 
     def student(self, variables: Floats) -> Path:
-        means, log_variances, log_sizes = np.split(variables, 3)
-        outside = self.modes.outside
-        # The teacher's outside part is a mode on which the student stays at zero.
-        centre = (self.of_teacher @ means - outside * self.origin) / self.modes.variance
-        scatter = self.of_teacher @ (means - centre) ** 2 + outside * (centre + self.origin) ** 2
-        spread = scatter + self.of_all @ np.exp(log_variances)
-        return Path(self.deviation * centre, spread, self.of_all @ np.exp(log_sizes))
+        blocks = variables.reshape(3, self.spectrum.size, *variables.shape[1:])
+        means, log_variances, log_sizes = (block.T for block in blocks)  # The modes come last.
+        terms, measures, origin = self.compiled, self.measures, self.origin
+        centre = terms.centre(means, origin, self.variance, *measures).sum(-1, keepdims=True)
+        spread = terms.spread(means - centre, np.exp(log_variances), centre + origin, *measures)
+        x = terms.x(np.exp(log_sizes), *measures).sum(-1) + np.zeros(variables.shape[1:])
+        return Path(self.deviation * centre[..., 0], spread.sum(-1), x)
 
     def _forces(self, alpha: float, student: Any) -> tuple[float, ...]:
-        """What the modes feel of each other, in the order that the generated rates take it."""
+        """What the modes feel of each other: the overlap, D and the averages."""
         overlap, spread, x = map(float, student)
         mean = self.means(alpha, overlap, spread, x)
-        yF, restoring, FF = _conjugates()(overlap, spread, 1.0, mean.signal, mean.hF, mean.FF)
-        return overlap / self.deviation, yF / self.deviation, restoring, FF, mean.K
+        return overlap, spread, mean.signal, mean.hF, mean.FF, mean.K
 
     def _rates_at(self, alpha: float, variables: Floats, forces: tuple[float, ...]) -> Floats:
         means, log_variances, log_sizes = variables.reshape(3, -1)
-        sizes = np.full(means.size, self.rate(alpha)) if self.schedule else np.exp(log_sizes)
-        modes = means, np.exp(log_variances), sizes, self.spectrum, self.modes.spectrum.mean()
-        return alpha * np.concatenate(self.rates(*modes, *forces))
+        centre, sizes = (
+            forces[0] / self.deviation,
+            self.rate(alpha) if self.rate else np.exp(log_sizes),
+        )
+        mode = means - centre, np.exp(log_variances), sizes, self.spectrum
+        rates = np.empty((3, means.size))
+        rates[0], rates[1], rates[2] = self.compiled.rates(
+            *mode, centre + self.origin, *forces, *self.constants
+        )
+        return alpha * rates.ravel()
 
     def __call__(self, log_alpha: float, variables: Floats) -> Floats:
         alpha, logs = math.exp(log_alpha), variables[self.spectrum.size :]
-        if not np.abs(logs).max() < 2 * LOG_RANGE:
+        if not (np.abs(logs).max() < 2 * LOG_RANGE and np.abs(variables).max() < RANGE):
             raise self.runaway(alpha, logs[np.abs(logs).argmax()])
         return self._rates_at(alpha, variables, self._forces(alpha, self.student(variables)))
 

@@ -1,17 +1,25 @@
-"""Where the full-covariance learning curve ends, because the algorithm fails or the theory does."""
+"""Where a learning curve cannot start or must end, because the algorithm or the theory fails."""
 
 import math
 
 import numpy as np
 
-from numerics.averages import Nodes
+from numerics.averages import Averager, Nodes
+from numerics.codegen import generate
+from numerics.model.task import REGRESSION
 from numerics.online.collapse import ViolationCount, share_outside
-from numerics.online.failures import MarginError, RankLossError
+from numerics.online.failures import MarginError, RankLossError, StuckError
 from numerics.online.learner.walls import DEEPEST, free_range
 from numerics.online.scenario import Scenario
 from theory import EffectivePotential
 from theory.errors import ConvergenceError, DivergenceError, UnsupportedError
 
+PROBES = np.geomspace(1e-3, 30, 50)
+"""The λ at which V is compared with its mirror image."""
+SMALL_COSINE = 1e-3
+"""The overlap R/√(qT) at which the stability of R = 0 is tried."""
+UNSEEN_PULL = 1e-4
+"""A smaller ⟨σyF⟩, relative to the scatter of F, is below the fluctuations of any N up to 10⁸."""
 NOTICEABLE = 1e-3
 """The share of examples deep inside a wall at which it has collapsed."""
 RATIO_ERROR = 1e-9
@@ -24,8 +32,71 @@ class TheoryEndsError(UnsupportedError, DivergenceError):
     """A term of the equations diverges for these values of the settings, though not for all."""
 
 
-class Limits:
-    """Follows the examples along a curve, and raises when a wall collapses or K diverges.
+def never_moves(scenario: Scenario) -> StuckError:
+    """The error for a start at which F is zero, with the remedies that suit this loss."""
+    V = scenario.model.potential
+    left, right = generate(V)(np.outer([-1, 1], PROBES))
+    if scenario.teacher.task == REGRESSION:
+        remedy = "V has no slope at any label. Narrow its flat part, or scale up the labels."
+    elif np.allclose(left, right, atol=0):
+        remedy = (
+            "V is even, so it ignores the labels ±1 at any β, and from any initial_norm. A loss of "
+            "the residual needs real labels, as from teacher=Teacher(output=y). For labels ±1, "
+            "give V a margin, as in catalog.quadratic(1)."
+        )
+    elif scenario.covariance is None:
+        remedy = (
+            "Descent follows only the slope of V, and ignores its jumps. Give V a slope at 0, as "
+            "a positive margin κ does, or start from random weights with initial_norm=1."
+        )
+    else:
+        remedy = (
+            f"Use a {'lower' if scenario.model.loss.beta.is_finite else 'finite'} β or a small "
+            "positive margin κ, lower the ridge, or start from random weights with initial_norm=1."
+        )
+    return StuckError(f"The weights never move: the modulation F is zero at their start. {remedy}")
+
+
+class SymmetricStart:
+    """Raises when R = 0 solves the equations by symmetry, but a small overlap would grow.
+
+    A real run has an overlap of about 1/√N, and leaves after a time that grows with N. Where R = 0
+    is stable, as for random labels, it is the right curve.
+
+    Attributes:
+        holds: Whether no example so far has pulled the student towards the teacher.
+    """
+
+    def __init__(self, scenario: Scenario, average: Averager) -> None:
+        self.average, self.holds = average, scenario.on_failure == "raise"
+        modes = scenario.teacher.modes
+        self.deviation = math.sqrt(modes.variance)
+        self.has_one_step_size = modes.is_isotropic and scenario.covariance != "full"
+
+    def observe(self, alpha: float, spread: float, x: float) -> None:
+        """Take in an accepted student with this D. For descent, x is the rate."""
+        if not (self.holds and x):
+            return
+        length = math.sqrt(spread)
+        R = SMALL_COSINE * length * self.deviation
+        up, down = (self.average(side * R, spread, x) for side in (1, -1))
+        unseen = UNSEEN_PULL * math.sqrt(up.FF)
+        self.holds = abs(up.yF + down.yF) / 2 <= unseen * self.deviation
+        # These are the growth rates of R, and of R against the rest of w, per unit of x.
+        growth, advantage = (up.yF - down.yF) / (2 * R), (up.signal - down.signal) / (2 * R)
+        if self.has_one_step_size:  # Otherwise the noise of the steps is not counted on to help.
+            advantage -= x * up.FF / (2 * spread)
+        if self.holds and min(growth, advantage) > unseen / length:
+            raise StuckError(
+                "By a symmetry of the loss or the labels, the overlap R with the teacher stays 0 "
+                f"as N → ∞. But from α = {alpha:.2g} on any small overlap grows, so a real run "
+                "leaves that curve, at an α that depends on N. Use simulate, or break the "
+                'symmetry, as a margin in V does. To follow R = 0, pass on_failure="continue".'
+            )
+
+
+class FullLimits:
+    """Follows the examples of a full covariance, and raises when a wall collapses or K diverges.
 
     `ceiling` is the least −1/Λ of any example with K < 0. Should x ever pass it, that example
     gives C̃⁻¹ a negative eigenvalue.

@@ -1,0 +1,155 @@
+"""The one loop that integrates ordinary differential equations.
+
+A solver evaluates the equations at trial states, which may lie far from the solution. An error that
+arises there only shortens the step. What holds of the solution is judged on accepted steps alone.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.integrate import OdeSolver
+from tqdm import tqdm
+
+from numerics.core.checks import Floats
+from theory.errors import ConvergenceError, DivergenceError, NoSolutionError
+
+Rates = Callable[[float, Floats], Any]
+
+TRIAL_ERRORS = ConvergenceError, DivergenceError, NoSolutionError
+"""What the equations may raise at a state that they cannot describe."""
+STEPS_PER_TOLERANCE = 2000
+TINY_STEP, MOST_TINY_STEPS = 0.01, 8
+"""A solver has stalled after so many steps in a row, each below this share of the resolution."""
+SAME_STALL = 10_000
+"""Two stalls within this many resolutions show that the solution itself is singular."""
+
+
+class Method(NamedTuple):
+    """How to integrate.
+
+    Attributes:
+        solver: One of SciPy's.
+        options: Its keywords. Any further set takes over after `STEPS_PER_TOLERANCE`, since noisy
+            equations need a looser tolerance.
+        most_steps: The number of steps after which it gives up.
+        resolution: The shortest span of time that matters. It is relative for times beyond 1.
+        first_step: The step to try first, if the solver is not to choose it.
+    """
+
+    solver: type[OdeSolver]
+    options: Sequence[Mapping[str, Any]]
+    most_steps: int
+    resolution: float = 1e-11
+    first_step: float | None = None
+
+
+class Outcome(Enum):
+    """Why an integration ended."""
+
+    FINISHED = auto()
+    STOPPED = auto()
+    """The caller's `watch` asked for it."""
+    SINGULAR = auto()
+    TOO_MANY_STEPS = auto()
+
+
+class Trajectory(NamedTuple):
+    """The state at each time asked for, which is NaN beyond the last accepted `time`."""
+
+    states: Floats
+    outcome: Outcome
+    time: float
+    state: Floats
+
+
+def integrate(
+    rates: Rates,
+    first: float,
+    start: Floats,
+    times: Floats,
+    method: Method,
+    *,
+    breaks: Sequence[float] | Floats = (),
+    watch: Callable[[float, Floats], bool] = lambda time, state: False,
+    bar: tqdm | None = None,
+    share: float = 1.0,
+) -> Trajectory:
+    """Solve d state/d time = ``rates(time, state)``.
+
+    Args:
+        rates: The equations. One of `TRIAL_ERRORS` comes through only if no step can avoid it.
+        first, start: The first time, and the state then. It stands for all earlier times too.
+        times: Where the state is wanted, in any order.
+        method: The solver and its accuracy.
+        breaks: Rising times that no step may pass over, such as the edges of a pulse.
+        watch: Sees each accepted step. It may raise, or return True to stop.
+        bar, share: A progress bar, and how much this integration adds to it.
+    """
+    last = max(float(times.max()), first)
+    states = np.where((times <= first)[:, None], start, np.nan)
+    order = np.argsort(times)
+    rising = times[order]
+    known = int(np.searchsorted(rising, first, "right"))
+    ends = [*(end for end in breaks if first < end < last), last]
+    time, state = first, start
+    for count, solver in enumerate(_accepted_steps(rates, first, start, ends, method)):
+        if solver is None:
+            return Trajectory(states, Outcome.SINGULAR, time, state)
+        if bar is not None:
+            bar.update(min(share * (solver.t - time) / (last - first), bar.total - bar.n))
+        time, state = solver.t, solver.y
+        if known < times.size and rising[known] <= time:
+            passed = slice(known, known := int(np.searchsorted(rising, time, "right")))
+            states[order[passed]] = solver.dense_output()(rising[passed].clip(solver.t_old)).T
+        if watch(time, state):
+            return Trajectory(states, Outcome.STOPPED, time, state)
+        if count > method.most_steps:
+            return Trajectory(states, Outcome.TOO_MANY_STEPS, time, state)
+    states[order[known:]] = state  # These lie within the resolution of the last step.
+    return Trajectory(states, Outcome.FINISHED, time, state)
+
+
+def _accepted_steps(
+    rates: Rates, time: float, state: Floats, ends: Sequence[float], method: Method
+) -> Iterator[OdeSolver | None]:
+    """Yield the solver after each step on its way through `ends`, and None if it cannot go on."""
+    tried, last_stall = time, -np.inf
+
+    def trial(at: float, candidate: Floats) -> Any:
+        nonlocal tried
+        tried = at
+        return rates(at, candidate)
+
+    for end in ends:
+        tolerances = chain(method.options, repeat(method.options[-1]))
+        options, goal = next(tolerances), end
+        while end - time > (resolution := method.resolution * max(1.0, abs(time))):
+            try:
+                step = method.first_step and min(method.first_step, goal - time)
+                solver = method.solver(trial, time, state, goal, first_step=step, **options)
+                tiny_steps = 0
+                for _ in range(STEPS_PER_TOLERANCE):
+                    solver.step()
+                    tiny_steps = tiny_steps + 1 if solver.t - time < TINY_STEP * resolution else 0
+                    if solver.t > time:
+                        time, state = solver.t, solver.y
+                        yield solver
+                    if solver.status != "running" or tiny_steps == MOST_TINY_STEPS:
+                        break
+                else:
+                    options = next(tolerances)
+                    continue
+            except TRIAL_ERRORS:
+                if tried - time < resolution:
+                    raise
+                goal = (time + tried) / 2
+                continue
+            if solver.status != "finished":
+                # A solver stalls at a jump of the equations, and is moved past it.
+                if time < last_stall + SAME_STALL * resolution:
+                    yield None
+                last_stall, time = time, time + resolution
+            goal = end
