@@ -95,15 +95,17 @@ def integrate(
     known = int(np.searchsorted(rising, first, "right"))
     ends = [*(end for end in breaks if first < end < last), last]
     time, state = first, start
-    for count, solver in enumerate(_accepted_steps(rates, first, start, ends, method)):
-        if solver is None:
+    for count, step in enumerate(_accepted_steps(rates, first, start, ends, method)):
+        if step is None:
             return Trajectory(states, Outcome.SINGULAR, time, state)
-        if bar is not None:
-            bar.update(min(share * (solver.t - time) / (last - first), bar.total - bar.n))
-        time, state = solver.t, solver.y
+        (origin, solver), before = step, time
+        time, state = origin + solver.t, solver.y
         if known < times.size and rising[known] <= time:
             passed = slice(known, known := int(np.searchsorted(rising, time, "right")))
-            states[order[passed]] = solver.dense_output()(rising[passed].clip(solver.t_old)).T
+            elapsed = (rising[passed] - origin).clip(solver.t_old, solver.t)
+            states[order[passed]] = solver.dense_output()(elapsed).T
+        if bar is not None:
+            bar.update(min(share * (time - before) / (last - first), bar.total - bar.n))
         if watch(time, state):
             return Trajectory(states, Outcome.STOPPED, time, state)
         if count > method.most_steps:
@@ -114,42 +116,50 @@ def integrate(
 
 def _accepted_steps(
     rates: Rates, time: float, state: Floats, ends: Sequence[float], method: Method
-) -> Iterator[OdeSolver | None]:
-    """Yield the solver after each step on its way through `ends`, and None if it cannot go on."""
-    tried, last_stall = time, -np.inf
+) -> Iterator[tuple[float, OdeSolver] | None]:
+    """Yield the solver and its origin after each step through `ends`, and None if it cannot go on.
 
-    def trial(at: float, candidate: Floats) -> Any:
+    Each solver counts time from its own origin. Just after a jump of the equations, it can then
+    take steps that are too short to change the time itself.
+    """
+    origin, tried, last_stall = time, time, -np.inf
+
+    def trial(elapsed: float, candidate: Floats) -> Any:
         nonlocal tried
-        tried = at
-        return rates(at, candidate)
+        tried = origin + elapsed
+        return rates(tried, candidate)
 
     for end in ends:
         tolerances = chain(method.options, repeat(method.options[-1]))
         options, goal = next(tolerances), end
         while end - time > (resolution := method.resolution * max(1.0, abs(time))):
+            origin, tiny_steps, failure = time, 0, None
+            step = method.first_step and min(method.first_step, goal - origin)
             try:
-                step = method.first_step and min(method.first_step, goal - time)
-                solver = method.solver(trial, time, state, goal, first_step=step, **options)
-                tiny_steps = 0
+                solver = method.solver(trial, 0.0, state, goal - origin, first_step=step, **options)
                 for _ in range(STEPS_PER_TOLERANCE):
+                    before = solver.t
                     solver.step()
-                    tiny_steps = tiny_steps + 1 if solver.t - time < TINY_STEP * resolution else 0
-                    if solver.t > time:
-                        time, state = solver.t, solver.y
-                        yield solver
+                    is_tiny = solver.t - before <= TINY_STEP * method.resolution * before
+                    tiny_steps = tiny_steps + 1 if is_tiny else 0
+                    if solver.t > before:
+                        time, state = origin + solver.t, solver.y
+                        yield origin, solver
                     if solver.status != "running" or tiny_steps == MOST_TINY_STEPS:
                         break
                 else:
                     options = next(tolerances)
                     continue
-            except TRIAL_ERRORS:
-                if tried - time < resolution:
-                    raise
-                goal = (time + tried) / 2
-                continue
-            if solver.status != "finished":
+            except TRIAL_ERRORS as error:
+                if tried - time > resolution:
+                    goal = (time + tried) / 2
+                    continue
+                failure = error
+            goal = end
+            if failure or solver.status != "finished":
                 # A solver stalls at a jump of the equations, and is moved past it.
                 if time < last_stall + SAME_STALL * resolution:
+                    if failure:
+                        raise failure
                     yield None
                 last_stall, time = time, time + resolution
-            goal = end

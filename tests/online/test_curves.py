@@ -30,6 +30,7 @@ ALPHAS = [1, 2, 5, 10]
 WALL = catalog.step().hard().effective(beta=1)
 STEP = catalog.step().effective(beta=sp.log(9))
 FLIPS = Teacher(flip=0.1)
+SQUARE = Potential(lam**2 / 2)
 alpha = sp.Symbol("alpha")
 
 
@@ -100,12 +101,12 @@ def test_a_schedule_may_be_an_expression_or_any_function(rate):
 
 @pytest.mark.parametrize("spectrum", [1, [1, 1 + 1e-9]], ids=["isotropic", "mode by mode"])
 @pytest.mark.parametrize(
-    ("low", "begin", "end"), [(0.01, 3, 5), (0.01, 3, 4), (1e-7, 300, 310), (1e-9, 4, 4.00001)]
+    ("low", "begin", "end"), [(0.01, 3, 5), (0.01, 3, 4), (1e-7, 300, 310), (1e-12, 4, 4.0001)]
 )
 def test_a_jump_of_the_rate_is_no_divergence(low, begin, end, spectrum):
     """For least mean squares, the error falls at the rate 2η − η²."""
     rate = sp.Piecewise((1.0, (alpha > begin) & (alpha <= end)), (low, True))
-    rule, last = GradientDescent(catalog.quadratic(0), rate=rate), 5 * begin / 3
+    rule, last = GradientDescent(SQUARE, rate=rate), 5 * begin / 3
     curve = learning_curve(rule, last, teacher=Teacher(output=y, spectrum=spectrum))
     exponent = (2 * low - low**2) * (last - end + begin) + (end - begin)
     assert curve.error[0] == pytest.approx(math.exp(-exponent), rel=1e-6)
@@ -113,7 +114,7 @@ def test_a_jump_of_the_rate_is_no_divergence(low, begin, end, spectrum):
 
 def test_a_student_that_has_arrived_stays_only_if_the_later_rate_is_stable():
     def later(rate):
-        rule = GradientDescent(catalog.quadratic(0), rate=lambda a: np.where(a < 300, 1, rate))
+        rule = GradientDescent(SQUARE, rate=lambda a: np.where(a < 300, 1, rate))
         return learning_curve(rule, 500, teacher=Teacher(output=y)).error
 
     assert later(1.9) == 0
@@ -187,7 +188,7 @@ def test_weight_decay_follows_a_literal_loop(spectrum, output):
         labels = 2 * inputs.sum(axis=1) if output else np.sign(inputs.sum(axis=1))
         misses = labels - np.sum(weights * inputs, axis=1)
         weights += rate * (misses[:, None] * inputs - ridge * weights / dim)
-    rule = GradientDescent(catalog.quadratic(0 if output else 1), rate=rate)
+    rule = GradientDescent(SQUARE if output else Potential((lam - 1) ** 2 / 2), rate=rate)
     teacher = Teacher(output=output, spectrum=spectrum, weights=1)
     curve = learning_curve(rule, 4, teacher=teacher, ridge=ridge)
     for predicted, power in ((curve.R, 1), (curve.q, 2)):

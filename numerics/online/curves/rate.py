@@ -44,11 +44,12 @@ class SampledRate:
         return self.constant or float(self.schedule(np.array([min(at, self.last)]))[0])
 
     def turning_points(self) -> Floats:
-        """The α at which the rate turns or leaves a plateau. A step must not pass over them."""
+        """An α at each turn and within each plateau of the rate. No step may pass over them."""
         rates = self.rates
         changes = np.flatnonzero(np.abs(np.diff(rates)) > FLAT * rates[1:])
         rising = rates[changes + 1] > rates[changes]
-        return self.alphas[changes[1:][(rising[1:] != rising[:-1]) | (np.diff(changes) > 1)]]
+        middles = (changes[:-1] + 1 + changes[1:]) // 2
+        return self.alphas[middles[(rising[1:] != rising[:-1]) | (np.diff(changes) > 1)]]
 
     def greatest_after(self, at: float) -> float:
         """The greatest rate from this α on."""
