@@ -15,8 +15,8 @@ import numpy as np
 from numpy.polynomial import Legendre, legendre
 
 from numerics.averages import Averager, Nodes
+from numerics.backends.kernel import call
 from numerics.codegen.equations import as_function
-from numerics.codegen.kernel import call
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.functions.programs import compile_expressions
