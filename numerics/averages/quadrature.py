@@ -9,11 +9,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import gauss_kronrod
 from numerics.model.densities import REACH, Density, Moments, moments
 
 CONVERGED, KERNEL_FAILED, EXHAUSTED = range(3)
@@ -44,22 +44,6 @@ LOST_AT_END = 1e-5
 
 inner = cached_jit(error_model="numpy", _nrt=False)
 """These functions allocate nothing, and so need no reference counts."""
-
-
-def gauss_kronrod(order: int) -> tuple[Floats, Floats, Floats]:
-    """Nodes on [−1, 1] with both ends, Kronrod's weights, and their excess over Gauss's."""
-    gauss, gauss_weights = legendre.leggauss(order)
-    exact, exact_weights = legendre.leggauss(2 * order + 2)
-    basis = legendre.legvander(exact, order + 1)
-    # The added nodes are the roots of the polynomial orthogonal to P_n P_k for every k ≤ n.
-    products = (basis[:, :-1].T * exact_weights * basis[:, order]) @ basis
-    added = legendre.legroots([*np.linalg.solve(products[:, :-1], -products[:, -1]), 1.0])
-    nodes = np.sort(np.concatenate([gauss, added.real]))
-    weights = np.linalg.solve(legendre.legvander(nodes, 2 * order).T, 2 * np.eye(nodes.size)[0])
-    excess = weights.copy()
-    excess[1::2] -= gauss_weights
-    return np.concatenate([[-1.0], nodes, [1.0]]), np.pad(weights, 1), np.pad(excess, 1)
-
 
 NODES, WEIGHTS, EXCESS = gauss_kronrod(10)
 LAST = NODES.size - 1

@@ -14,6 +14,7 @@ from numerics.backends.kernel import call, call_into
 from numerics.committee.network import Network
 from numerics.committee.nodes import compiled
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import gauss_legendre
 from numerics.functions.programs import compile_expressions
 from theory import Potential
 from theory.committee import integrals
@@ -25,7 +26,7 @@ ENTRIES = tuple(Sigma[i, j] for i in range(4) for j in range(i + 1))
 LEAST_EIGENVALUE = 1e-14
 """Of the correlations in an orthant. It keeps their determinants above rounding."""
 
-PANEL_NODES, PANEL_WEIGHTS = np.polynomial.legendre.leggauss(14)
+PANEL_NODES, PANEL_WEIGHTS = gauss_legendre(14)
 PANEL_LENGTH = 2.5
 """In ln(1 − s). The panels give the chance of four positive fields to about 1e-14."""
 

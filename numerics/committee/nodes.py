@@ -7,13 +7,14 @@ import numpy as np
 
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import gauss_legendre
 
 compiled = partial(cached_jit, error_model="numpy")
 
 NO_VARIANCE = 1e-15
 """A smaller share of a field's variance is rounding."""
 
-PANEL_NODES, PANEL_WEIGHTS = np.polynomial.legendre.leggauss(8)
+PANEL_NODES, PANEL_WEIGHTS = gauss_legendre(8)
 PANEL_STEPS = 4.0
 """A Gauss-Legendre panel of this many steps is as accurate as the trapezoid rule."""
 

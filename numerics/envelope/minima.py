@@ -1,39 +1,41 @@
 """Find every minimum of g(λ) = V(λ) + (λ − t)²/2x that can matter.
 
 Interval bounds cut each piece into boxes that hold at most one root of eq. 15, or that lie too high
-to matter, so no well is missed however narrow it is.
+to matter, so no well is missed however narrow it is. The lowest gives E at β = ∞.
+
+V arrives as `data`, a vector of doubles that `table` writes. It starts with a header, and goes on
+with a row for each piece on which V is finite.
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numerics.backends.kernel import INACCURATE, UNBOUNDED, call_with_outputs
-from numerics.core.caching import cached_jit
-from numerics.envelope.layout import (
-    BOUNDS,
-    BRANCH_DATA,
-    DERIVATIVES,
-    FIRST_ROW,
-    HIGH,
-    HIGH_IS_OPEN,
-    LEAST_BEND,
-    LEAST_VALUE,
-    LOW,
-    LOW_EDGE,
-    LOW_IS_OPEN,
-    LOW_VALUE,
-    ROW_LENGTH,
-    ROWS,
-    SAME_DISTANCE,
-    SAME_SHARE,
-    STEEPEST,
-    TRUSTED_HIGH,
-    TRUSTED_LOW,
-)
+from numerics.backends.kernel import INACCURATE, SIGNATURE, UNBOUNDED, call_with_outputs
+from numerics.core.caching import cached_cfunc, cached_jit
+
+# The header holds β, the addresses of the code for (V, V′, V″) and of the code for their bounds,
+# and the table's shape.
+BETA, DERIVATIVES, BOUNDS, ROWS, ROW_LENGTH, FIRST_ROW = range(6)
+
+# The range on which V and V′ neither overflow nor are undefined. An end is open if V goes on
+# beyond it.
+LOW, HIGH, LOW_IS_OPEN, HIGH_IS_OPEN = range(4)
+# The piece's exact edges and V's limits there. LOW and HIGH can lie just inside a singular edge.
+LOW_EDGE, HIGH_EDGE, LOW_VALUE, HIGH_VALUE = range(4, 8)
+# Bounds on V from below, on |V′| from above and on V″ from below.
+LEAST_VALUE, STEEPEST, LEAST_BEND = range(8, 11)
+# The range in which V's formula keeps its digits.
+TRUSTED_LOW, TRUSTED_HIGH = range(11, 13)
+# The row ends with the data of the generated code: the parameters, and a choice in each tree.
+BRANCH_DATA = 13
+
+# Two positions count as one if they differ by this share of their size, or by this little near 0.
+SAME_SHARE, SAME_DISTANCE = 1e-14, 1e-30
 
 INTERIOR, EDGE, CREST = range(3)
 """The kinds of point: a minimum where g′ = 0, a minimum on an edge, and one that is no minimum."""
@@ -140,21 +142,21 @@ def newton(
     It stops early once the squared step times x g″ is below `near`.
     """
     last = before_last = math.inf
-    stiffness, moved = 1.0, 0.0
+    convexity, moved = 1.0, 0.0  # The convexity is x g″.
     for _ in range(MOST_STEPS):
-        force, stiffness, earlier = residual(point, t, x), 1.0 + x * point.bend, stiffness
-        step, grain = -force / stiffness, EPSILON * abs(point.position)
+        force, convexity, earlier = residual(point, t, x), 1.0 + x * point.bend, convexity
+        step, grain = -force / convexity, EPSILON * abs(point.position)
         noise = EPSILON * (abs(point.position - t) + 2.0 * abs(x * point.slope))
         if abs(force) <= noise < math.inf or math.isnan(force) or 0.0 < -step * force < near:
             break
-        change = stiffness - earlier
-        steady = abs(change) < STEADY * min(abs(stiffness), abs(stiffness - 1.0))
+        change = convexity - earlier
+        steady = abs(change) < STEADY * min(abs(convexity), abs(convexity - 1.0))
         if steady and abs(step) < STEADY * abs(moved) and low < point.position + step < high:
             # V is a cubic here, to rounding, so the last step needs no evaluation.
             return _extrapolated(point, step, change / (x * moved))
         if abs(step) <= grain:
             # Beside a barrier the steps are tiny too, but there g″ changes from one to the next.
-            if abs(change) < 0.1 * min(abs(earlier), abs(stiffness)):
+            if abs(change) < 0.1 * min(abs(earlier), abs(convexity)):
                 break
             step = math.copysign(4.0 * grain, step)
         low, high = (point.position, high) if sense * force < 0.0 else (low, point.position)
@@ -178,11 +180,11 @@ def _trusted(data: Any, point: Point) -> bool:
 def only_minimum(data: Any, t: float, x: float, near: float) -> Point:
     """The root of eq. 15 if g is smooth and convex on the whole line; otherwise kind CREST."""
     row = FIRST_ROW
-    low, high, stiffness = data[row + LOW], data[row + HIGH], 1.0 + x * data[row + LEAST_BEND]
+    low, high, convexity = data[row + LOW], data[row + HIGH], 1.0 + x * data[row + LEAST_BEND]
     smooth = data[ROWS] == 1.0 and data[row + LOW_IS_OPEN] and data[row + HIGH_IS_OPEN]
-    if smooth and stiffness > 0.0:
+    if smooth and convexity > 0.0:
         point = probe(data, row, min(max(t, low), high))
-        reach = 1.5 * abs(residual(point, t, x)) / stiffness + 4.0 * EPSILON * abs(t)
+        reach = 1.5 * abs(residual(point, t, x)) / convexity + 4.0 * EPSILON * abs(t)
         left, right = max(low, point.position - reach), min(high, point.position + reach)
         point = newton(data, point, t, x, left, right, 1.0, near)
         inside = low + END_MARGIN * abs(low) < point.position < high - END_MARGIN * abs(high)
@@ -313,3 +315,31 @@ def fail(out: Any, reason: float) -> float:
     out[0] = out[1] = out[2] = math.nan
     out[3] = reason
     return 0.0
+
+
+def _minimise(t: float, x: float, data: Any, out: Any) -> float:
+    """Write E, ∂E/∂t, ∂²E/∂t² and the variance ratio at β = ∞, by CO eqs. 15-17."""
+    if not (math.isfinite(t) and 0.0 < x < math.inf):
+        return fail(out, INACCURATE)
+    point = only_minimum(data, t, x, 0.0)
+    if point.kind == CREST:
+        points, best, failure = find_minima(data, t, x, 0.0)
+        if failure:
+            return fail(out, failure)
+        point = points[best]
+    ratio = 0.0 if point.kind == EDGE else 1.0 / (1.0 + x * point.bend)
+    if not 0.0 <= ratio < math.inf:
+        return fail(out, INACCURATE)
+    out[0], out[3] = height(point, t, x), ratio
+    # Either side of eq. 15 gives the slope; take the one that the error in λ₀ moves less.
+    if ratio > 0.5:
+        out[1], out[2] = point.slope, point.bend * ratio
+    else:
+        out[1], out[2] = (t - point.position) / x, (1.0 - ratio) / x
+    return 0.0
+
+
+@cache
+def minimiser() -> Any:
+    """Compile `_minimise`. That waits until now, since a run at finite β never needs it."""
+    return cached_cfunc(SIGNATURE, error_model="numpy")(_minimise)

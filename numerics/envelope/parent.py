@@ -21,21 +21,21 @@ _inverse = compiled(invert)
 
 
 @compiled
-def _solve(kernel: Kernel, stiffness: float, position: float) -> Triple:
+def _solve(kernel: Kernel, x: float, position: float) -> Triple:
     """V, V′ and V″, from the t at which t − x E′(t) is `position`."""
     at, low, high = position, -math.inf, math.inf
     last = before_last = math.inf
     for _ in range(MOST_STEPS):
-        value, slope, bend, ratio = evaluate(kernel, at, stiffness)
-        miss = (at - position) - stiffness * slope
+        value, slope, bend, ratio = evaluate(kernel, at, x)
+        miss = (at - position) - x * slope
         if math.isnan(miss):
             break
         low, high = (at, high) if miss < 0.0 else (low, at)
         stuck = high - low <= 4.0 * EPSILON * abs(at)
         if stuck or abs(miss) <= 4.0 * EPSILON * (abs(at) + abs(position)):
             if abs(miss) > LARGEST_MISS * (abs(at) + abs(position)):  # t is on a concave kink.
-                slope, bend, ratio = (at - position) / stiffness, -1.0, stiffness
-            return _inverse(at, stiffness, value, slope, bend, ratio)[1:]
+                slope, bend, ratio = (at - position) / x, -1.0, x
+            return _inverse(at, x, value, slope, bend, ratio)[1:]
         target, limit = at - miss / ratio, MOST_GROWTH * (1.0 + abs(at))
         if high - low == math.inf:
             target = at - math.copysign(min(abs(miss / ratio), limit), miss)
@@ -48,15 +48,15 @@ def _solve(kernel: Kernel, stiffness: float, position: float) -> Triple:
 @compiled
 def _parent(kernel: Kernel, settings: Floats, position: float) -> Triple:
     """`_solve`, continued towards a wall by the logarithmic barrier that V has there."""
-    stiffness, low, high, nearest = settings[0], settings[1], settings[2], settings[3]
+    x, low, high, nearest = settings[0], settings[1], settings[2], settings[3]
     if not low < position < high:
         return math.inf, (-math.inf if position <= low else math.inf), math.inf
     wall = low if position - low < high - position else high
     distance = position - wall
     if abs(distance) >= nearest:
-        return _solve(kernel, stiffness, position)
+        return _solve(kernel, x, position)
     reach = math.copysign(nearest, distance)
-    value, slope, _ = _solve(kernel, stiffness, wall + reach)
+    value, slope, _ = _solve(kernel, x, wall + reach)
     strength = slope * reach
     value += strength * math.log(distance / reach)
     return value, strength / distance, -strength / distance / distance

@@ -13,11 +13,14 @@ import numpy as np
 from numerics.backends.kernel import INACCURATE, SIGNATURE
 from numerics.core.caching import cached_cfunc
 from numerics.core.checks import Floats
-from numerics.envelope.layout import BETA, HIGH, LOW
+from numerics.core.quadrature_rules import gauss_rule
 from numerics.envelope.minima import (
+    BETA,
     CREST,
     EPSILON,
+    HIGH,
     INTERIOR,
+    LOW,
     Point,
     compiled,
     fail,
@@ -43,9 +46,9 @@ UNDERFLOW = 1e-300
 
 def _panel_rules() -> tuple[Floats, Floats]:
     """Nodes and weights on [0, 1]: Gauss-Legendre, and the same crowded towards 0 and towards 1."""
-    nodes, weights = np.polynomial.legendre.leggauss(16)
-    plain, crowded = (1 + nodes) / 2, 2 * weights * ((1 + nodes) / 2) ** 3
-    return np.array([plain, plain**4, 1 - plain**4]), np.array([weights / 2, crowded, crowded])
+    plain, weights = map(np.ravel, gauss_rule(np.array([0.0, 1.0])))
+    crowded = 4 * weights * plain**3
+    return np.array([plain, plain**4, 1 - plain**4]), np.array([weights, crowded, crowded])
 
 
 SHARES, WEIGHTS = _panel_rules()

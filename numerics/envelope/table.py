@@ -1,6 +1,6 @@
 """Generate what the minimiser and the quadrature need: V, V′, V″, their bounds, and a table.
 
-`layout` describes the table. Parameters and the choice of branch are data in it, so new values
+`minima` describes the table. Parameters and the choice of branch are data in it, so new values
 need no new code.
 """
 
@@ -14,7 +14,7 @@ from numerics.backends import arrays, cancellation
 from numerics.backends.jit import Functions, Routine, compile_python
 from numerics.backends.lowering import Lowering, variable
 from numerics.core.checks import Floats
-from numerics.envelope import layout
+from numerics.envelope import minima
 from numerics.envelope.enclosure import OPERATIONS, Enclosing
 from theory.errors import ConvergenceError
 from theory.potential.branches import WALL, leaves
@@ -125,23 +125,23 @@ def _extremes(bounds: Routine, data: Floats, low: float, high: float) -> Floats:
 
 def _row(piece: Piece, values: Sequence[float], code: Routine, bounds: Routine | None) -> Floats:
     data = np.array([*values, *piece.choice], dtype=float)
-    row = np.concatenate([np.empty(layout.BRANCH_DATA), data])
+    row = np.concatenate([np.empty(minima.BRANCH_DATA), data])
     edges = np.array([float(piece.lower), float(piece.upper)])
     low, high = _usable_range(code, data, *np.clip(edges, -HORIZON, HORIZON))
-    open_ends = ~np.isclose([low, high], edges, layout.SAME_SHARE, layout.SAME_DISTANCE)
-    row[[layout.LOW, layout.HIGH]] = low, high
-    row[[layout.LOW_IS_OPEN, layout.HIGH_IS_OPEN]] = open_ends
-    row[[layout.LOW_EDGE, layout.HIGH_EDGE]] = edges
-    row[[layout.LOW_VALUE, layout.HIGH_VALUE]] = [
+    open_ends = ~np.isclose([low, high], edges, minima.SAME_SHARE, minima.SAME_DISTANCE)
+    row[[minima.LOW, minima.HIGH]] = low, high
+    row[[minima.LOW_IS_OPEN, minima.HIGH_IS_OPEN]] = open_ends
+    row[[minima.LOW_EDGE, minima.HIGH_EDGE]] = edges
+    row[[minima.LOW_VALUE, minima.HIGH_VALUE]] = [
         np.nan if is_open or piece.is_self_bounding else float(piece.limit(side))
         for is_open, side in zip(open_ends, (1, -1), strict=True)
     ]
-    row[[layout.LEAST_VALUE, layout.STEEPEST, layout.LEAST_BEND]] = (
+    row[[minima.LEAST_VALUE, minima.STEEPEST, minima.LEAST_BEND]] = (
         _extremes(bounds, data, low, high) if bounds else (-np.inf, np.inf, 0.0)
     )
-    if row[layout.LEAST_BEND] < LOOSE_BEND and bends_upwards(piece):
-        row[layout.LEAST_BEND] = 0.0
-    row[[layout.TRUSTED_LOW, layout.TRUSTED_HIGH]] = cancellation.trusted_range(
+    if row[minima.LEAST_BEND] < LOOSE_BEND and bends_upwards(piece):
+        row[minima.LEAST_BEND] = 0.0
+    row[[minima.TRUSTED_LOW, minima.TRUSTED_HIGH]] = cancellation.trusted_range(
         tuple(piece.expr.diff(lam, order) for order in range(3)),
         (lam,),
         (),
@@ -164,9 +164,9 @@ def tabulate(
     def table(values: tuple[float, ...]) -> Floats:
         pieces = [piece for piece in potential.pieces_at(values) if not piece.is_wall]
         rows = np.array([_row(piece, values, code, bounds) for piece in pieces])
-        header = np.zeros(layout.FIRST_ROW)
-        header[[layout.DERIVATIVES, layout.BOUNDS]] = code.address, bounds.address if bounds else 0
-        header[[layout.ROWS, layout.ROW_LENGTH]] = rows.shape
-        return np.concatenate([header[layout.BETA + 1 :], rows.ravel()])
+        header = np.zeros(minima.FIRST_ROW)
+        header[[minima.DERIVATIVES, minima.BOUNDS]] = code.address, bounds.address if bounds else 0
+        header[[minima.ROWS, minima.ROW_LENGTH]] = rows.shape
+        return np.concatenate([header[minima.BETA + 1 :], rows.ravel()])
 
     return code, table

@@ -104,11 +104,15 @@ def _tabulated(potential: PiecewiseSmooth) -> tuple[Routine, Table]:
 
 
 def _numeric_program(potential: PiecewiseSmooth, frozen: bool) -> Program:
-    """The minimiser or the quadrature. Importing either compiles it, so that waits until now."""
+    """The minimiser or the quadrature. Either is compiled when it is first needed."""
     if frozen:
-        from numerics.envelope.minimiser import minimise as method
+        from numerics.envelope.minima import minimiser
+
+        method = minimiser()
     else:
-        from numerics.envelope.quadrature import integrate as method
+        from numerics.envelope.quadrature import integrate
+
+        method = integrate
     derivatives, table = _tabulated(potential)
     return Program(Routine(method.address, derivatives.source, method), table)
 

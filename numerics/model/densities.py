@@ -14,15 +14,10 @@ from numba.extending import overload
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR
 from numerics.model.noise import Features
 from numerics.model.nonlinear import NonlinearOutput, integrate_over_field
-from numerics.model.smoothing import (
-    NORMAL_FACTOR,
-    bell,
-    smoothed,
-    vectorised,
-)
-from numerics.model.tables import Table
+from numerics.model.tables import Table, bell, smoothed, vectorised
 
 REACH = 8.5
 """The standard deviations of a normal variable that the averages cover at first."""

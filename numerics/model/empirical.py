@@ -7,7 +7,7 @@ import sympy as sp
 from scipy.special import softmax
 
 from numerics.core.checks import Floats
-from numerics.model.compression import compressed
+from numerics.core.quadrature_rules import compressed
 from numerics.model.densities import REACH, Density, ListedLabels
 from numerics.model.labels import FieldRule, Labels, angle_of
 from numerics.model.laws import Normal, Part

@@ -13,12 +13,12 @@ from scipy.special import ndtr
 from numerics.codegen import compile_kernel
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR, gauss_rule
 from numerics.model import laws
 from numerics.model.densities import REACH, ClosedFormLabels, Density, TabulatedLabels
 from numerics.model.examples import FINEST, PROBES, Branch, Errors, Examples, field_function
 from numerics.model.noise import Features
-from numerics.model.smoothing import NORMAL_FACTOR
-from numerics.model.tables import Table, gauss_rule, tabulate
+from numerics.model.tables import Table, tabulate
 from numerics.model.task import CLASSIFICATION
 from theory.errors import ConvergenceError, InputError, NoSolutionError
 from theory.macroscopic import teachers

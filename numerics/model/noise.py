@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import ORDER
 from numerics.model.laws import Continuous, Normal, Part
-from numerics.model.tables import ORDER, Table, tabulate
+from numerics.model.tables import Table, tabulate
 from theory.errors import UnsupportedError
 
 NORMAL = np.dtype([("share", float), ("mean", float), ("deviation", float)])

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from numerics.core.checks import Floats
-from numerics.model.smoothing import (
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
+from numerics.model.tables import (
     CUTOFF,
-    NORMAL_FACTOR,
+    TO_LEGENDRE,
+    TO_POWERS,
     WIDEST_PIECE,
+    Table,
     bell,
     inlined,
     panel_of,
@@ -22,7 +25,6 @@ from numerics.model.smoothing import (
     smoothed,
     vectorised,
 )
-from numerics.model.tables import ORDER, POINTS, TO_LEGENDRE, TO_POWERS, WEIGHTS, Table
 
 BOUNDS = np.dtype([("least_slope", float), ("most_slope", float), ("most_bend", float)])
 LEAST_PIECE = 1e-12

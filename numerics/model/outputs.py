@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, gauss_rule
 from numerics.model import laws
 from numerics.model.densities import (
     FINEST_PEAK,
@@ -18,8 +19,7 @@ from numerics.model.densities import (
 from numerics.model.examples import FINEST, PROBES, Branch, Errors, Examples, field_function
 from numerics.model.noise import Features, Noise, Tails
 from numerics.model.nonlinear import BlurredNoise, NonlinearOutput, derivative_bounds
-from numerics.model.smoothing import NORMAL_FACTOR, WIDEST_MERGED, WINDOW
-from numerics.model.tables import ORDER, Table, gauss_rule, tabulate
+from numerics.model.tables import WIDEST_MERGED, WINDOW, Table, tabulate
 from numerics.model.task import REGRESSION
 from theory.errors import UnsupportedError
 from theory.macroscopic.symbols import epsilon, label

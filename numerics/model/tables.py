@@ -1,30 +1,33 @@
 """A function of one variable as a polynomial on each of many panels.
 
 Compiled code can evaluate such a table, whether the function came from SymPy or from SciPy.
+`tabulate` makes one, and `smoothed` averages it over a normal variable.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
+from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS, gauss_rule
 from theory.errors import ConvergenceError
 
-ORDER = 16
-"""The number of Gauss points on a panel, and of the coefficients of its polynomial."""
-POINTS, WEIGHTS = legendre.leggauss(ORDER)
 _HALF_NORMS = np.arange(ORDER) + 0.5
 TO_LEGENDRE = legendre.legvander(POINTS, ORDER - 1) * WEIGHTS[:, None] * _HALF_NORMS
+"""This matrix turns the values at a panel's Gauss points into Legendre coefficients."""
 TO_POWERS = np.array(
     [np.pad(legendre.leg2poly(np.eye(n + 1)[n]), (0, ORDER - 1 - n)) for n in range(ORDER)]
 )
+"""This one turns those into the coefficients of powers."""
 
 TOLERANCE = 2e-11
-"""For a panel's last two Legendre coefficients, as a share of the function's size there."""
+"""A panel fits if its last two Legendre coefficients are below this share of the function."""
 NOISY_TOLERANCE = 1e-8
-"""The same for a function whose own error is larger, so that halving a panel does not help."""
+"""This share is enough for a function whose own error is such that halving does not help."""
 ROUNDING = 16 * np.finfo(float).eps
 MOST_PANELS = 20_000
 BEYOND = 1e300
@@ -34,10 +37,20 @@ _NEAR_ENDS = np.array([-1, 1]) * (1 - 1e-9)  # A kink may hide between an end an
 _AT_ENDS = legendre.legvander(_NEAR_ENDS, ORDER - 1).T
 
 
-def gauss_rule(edges: Floats) -> tuple[Floats, Floats]:
-    """Points and weights on each panel between `edges`, along a new last axis."""
-    half = np.diff(edges)[..., None] / 2
-    return edges[..., :-1, None] + half * (1 + POINTS), half * WEIGHTS
+WINDOW = 8.0
+"""The standard deviations that an average covers. The weight beyond is 10⁻¹⁵."""
+WIDEST_PIECE = 5.5
+"""The standard deviations over which one Gauss rule integrates a normal density to 10⁻¹²."""
+WIDEST_MERGED = 2.5
+"""The standard deviations over which a normal density is as good as a panel's polynomial."""
+
+CUTOFF = 9.0
+"""`bell` is zero beyond this many standard deviations."""
+_TAYLOR = tuple((-1 / 128) ** n / math.factorial(n) for n in reversed(range(15)))
+
+inlined = cached_jit(inline="always")
+vectorised = cached_jit(error_model="numpy", fastmath=True, _nrt=False)
+"""This compiles a loop over Gauss points, which has finite numbers and allocates nothing."""
 
 
 def _series(values: Floats) -> Floats:
@@ -163,3 +176,67 @@ def tabulate(
     lows = np.concatenate(kept_lows)
     order = np.argsort(lows)
     return Table.of(np.append(lows[order], edges[-1]), np.concatenate(kept_series)[order])
+
+
+@inlined
+def bell(z: float) -> float:
+    """φ(z) to 10⁻¹³, and 0 beyond |z| = 9. Unlike a call of exp, it runs on vector registers."""
+    square, root = min(z * z, CUTOFF**2), 0.0
+    for coefficient in _TAYLOR:  # of the 64th root
+        root = root * square + coefficient
+    for _ in range(6):
+        root *= root
+    return NORMAL_FACTOR * root if square < CUTOFF**2 else 0.0
+
+
+@inlined
+def polynomial(powers: Floats, panel: int, point: float) -> float:
+    """A panel's value at a point of its own coordinate."""
+    total = 0.0
+    for n in range(ORDER):
+        total = total * point + powers[panel, ORDER - 1 - n]
+    return total
+
+
+@vectorised
+def panel_of(edges: Floats, point: float) -> int:
+    """The panel that holds a point, or the nearest one."""
+    low, high = 0, len(edges) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if edges[middle] <= point else (low, middle)
+    return low
+
+
+@vectorised
+def smoothed(table: Table, centre: float, width: float) -> tuple[float, float, float]:
+    """The means of f, z f and (z² − 1) f, for f at centre + width·z and a standard normal z.
+
+    The last two are width times the first derivative of the mean, and width² times the second.
+    """
+    edges = table.edges
+    panel = panel_of(edges, centre)
+    # Taking out f(centre) keeps the digits of the derivatives when the width is tiny.
+    local = 2 * (centre - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
+    level = polynomial(table.powers, panel, local)
+    while panel and edges[panel] - centre > -WINDOW * width:
+        panel -= 1
+    low, value, first, second = -WINDOW, 0.0, 0.0, 0.0
+    while low < WINDOW:
+        end = min(edges[panel + 1] - centre, 2 * WINDOW * width) / width
+        high = max(low, min(end, low + WIDEST_PIECE, WINDOW))
+        inverse = 2 / (edges[panel + 1] - edges[panel])
+        origin, half = (centre - edges[panel]) * inverse - 1, (high - low) / 2
+        for i in range(ORDER):
+            z = low + half * (1 + POINTS[i])
+            term = (
+                half
+                * WEIGHTS[i]
+                * bell(z)
+                * (polynomial(table.powers, panel, origin + width * inverse * z) - level)
+            )
+            value, first, second = value + term, first + term * z, second + term * (z * z - 1)
+        low = high
+        if high >= end:
+            panel += 1
+    return level + value, first, second

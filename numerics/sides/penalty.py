@@ -22,13 +22,12 @@ from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_ma
 from numerics.codegen.equations import of_system
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.model.compression import gauss_points, runs_within
+from numerics.core.quadrature_rules import NORMAL_FACTOR, gauss_points, runs_within
 from numerics.model.densities import REACH, ClosedFormLabels, Density
 from numerics.model.laws import Normal, Part
 from numerics.model.modes import Modes
 from numerics.model.noise import Features
 from numerics.model.outputs import LinearOutputs
-from numerics.model.smoothing import NORMAL_FACTOR
 from theory import EffectivePotential, Potential, symbols
 from theory.macroscopic import sides
 from theory.macroscopic.system import System

@@ -18,9 +18,10 @@ from numerics.codegen import bind, evaluate_many, raise_failure
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
+from numerics.core.quadrature_rules import gauss_rule
 from numerics.core.results import Result, public
 from numerics.model.any_teacher import AnyTeacher
-from numerics.model.tables import Table, gauss_rule, tabulate
+from numerics.model.tables import Table, tabulate
 from numerics.offline.potential_values import STABILITY, breakpoints_of, values_of
 from numerics.offline.replica.thermal import LARGEST_EXPONENT
 from theory import EffectivePotential

@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
-from numerics.model.compression import runs_within
+from numerics.core.quadrature_rules import runs_within
 from numerics.model.modes import Modes
 from numerics.online.curves.flow import LOG_RANGE, RANGE, Flow, Path
 from numerics.online.scenario import Scenario
