@@ -2,6 +2,9 @@
 
 A student's field is h = Ry/T + √D z, where T is the variance of y, and D = q − R²/T that of the
 rest of h. D stands in for q because it keeps its digits when the student is nearly right.
+
+The teacher's channel divides the examples into branches. An average is the sum over them, by their
+shares, of a quadrature in one variable.
 """
 
 import math
@@ -12,6 +15,7 @@ import numpy as np
 
 from numerics.averages import quadrature
 from numerics.averages.moments import has_energy
+from numerics.averages.quadrature import PanelSums
 from numerics.codegen import Kernel, bind, raise_failure
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
@@ -49,7 +53,7 @@ class Nodes(NamedTuple):
     """A quadrature rule adapted to E, in order of t, with E, F, K and 1 − xK at its nodes.
 
     ⟨g(t)⟩ is ``weight @ g(t)``. The other weights put a factor inside that average, as in
-    `numerics.model.densities.Moments`.
+    `numerics.model.densities.FieldMoments`.
     """
 
     t: Floats
@@ -102,8 +106,8 @@ class Averager:
         return cls(kernel, points, teacher, tolerance, has_energy=has_energy(E, teacher))
 
     def __call__(self, R: float, D: float, x: float, intercept: float | None = None) -> Averages:
-        overlap, intercept = self._shifted(R, intercept)
-        mean, gain = self.means(overlap, D, x, intercept), self.examples.gain
+        excess, intercept = self._shifted(R, intercept)
+        mean, gain = self.means(excess, D, x, intercept), self.examples.gain
         deviation = math.sqrt(self.teacher.modes.variance)
         signal = mean.signal + gain * (mean.K + mean.jump)
         return mean._replace(
@@ -112,45 +116,41 @@ class Averager:
 
     def nodes(self, R: float, D: float, x: float, intercept: float | None = None) -> Nodes:
         """The rule that a call with the same arguments uses."""
-        overlap, intercept = self._shifted(R, intercept)
-        return self.rule(overlap, D, x, intercept)
+        excess, intercept = self._shifted(R, intercept)
+        return self.rule(excess, D, x, intercept)
 
     def density(self, t: Floats, R: float, D: float, intercept: float | None = None) -> Floats:
         """The density of a fresh example's stability, for a student other than w = 0."""
-        overlap, intercept = self._shifted(R, intercept)
+        excess, intercept = self._shifted(R, intercept)
         parts = [
             share * densities(found.law, (np.ravel(t) - found.shift) / found.scale) / found.scale
-            for _, share, found in self._branches(overlap, D, intercept)
+            for _, share, found in self._branches(excess, D, intercept)
         ]
         return np.sum(parts, axis=0).reshape(np.shape(t))
 
     def _shifted(self, R: float, intercept: float | None) -> tuple[float, float | None]:
-        overlap = R / math.sqrt(self.teacher.modes.variance) - self.examples.gain
-        return overlap, None if intercept is None else intercept - self.examples.offset
+        """A student's excess, and its intercept less the teacher's mean output."""
+        excess = R / math.sqrt(self.teacher.modes.variance) - self.examples.gain
+        return excess, None if intercept is None else intercept - self.examples.offset
 
-    def means(
-        self, overlap: float, spread: float, x: float, intercept: float | None = None
-    ) -> Averages:
-        """The averages in the variables of `Examples`, in which y and h are scaled and shifted."""
-        branches = self._branches(overlap, spread, intercept)
-        parts = [self.over(branch.density, x)[0] for branch in branches]
-        sums, force = parts[0], math.nan
+    def means(self, excess: float, D: float, x: float, intercept: float | None = None) -> Averages:
+        """The averages for a student as `Examples` takes it, with y/√T and h − gain·y/√T."""
+        signs, shares, laws = zip(*self._branches(excess, D, intercept), strict=True)
+        parts = [self._over(law, x)[0] for law in laws]
+        sums = parts[0] if len(parts) == 1 else PanelSums(*np.dot(shares, parts).tolist())
+        force = math.nan
         if intercept is not None:
-            signs, shares, _ = zip(*branches, strict=True)
-            sums = quadrature.Sums(*np.dot(shares, parts).tolist())
             force = float(np.multiply(signs, shares) @ [part.F for part in parts])
-        length, yF = math.hypot(overlap, math.sqrt(spread)), sums.signal
+        length, yF = math.hypot(excess, math.sqrt(D)), sums.signal
         if length:
-            yF = (overlap * sums.along + spread / length * sums.signal) / length
+            yF = (excess * sums.along + D / length * sums.signal) / length
         energy, hF = sums.E if self.has_energy else math.inf, length * sums.along
         return Averages(energy, sums.F, sums.FF, sums.tF, hF, yF, force, *sums[-5:])
 
-    def rule(
-        self, overlap: float, spread: float, x: float, intercept: float | None = None
-    ) -> Nodes:
+    def rule(self, excess: float, D: float, x: float, intercept: float | None = None) -> Nodes:
         """The rule that `means` uses."""
-        branches = self._branches(overlap, spread, intercept)
-        parts = [self.over(branch.density, x, with_nodes=True)[1] for branch in branches]
+        branches = self._branches(excess, D, intercept)
+        parts = [self._over(branch.density, x, with_nodes=True)[1] for branch in branches]
         if len(parts) == 1:
             return Nodes(*parts[0])
         for branch, part in zip(branches, parts, strict=True):
@@ -158,17 +158,17 @@ class Averager:
         nodes = np.hstack(parts)
         return Nodes(*nodes.take(np.argsort(Nodes(*nodes).t), axis=1))
 
-    def _branches(self, overlap: float, spread: float, intercept: float | None) -> list[Branch]:
-        if not (math.isfinite(overlap) and 0 <= spread < math.inf):
-            raise InputError(f"R and D must be finite, with D ≥ 0, not {overlap} and {spread}.")
-        if intercept is None:
-            return [Branch(1, 1.0, self.examples.density(float(overlap), float(spread)))]
-        return self.examples.branches(float(overlap), float(spread), float(intercept))
+    def _branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
+        if not (math.isfinite(excess) and 0 <= D < math.inf):
+            raise InputError(f"R and D must be finite, with D ≥ 0, not {excess} and {D}.")
+        # Compiled code would be compiled again for any other type of number.
+        intercept = None if intercept is None else float(intercept)
+        return self.examples.branches(float(excess), float(D), intercept)
 
-    def over(
+    def _over(
         self, law: Density, x: float, *, with_nodes: bool = False
-    ) -> tuple[quadrature.Sums, Floats]:
-        """The sums, and if wanted the nodes, for any law of t."""
+    ) -> tuple[PanelSums, Floats]:
+        """The sums over one branch, and if wanted the nodes."""
         if not 0 < x < math.inf:
             raise InputError(f"x must be finite and positive, not {x}.")
         options = self.breakpoints, self.has_curvature, self.has_energy, self.tolerance

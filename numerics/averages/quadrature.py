@@ -14,13 +14,15 @@ from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import gauss_kronrod
-from numerics.model.densities import REACH, Density, Moments, moments
+from numerics.model.densities import REACH, Density, FieldMoments, moments
 
 CONVERGED, KERNEL_FAILED, EXHAUSTED = range(3)
 
-NODE = np.dtype([(name, float) for name in ("z", "rule", *Moments._fields, "E", "F", "K", "ratio")])
+NODE = np.dtype(
+    [(name, float) for name in ("z", "rule", *FieldMoments._fields, "E", "F", "K", "ratio")]
+)
 """A point of a panel. The first and the last are the panel's ends, where the rule has no weight."""
-NODE_ROWS = len(Moments._fields) + 5
+NODE_ROWS = len(FieldMoments._fields) + 5
 OF_ONE, OF_E, OF_F, OF_FF, OF_ALONG, OF_TILT, OF_K, OF_KK, INTEGRALS = range(9)
 """The integrals whose errors are controlled, and their number."""
 
@@ -29,7 +31,7 @@ MANY_PANELS = 128
 """After this many more panels the integrand counts as noisy, and the goal widens by RELAXATION."""
 RELAXATION = 100
 SLACK = 1e4
-"""The same for ⟨K²⟩, which diverges as a jump of F is born, and only decides stability."""
+"""The goal for ⟨K²⟩ is this much wider: it diverges as F starts to jump, and is not solved for."""
 ROUNDING = 1e-15
 KERNEL_ERROR = 1e-11
 """The relative error of E and F that a panel's check allows for."""
@@ -66,8 +68,11 @@ class Integrand(NamedTuple):
     tolerance: float
 
 
-class Sums(NamedTuple):
-    """⟨E⟩, ⟨F⟩, ⟨F²⟩, ⟨tF⟩, ⟨f₁F⟩, ⟨f₂F⟩/sin θ, ⟨K⟩, ⟨K²⟩, ⟨1 − xK⟩, and the jumps' part of ⟨K⟩."""
+class PanelSums(NamedTuple):
+    """The averages over one `Density`, named as in `Averages`.
+
+    `along` is ⟨f₁F⟩ and `signal` is ⟨f₂F⟩/sin θ, for the fields along and across the student.
+    """
 
     E: float
     F: float
@@ -375,7 +380,7 @@ def adapt(integrand: Integrand, density: Density, room: Room) -> tuple[int, int,
 
 
 @inner
-def integrate(x: float, density: Density, panels: np.ndarray, order: np.ndarray) -> Sums:
+def integrate(x: float, density: Density, panels: np.ndarray, order: np.ndarray) -> PanelSums:
     """The averages over the panels in `order`."""
     scale = density.scale
     e = f = ff = zf = along = signal = k = kk = ratio = jump = 0.0
@@ -398,7 +403,7 @@ def integrate(x: float, density: Density, panels: np.ndarray, order: np.ndarray)
         noise = LEAST_JUMP * (abs(left.F) + abs(right.F) + math.sqrt(ff))
         if abs(left.F - right.F) > noise + 4 * gap * (abs(left.K) + abs(right.K)):
             jump += left.density * (left.F - right.F) / scale
-    return Sums(e, f, ff, scale * zf + density.shift * f, along, signal, k, kk, ratio, jump)
+    return PanelSums(e, f, ff, scale * zf + density.shift * f, along, signal, k, kk, ratio, jump)
 
 
 @cached_jit()
@@ -412,7 +417,7 @@ def make_room() -> Room:
 @cached_jit()
 def solve(
     integrand: Integrand, density: Density, with_nodes: bool
-) -> tuple[int, float, Sums, Floats]:
+) -> tuple[int, float, PanelSums, Floats]:
     """Return a status, the t at which it arose, the averages, and if wanted the rule's nodes.
 
     The nodes are columns, in order of t, with a row for each field of `Nodes`.

@@ -15,7 +15,7 @@ from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.densities import REACH, ClosedFormLabels, Density
-from numerics.model.labels import FieldRule, Labels, angle_of, normal_rule
+from numerics.model.labels import FieldRule, Labels, angle_of, rule_about
 from numerics.model.modes import Modes, eigenvalues, entries, per_entry
 from numerics.model.noise import Features
 from theory.errors import InputError, UnsupportedError
@@ -106,15 +106,15 @@ class ClusterLabels(Labels):
         parts = []
         for sign, share in ((1, self.share), (-1, 1 - self.share)):
             centre = sign * self.separation
-            points, weights = normal_rule(threshold - centre, np.array([boundary - centre]))
+            points, weights = rule_about(threshold - centre, np.array([boundary - centre]))
             fields = points + centre
             parts.append(
                 (fields, share * weights, np.full(fields.size, sign > 0), fields > boundary)
             )
         return FieldRule(*(np.concatenate(part).astype(float) for part in zip(*parts, strict=True)))
 
-    def density(self, overlap: float, spread: float, sign: int = 0) -> Density:
-        length, cosine, sine = angle_of(overlap, spread)
+    def density(self, excess: float, D: float, sign: int = 0) -> Density:
+        length, cosine, sine = angle_of(excess, D)
         centre = cosine * self.separation
         law = ClosedFormLabels(self._kernel, cosine, sine, 1.0, centre)
         features = Features(np.array([centre]), np.ones(1))

@@ -1,8 +1,8 @@
 """The joint law of a fresh example's stability t and its two fields, in compiled code.
 
 The student lies at an angle θ to the teacher. An example has the field f₁ along the student and f₂
-across it, so that σy = f₁ cos θ + f₂ sin θ. Each kind of teacher has a record here, and a function
-that gives `Moments` at z = t/scale.
+across it, so that σy = f₁ cos θ + f₂ sin θ. Each kind of law has a record here, and a function
+that gives `FieldMoments` at z = (t − shift)/scale.
 """
 
 import math
@@ -27,7 +27,7 @@ FINEST_PEAK = 1e-6
 compiled = cached_jit(error_model="numpy", _nrt=False)
 
 
-class Moments(NamedTuple):
+class FieldMoments(NamedTuple):
     """The density of z, and that density times the mean, given z, of each of these.
 
     `along` is f₁ and `tilt` is f₂/sin θ. The last three are f₁², f₁f₂ and f₂².
@@ -59,12 +59,13 @@ class Density(NamedTuple):
 
 
 class ClosedFormLabels(NamedTuple):
-    """Labels ±1, with a generated `agreement`: what `smoothed` gives for `TabulatedLabels`.
+    """Labels ±1, for which the mean of the likelihood over f₂ has a closed form.
 
-    It multiplies the normal density of z about `centre`.
+    The kernel `likelihood` takes the mean of a = σy given z, and `sharpness`. It gives that mean
+    and its first two derivatives. The mean multiplies the normal density of z about `centre`.
     """
 
-    agreement: Kernel
+    likelihood: Kernel
     cosine: float
     sine: float
     sharpness: float
@@ -72,9 +73,9 @@ class ClosedFormLabels(NamedTuple):
 
 
 class TabulatedLabels(NamedTuple):
-    """Labels ±1, for which a = σy has the density φ(a)·agreement(a)."""
+    """Labels ±1, for which a = σy has the density φ(a)·likelihood(a)."""
 
-    agreement: Table
+    likelihood: Table
     cosine: float
     sine: float
 
@@ -89,7 +90,7 @@ class ListedLabels(NamedTuple):
 
 
 class LinearOutput(NamedTuple):
-    """t = length·f₁ − noise. The noise has `normals` and the density `table`."""
+    """A linear output, with t = length·f₁ − noise. The noise is as in `Noise`."""
 
     normals: np.ndarray
     table: Table
@@ -100,29 +101,29 @@ class LinearOutput(NamedTuple):
 @compiled
 def _of_labels(
     z: float, centre: float, sine: float, value: float, slope: float, bend: float
-) -> Moments:
-    """Here z = f₁, and the agreement's mean over f₂ has these derivatives with respect to a."""
+) -> FieldMoments:
+    """Here z = f₁, and the likelihood's mean over f₂ has these derivatives with respect to a."""
     normal = NORMAL_FACTOR * math.exp(-((z - centre) ** 2) / 2)
     density, tilt = normal * max(value, 0.0), normal * slope
-    return Moments(
+    return FieldMoments(
         density, z * density, tilt, z * z * density, z * sine * tilt, density + normal * bend
     )
 
 
 @compiled
-def _closed_form_labels(law: ClosedFormLabels, z: float) -> Moments:
-    value, slope, bend, _ = evaluate(law.agreement, law.cosine * z, law.sharpness)
+def _closed_form_labels(law: ClosedFormLabels, z: float) -> FieldMoments:
+    value, slope, bend, _ = evaluate(law.likelihood, law.cosine * z, law.sharpness)
     return _of_labels(z, law.centre, law.sine, value, slope, law.sine**2 * bend)
 
 
 @compiled
-def _tabulated_labels(law: TabulatedLabels, z: float) -> Moments:
-    value, first, second = smoothed(law.agreement, law.cosine * z, law.sine)
+def _tabulated_labels(law: TabulatedLabels, z: float) -> FieldMoments:
+    value, first, second = smoothed(law.likelihood, law.cosine * z, law.sine)
     return _of_labels(z, 0.0, law.sine, value, first / law.sine, second)
 
 
 @compiled
-def _linear_output(law: LinearOutput, z: float) -> Moments:
+def _linear_output(law: LinearOutput, z: float) -> FieldMoments:
     t = law.scale * z
     value = first = second = 0.0
     if len(law.table.edges) > 3:
@@ -136,17 +137,20 @@ def _linear_output(law: LinearOutput, z: float) -> Moments:
             first += term * share * distance
             second += term * share * share * (distance * distance - 1)
     density = law.scale * max(value, 0.0)
-    return Moments(density, law.scale * first, 0.0, density + law.scale * second, 0.0, density)
+    return FieldMoments(density, law.scale * first, 0.0, density + law.scale * second, 0.0, density)
 
 
 @compiled
-def _turned(overlap: float, across: float, scale: float, sums: tuple[float, ...]) -> Moments:
-    """`Moments` from the density of t times the means of 1, a, a², z, az and z² − 1."""
+def _turned(excess: float, across: float, scale: float, sums: tuple[float, ...]) -> FieldMoments:
+    """Turn from a and z, in t = excess·a + across·z, to the fields along and across the student.
+
+    `sums` holds the density of t times the means of 1, a, a², z, az and z² − 1.
+    """
     one, of_a, of_aa, of_z, of_az, of_zz = sums
-    length = math.hypot(overlap, across)
-    cosine, sine, of_zz = overlap / length, across / length, of_zz + one
+    length = math.hypot(excess, across)
+    cosine, sine, of_zz = excess / length, across / length, of_zz + one
     mixed = 2 * cosine * sine * of_az
-    return Moments(
+    return FieldMoments(
         scale * max(one, 0.0),
         scale * (cosine * of_a + sine * of_z),
         scale * (of_a - cosine / sine * of_z),
@@ -157,15 +161,15 @@ def _turned(overlap: float, across: float, scale: float, sums: tuple[float, ...]
 
 
 @compiled
-def _nonlinear_output(law: NonlinearOutput, z: float) -> Moments:
+def _nonlinear_output(law: NonlinearOutput, z: float) -> FieldMoments:
     one, of_y, of_yy, of_z, of_yz, of_zz = integrate_over_field(law, law.scale * z)
     share = law.across / law.width
     sums = one, of_y, of_yy, share * of_z, share * of_yz, share * share * of_zz
-    return _turned(law.overlap, law.across, law.scale, sums)
+    return _turned(law.excess, law.across, law.scale, sums)
 
 
 @vectorised
-def _listed_labels(law: ListedLabels, z: float) -> Moments:
+def _listed_labels(law: ListedLabels, z: float) -> FieldMoments:
     one = of_a = of_aa = of_z = of_az = of_zz = 0.0
     for i in range(law.fields.size):
         a = law.fields[i]
@@ -185,8 +189,8 @@ _FUNCTIONS = {
 }
 
 
-def moments(law: Any, z: float) -> Moments:
-    """The `Moments` of any of the records above. A loop compiles only the kind that it meets."""
+def moments(law: Any, z: float) -> FieldMoments:
+    """Evaluate any of the records above. A loop compiles only the kind that it meets."""
     return _FUNCTIONS[type(law)](law, z)
 
 

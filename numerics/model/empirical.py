@@ -62,8 +62,8 @@ class EmpiricalLabels(Labels):
         )
         return FieldRule(self.fields, weights, plus, best)
 
-    def density(self, overlap: float, spread: float, sign: int = 0) -> Density:
-        length, cosine, sine = angle_of(overlap, spread)
+    def density(self, excess: float, D: float, sign: int = 0) -> Density:
+        length, cosine, sine = angle_of(excess, D)
         sine = max(sine, LEAST_SINE)
         level = math.floor(math.log2(BIN_WIDTH * sine / max(abs(cosine), LEAST_SINE)))
         if (sign, level) not in self._rules:

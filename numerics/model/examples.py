@@ -1,25 +1,19 @@
-"""What every kind of teacher provides: its sampler, and the law that the averages integrate."""
+"""The channel: the law of the labels given the teacher's field, with the law of that field.
 
-import math
+A channel draws labels for the simulators. For the predictions it divides the examples into
+branches, and gives the law of the student's field on each. `labels` has the channels whose labels
+are ±1, and `outputs` those whose labels are real.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import generate
 from numerics.core.checks import Floats
 from numerics.model.densities import Density
 from numerics.model.noise import Tails
-from theory import Potential, spelling
-from theory.errors import InputError, UnsupportedError
-from theory.symbols import lam, y
-
-FINEST = 1e-9
-"""The narrowest panel in the teacher's field."""
-PROBES = np.linspace(-8.5, 8.5, 17_000)
-"""The fields at which a teacher's function is inspected, a thousandth apart."""
 
 
 class Errors(NamedTuple):
@@ -30,7 +24,14 @@ class Errors(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """The examples that an intercept moves in one direction: their σ, their share and their law."""
+    """A share of the examples on which the loss is one function of one variable t.
+
+    Attributes:
+        sign: The σ in t = σh + a constant. It is the label ±1, or 1 for a residual. It is 0 for a
+            branch that holds both labels ±1.
+        share: The probability that an example belongs to this branch.
+        density: The law of t, and of the teacher's field given t, within the branch.
+    """
 
     sign: int
     share: float
@@ -40,35 +41,32 @@ class Branch(NamedTuple):
 class Examples(ABC):
     """The joint law of the label and the teacher's field, which here is y/√T, of variance 1.
 
-    A student enters by D = q − R²/T and by its `overlap`, which is R/√T − `gain`.
+    A student is given by three numbers, measured so that a nearly right one keeps its digits:
+    its `excess` R/√T − `gain`, the variance D = q − R²/T of the part of its field that the
+    teacher's lacks, and its intercept less `offset`.
     """
 
     task: str
     slope: float
-    """The mean of the field times the label: the slope of the best line through the labels."""
+    """The mean of the field times the label, which is the slope of the best line through them."""
     gain: float = 0.0
-    """That slope for a linear output, and otherwise 0. A nearly right student then has a small
-    overlap, which keeps its digits."""
+    """The R/√T from which the excess is measured: `slope` for a linear output, and otherwise 0."""
     offset: float = 0.0
-    """The mean output, from which an intercept is measured for the same reason."""
+    """The mean output, from which an intercept is measured."""
     tails: Tails = Tails()
     """The tails of a fresh example's stability t."""
 
     @abstractmethod
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
-        """A label for each of a vector of the teacher's fields."""
+        """Draw a label for each of a vector of the teacher's fields."""
 
     @abstractmethod
-    def density(self, overlap: float, spread: float) -> Density:
-        """The law of a fresh example's stability and fields, for one student."""
+    def branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
+        """The fresh examples as one student sees them. Its `intercept` is None if it has none."""
 
     @abstractmethod
-    def branches(self, overlap: float, spread: float, intercept: float) -> list[Branch]:
-        """The same for a student whose intercept is `offset` + `intercept`."""
-
-    @abstractmethod
-    def errors(self, overlap: Floats, spread: Floats, intercept: Floats | float = 0.0) -> Errors:
-        """The errors of each student. This intercept is measured from zero."""
+    def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
+        """The errors of each of several students. This intercept alone is measured from zero."""
 
     @abstractmethod
     def fits_within(self, low: float, high: float) -> bool:
@@ -77,49 +75,3 @@ class Examples(ABC):
     @abstractmethod
     def definitions(self) -> list[tuple[sp.Expr, sp.Expr]]:
         """The two sides of each equation that states this teacher."""
-
-
-class FieldFunction(NamedTuple):
-    """A user's function of the teacher's field: compiled, and with its kinks and jumps."""
-
-    expr: sp.Expr
-    at: Callable[[Floats], Floats]
-    breakpoints: Floats
-
-
-def in_field(name: str, value: Any) -> sp.Expr:
-    """A user's expression, with `theory.symbols.y` for its one symbol."""
-    expr = spelling.expression(name, value)
-    names = sorted({symbol.name for symbol in expr.free_symbols})
-    if len(names) > 1:
-        raise InputError(
-            f"{name} must depend on the teacher's field y alone, but {expr} has the symbols "
-            f"{', '.join(names)}. Give the others values with .subs."
-        )
-    for symbol in expr.free_symbols:
-        if symbol.is_nonnegative or symbol.is_nonpositive or symbol.is_integer:
-            raise InputError(
-                f"The teacher's field ranges over all real numbers, but {symbol} was declared "
-                "with a restriction. Use theory.symbols.y."
-            )
-    return expr.xreplace(dict.fromkeys(expr.free_symbols, y))
-
-
-def field_function(name: str, expr: sp.Expr, deviation: float) -> FieldFunction:
-    """Find the kinks and jumps of an expression in y, and compile it as one of y/`deviation`."""
-    remedy = "It must be real and finite for every y, with finitely many kinks and jumps."
-    try:
-        function = Potential(expr.xreplace({y: lam}))
-    except InputError as error:
-        raise UnsupportedError(f"The teacher's {name} {expr} cannot be used. {remedy}") from error
-    edges = (piece.limit(side) for piece in function.pieces for side in _finite_sides(piece))
-    if function.has_wall or any(math.isinf(limit) for limit in edges):
-        raise UnsupportedError(f"The teacher's {name} {expr} cannot be used. {remedy}")
-    breakpoints = np.array([float(point) for point in function.breakpoints])
-    # In a symbol of its own, a probability may round to 0 or 1 without being refused.
-    compiled = generate(function.value.xreplace({lam: y}), args=(y,))
-    return FieldFunction(expr, lambda fields: compiled(deviation * fields), breakpoints / deviation)
-
-
-def _finite_sides(piece: Any) -> list[int]:
-    return [side for side, edge in ((1, piece.lower), (-1, piece.upper)) if edge.is_finite]

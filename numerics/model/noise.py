@@ -18,7 +18,9 @@ FARTHEST = 1e100
 FINEST = 1e-9
 """The narrowest panel, in the same units. It gets its mass from the distribution function."""
 UNDERFLOW = 1e-290
+"""A smaller density counts as zero."""
 MASS_TOLERANCE = 1e-8
+"""How far a table's integral may be from the probability that it should hold."""
 OUTSIDE_BULK = 1e-12
 """The probability on either side of the bulk, from which the averages start."""
 LIGHT = 100.0
@@ -42,7 +44,7 @@ class Features(NamedTuple):
 
 
 class Noise:
-    """The law of a teacher's noise.
+    """The law of a teacher's noise, or of its weights.
 
     Attributes:
         normals: Its normal parts and exact values, as an array of `NORMAL`.
@@ -50,6 +52,7 @@ class Noise:
         bulk: The range that holds all but `OUTSIDE_BULK` of that table.
         sharp: The features of that table.
         size: A typical distance of the noise from zero.
+        tails: The powers with which its tails fall.
         mean: Its mean, which is taken as 0 if `variance` is infinite.
     """
 
@@ -88,6 +91,7 @@ class Noise:
         return np.where(np.isfinite(values), values, 0.0)
 
     def _tabulate(self) -> None:
+        """Set `table`, `bulk`, `sharp` and `tails` from the parts that are not normal."""
         outlines = [_Outline.of(law) for _, law in self._others]
         scale = min(outline.scale for outline in outlines)
         edges = np.unique(np.concatenate([outline.edges for outline in outlines]))
@@ -122,7 +126,13 @@ class Noise:
 
 
 class _Outline(NamedTuple):
-    """A first look at a continuous law. `corners` are its median and the ends of its support."""
+    """A first look at a continuous law.
+
+    Attributes:
+        scale: Its interquartile range.
+        corners: Its median, and then the points at which its density is known to jump or end.
+        edges: The ends of the panels from which its table starts.
+    """
 
     scale: float
     corners: Floats
@@ -133,7 +143,10 @@ class _Outline(NamedTuple):
     def of(cls, law: Continuous) -> "_Outline":
         lower, median, upper = law.quartiles()
         distances = (upper - lower) * 2.0 ** np.arange(math.log2(FARTHEST))
-        edges, corners, tails = [[median]], [median], []
+        # No search would find a histogram's narrow bin far out, so its edges are read.
+        *_, loc, scale = law.parameters
+        steps = loc + scale * np.asarray(getattr(law.family, "_hbins", []))
+        edges, corners, tails = [[median], steps], [median, *steps], []
         for side, end in zip((-1, 1), law.support(), strict=True):
             points = median + side * distances[distances < abs(end - median)]
             densities = law.pdf(points)

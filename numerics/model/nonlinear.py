@@ -1,6 +1,6 @@
 """The density of t for a nonlinear output: an integral over the teacher's field, in compiled code.
 
-Given y, the residual t = overlap·y − output(y) + width·z − noise fixes the value that the noise
+Given y, the residual t = excess·y − output(y) + width·z − noise fixes the value that the noise
 would need at z = 0. The density of that value is the noise's, blurred by z.
 """
 
@@ -12,11 +12,14 @@ from numpy.polynomial import legendre
 
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
+from numerics.model.noise import Noise
 from numerics.model.tables import (
     CUTOFF,
     TO_LEGENDRE,
     TO_POWERS,
+    WIDEST_MERGED,
     WIDEST_PIECE,
+    WINDOW,
     Table,
     bell,
     inlined,
@@ -46,18 +49,39 @@ class BlurredNoise(NamedTuple):
     filled: np.ndarray
     series: Floats
 
+    @classmethod
+    def of(cls, noise: Noise, width: float) -> "BlurredNoise":
+        """The empty table for a noise plus a normal variable of deviation `width`."""
+        table, edges = noise.table, np.empty(0)
+        if noise.is_tabulated:
+            step = WIDEST_MERGED * width
+            table = noise.merged(step)
+            # A kink or a jump spreads over the whole window, and needs short panels there.
+            sharp = np.append(noise.sharp.centres, table.edges[[1, -2]])
+            count = math.ceil(WINDOW / WIDEST_MERGED)
+            near = np.round(sharp / step)[:, None] + np.arange(-count, count + 1)
+            inner = table.edges[1:-1]
+            edges = np.union1d(near * step, inner[~np.isin(np.floor(inner / step), near[:, :-1])])
+        powers, filled = np.empty((len(edges), ORDER, 3)), np.zeros(len(edges), dtype=bool)
+        return cls(table, edges, powers, filled, np.empty((ORDER, 3)))
+
 
 class NonlinearOutput(NamedTuple):
-    """A student of a tabulated output. `across` is √D, and `width` is that or a little more.
+    """What `integrate_over_field` needs to know of the teacher and of one student.
 
-    `bounds` is `derivative_bounds` of the output.
+    Attributes:
+        bounds: The `derivative_bounds` of the output.
+        normals, blurred: The normal parts of the noise, and the rest of it.
+        across: The student's √D.
+        width: The deviation by which the noise is blurred. It is √D, unless that is tiny.
+        scale: The unit in which `Density` measures t.
     """
 
     output: Table
     bounds: np.ndarray
     normals: np.ndarray
     blurred: BlurredNoise
-    overlap: float
+    excess: float
     across: float
     width: float
     scale: float
@@ -84,11 +108,11 @@ class _Piece(NamedTuple):
 
 
 @inlined
-def _node(piece: _Piece, powers: Floats, overlap: float, t: float, i: int) -> tuple[float, float]:
+def _node(piece: _Piece, powers: Floats, excess: float, t: float, i: int) -> tuple[float, float]:
     """The field y at a Gauss point, and the value that the noise needs there."""
     local = piece.start + piece.size * (1 + POINTS[i]) / 2
     y = piece.centre + piece.half * local
-    return y, overlap * y - polynomial(powers, piece.panel, local) - t
+    return y, excess * y - polynomial(powers, piece.panel, local) - t
 
 
 @inlined
@@ -106,8 +130,8 @@ def _range(piece: _Piece, law: NonlinearOutput, t: float) -> tuple[float, float]
             value * local + law.output.powers[piece.panel, ORDER - 1 - n],
             slope * local + value,
         )
-    value = law.overlap * (piece.centre + piece.half * local) - value - t
-    bounds, own = law.bounds[piece.panel], law.overlap * piece.half
+    value = law.excess * (piece.centre + piece.half * local) - value - t
+    bounds, own = law.bounds[piece.panel], law.excess * piece.half
     steepest = min(
         abs(own - slope) + bounds.most_bend * piece.size / 2,
         max(own - bounds.least_slope, bounds.most_slope - own),
@@ -117,12 +141,12 @@ def _range(piece: _Piece, law: NonlinearOutput, t: float) -> tuple[float, float]
 
 @vectorised
 def _over_normal(
-    piece: _Piece, powers: Floats, overlap: float, t: float, mean: float, inverse: float
+    piece: _Piece, powers: Floats, excess: float, t: float, mean: float, inverse: float
 ) -> tuple[float, float, float, float, float, float]:
     """Integrals of φ(d) times 1, y, y², d, yd and d² − 1, for d = (mean − value)·inverse."""
     one = of_y = of_yy = of_d = of_yd = of_dd = 0.0
     for i in range(ORDER):
-        y, value = _node(piece, powers, overlap, t, i)
+        y, value = _node(piece, powers, excess, t, i)
         d = (mean - value) * inverse
         term = _weight(piece, y, i) * bell(d)
         one, of_y, of_yy = one + term, of_y + term * y, of_yy + term * y * y
@@ -132,14 +156,14 @@ def _over_normal(
 
 @vectorised
 def _fill(noise: BlurredNoise, panel: int, width: float) -> None:
+    """Compute one panel of the blurred table."""
     low, high, series = noise.edges[panel], noise.edges[panel + 1], noise.series
     for i in range(ORDER):
         results = smoothed(noise.table, low + (high - low) * (1 + POINTS[i]) / 2, width)
         for n in range(ORDER):
             for result in range(3):
-                series[n, result] = (series[n, result] if i else 0.0) + results[
-                    result
-                ] * TO_LEGENDRE[i, n]
+                so_far = series[n, result] if i else 0.0
+                series[n, result] = so_far + results[result] * TO_LEGENDRE[i, n]
     for power in range(ORDER):
         for result in range(3):
             total = 0.0
@@ -154,11 +178,11 @@ def _over_panel(
     piece: _Piece, law: NonlinearOutput, t: float, panel: int
 ) -> tuple[float, float, float, float, float, float]:
     """The same integrals for the tabulated noise, over the Gauss points that fall in one panel."""
-    powers, table, overlap = law.output.powers, law.blurred.powers, law.overlap
+    powers, table, excess = law.output.powers, law.blurred.powers, law.excess
     low, high = law.blurred.edges[panel], law.blurred.edges[panel + 1]
     one = of_y = of_yy = of_z = of_yz = of_zz = 0.0
     for i in range(ORDER):
-        y, value = _node(piece, powers, overlap, t, i)
+        y, value = _node(piece, powers, excess, t, i)
         weight = _weight(piece, y, i) * (low <= value) * (value < high)
         local = min(max(2 * (value - low) / (high - low) - 1, -1.0), 1.0)
         term = first = second = 0.0
@@ -212,7 +236,7 @@ def integrate_over_field(
                 width = math.sqrt(law.width**2 + part.deviation**2)
                 if low - CUTOFF * width < part.mean < high + CUTOFF * width:
                     a, b, c, d, e, f = _over_normal(
-                        piece, powers, law.overlap, t, part.mean, 1 / width
+                        piece, powers, law.excess, t, part.mean, 1 / width
                     )
                     height, share = part.share / width, law.width / width
                     one, of_y, of_yy = one + height * a, of_y + height * b, of_yy + height * c

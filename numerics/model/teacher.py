@@ -17,7 +17,8 @@ from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.data_teacher import DataTeacher
-from numerics.model.examples import Examples, in_field
+from numerics.model.examples import Examples
+from numerics.model.field_function import in_field
 from numerics.model.labels import NoisySignLabels, ProbableLabels, SignLabels
 from numerics.model.modes import Modes, eigenvalues, entries, per_entry
 from numerics.model.outputs import LinearOutputs, NonlinearOutputs

@@ -51,7 +51,7 @@ def found_square(teacher):
 
 
 LAWS = [
-    *(outliers(5), outliers(50), outliers(50)(scale=2)),
+    *(outliers(5), outliers(50), outliers(50)(scale=2), outliers(3000)),
     *(listed(3), listed(30), listed(30)(loc=1)),
     *(laplace(2), laplace(3), Laplace(name="norm")(), stats.norm()),
 ]

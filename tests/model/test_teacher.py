@@ -156,13 +156,32 @@ def test_least_squares_finds_the_mean_square_of_any_noise(noise):
     assert_allclose([state.error, state.test_error], [[square / 2], [1.5 * square]], rtol=1e-7)
 
 
-def test_a_narrow_bump_in_a_probability_is_not_missed():
-    teacher = Teacher(probability=(1 + sp.exp(-(10**5) * (y - sp.Rational(3, 7)) ** 2)) / 2)
-    mean = Averager.of(catalog.hebb().effective(beta=1), teacher)(0.5, 0.5, 1)
-    expected = integral(
-        lambda u: u * blurred_zero(u, 1) * math.exp(-1e5 * (u - 3 / 7) ** 2), 0.4, 0.46
-    )
-    assert mean.yF == pytest.approx(expected, rel=1e-7)
+@pytest.mark.parametrize(
+    ("argument", "inner", "width"),
+    [
+        ("probability", y - sp.Rational(3, 7), 3e-3),
+        ("probability", y - sp.Rational(3, 7), 1e-5),
+        ("probability", sp.tanh(y) - sp.tanh(sp.Rational(3, 7)), 1e-6),
+        ("output", y - sp.Rational(3, 7), 1e-5),
+    ],
+    ids=str,
+)
+def test_a_narrow_bump_is_not_missed(argument, inner, width):
+    """Hebb's F is 1, so ⟨σyF⟩ is the mean of y times the label. Least squares finds the same."""
+    bump = sp.exp(-((inner / width) ** 2))
+    at = sp.lambdify(y, y * bump, "math")
+    expected = integral(lambda u: at(u) * blurred_zero(u, 1), *(3 / 7 + width * np.arange(-9, 10)))
+    if argument == "probability":
+        teacher = Teacher(probability=(1 + bump) / 2)
+        found = Averager.of(catalog.hebb().effective(beta=1), teacher)(0.5, 0.5, 1).yF
+    else:
+        found = equilibrium(SQUARE, 3, teacher=Teacher(output=bump, noise=0.1), ridge=0).R[0]
+    assert found == pytest.approx(expected, rel=1e-7, abs=1e-10)
+
+
+def test_a_probability_that_leaves_its_range_in_a_narrow_bump_is_refused():
+    with pytest.raises(InputError, match=r"is 1\.5 at y = 0\.428571"):
+        Teacher(probability=0.5 + sp.exp(-(10**12) * (y - sp.Rational(3, 7)) ** 2))
 
 
 def test_the_error_is_measured_against_the_more_probable_label():

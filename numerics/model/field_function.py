@@ -1,0 +1,105 @@
+"""A user's function of the teacher's field y, such as a probability or an output."""
+
+import math
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from scipy.optimize.elementwise import find_minimum
+
+from numerics.codegen import generate
+from numerics.core.checks import Floats
+from theory import Potential, spelling
+from theory.errors import InputError, UnsupportedError
+from theory.symbols import lam, y
+
+FINEST = 1e-9
+"""The narrowest panel in the teacher's field."""
+PROBES = np.linspace(-8.5, 8.5, 17_000)
+"""The fields at which every function is inspected, a thousandth apart."""
+
+
+def in_field(name: str, value: Any) -> sp.Expr:
+    """A user's expression, with `theory.symbols.y` for its one symbol."""
+    expr = spelling.expression(name, value)
+    names = sorted({symbol.name for symbol in expr.free_symbols})
+    if len(names) > 1:
+        raise InputError(
+            f"{name} must depend on the teacher's field y alone, but {expr} has the symbols "
+            f"{', '.join(names)}. Give the others values with .subs."
+        )
+    for symbol in expr.free_symbols:
+        if symbol.is_nonnegative or symbol.is_nonpositive or symbol.is_integer:
+            raise InputError(
+                f"The teacher's field ranges over all real numbers, but {symbol} was declared "
+                "with a restriction. Use theory.symbols.y."
+            )
+    return expr.xreplace(dict.fromkeys(expr.free_symbols, y))
+
+
+class FieldFunction:
+    """An expression in y, compiled as a function of y/`deviation`, which has the variance 1.
+
+    Attributes:
+        breakpoints: Its kinks and jumps.
+        probes: The fields, in order, at which a table of it or of its mirror image is checked.
+            Besides `PROBES`, they are those at which it may have a narrow bump.
+    """
+
+    def __init__(self, name: str, expr: sp.Expr, deviation: float) -> None:
+        self.expr, self.deviation = expr, deviation
+        fault = UnsupportedError(
+            f"The teacher's {name} {expr} cannot be used. It must be real and finite for every y, "
+            "with finitely many kinks and jumps."
+        )
+        try:
+            function = Potential(expr.xreplace({y: lam}))
+        except InputError as error:
+            raise fault from error
+        if function.has_wall or _has_pole(function):
+            raise fault
+        # In a symbol of its own, a probability may round to 0 or 1 without being refused.
+        self._compiled = generate(function.value.xreplace({lam: y}), args=(y,))
+        self.breakpoints = np.array(function.breakpoints, dtype=float) / deviation
+        # A table has a panel's end at 0 and at each breakpoint, and is checked there anyway.
+        ends, peaks = np.append(self.breakpoints, 0.0), _possible_peaks(expr, deviation)
+        peaks = peaks[np.abs(peaks[:, None] - ends).min(axis=1) > FINEST]
+        self.probes = np.union1d(PROBES, [peaks, -peaks])
+
+    def __call__(self, fields: Floats) -> Floats:
+        return self._compiled(self.deviation * fields)
+
+
+def _has_pole(function: Potential) -> bool:
+    """Whether a function runs off to infinity at one of its breakpoints."""
+    return any(
+        edge.is_finite and math.isinf(piece.limit(side))
+        for piece in function.pieces
+        for side, edge in ((1, piece.lower), (-1, piece.upper))
+    )
+
+
+def _possible_peaks(expr: sp.Expr, deviation: float) -> Floats:
+    """The fields at which the argument of some function or power is zero, or turns.
+
+    A formula makes a narrow bump from a steep argument, as exp(−10¹⁰(y − 1)²) does. The probes
+    may miss the bump, but they show where the size of its argument is least or greatest.
+    """
+    outer = expr.atoms(sp.Function, sp.Pow, sp.Min, sp.Max)
+    arguments = {part for each in outer for part in each.args if isinstance(part, sp.Expr)}
+    peaks = [np.empty(0)]
+    for argument in (part for part in arguments if part.has(y) and part != y):
+        inner = sp.lambdify(y, argument, "scipy", docstring_limit=0)
+
+        def size(fields: Floats, sense: float, inner: Any = inner) -> Floats:
+            return sense * np.abs(inner(deviation * fields))
+
+        with np.errstate(all="ignore"):  # A branch of a Piecewise may be undefined elsewhere.
+            for sense in (1.0, -1.0):
+                steps = np.diff(size(PROBES, sense))
+                turns = 1 + np.flatnonzero((steps[:-1] < 0) & (steps[1:] >= 0))
+                brackets = PROBES[turns - 1], PROBES[turns], PROBES[turns + 1]
+                tolerances = {"xatol": FINEST / 10, "xrtol": 0.0}
+                found = find_minimum(size, brackets, args=(sense,), tolerances=tolerances)
+                peaks.append(found.x[found.success])
+    return np.concatenate(peaks)
