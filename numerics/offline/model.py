@@ -6,6 +6,8 @@ from typing import Any
 import sympy as sp
 
 from numerics.averages.moments import has_energy
+from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.model.model import Model, build_model
 from theory import Potential
 
@@ -19,12 +21,13 @@ def offline_model(solver: str, loss: Any, parameters: Mapping[str, Any], **parts
     return model
 
 
-def quantities(model: Model, *own: str) -> tuple[str, ...]:
-    """What `compare` may ask about. For real data the default is the held-out error."""
-    errors = ("error", "test_error") if model.teacher.is_synthetic else ("test_error", "error")
-    return *errors, "gibbs_error", "R", "q", "Q", "training_energy", *own
-
-
-def shown(model: Model) -> dict[str, Any]:
-    """The settings without the options that are not in use, for display."""
-    return {name: value for name, value in model.settings().items() if value or name == "ridge"}
+def offline_declaration(model: Model, alphas: Floats, *quantities: Quantity) -> Declaration:
+    """The declaration of a result with these quantities at each α."""
+    settings = model.settings()
+    return Declaration(
+        "alpha",
+        [Quantity("alpha", alphas), *quantities],
+        settings={name: value for name, value in settings.items() if value or name == "ridge"},
+        model={"learning": "off-line", **settings},
+        main="error" if model.teacher.is_synthetic else "test_error",
+    )

@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from numerics.averages.moments import has_energy
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement, Subject
+from numerics.core.declaration import Declaration
 from numerics.core.keywords import explains_keywords
-from numerics.core.results import Result, public
-from numerics.core.run_errors import RunErrors
+from numerics.core.results import RunErrors, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import VANISHING, Model, Prior
 from numerics.model.trial import Trial
-from numerics.offline.model import offline_model, quantities, shown
+from numerics.offline.model import offline_declaration, offline_model
 from numerics.offline.sample.gibbs import GibbsSample, gibbs_sample
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum
 from theory import EffectivePotential, Potential
@@ -28,7 +27,7 @@ from theory.errors import EquilearnError, InputError, NoSolutionError, Unsupport
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class EquilibriumSimulation(Result, RunErrors, Measurement):
+class EquilibriumSimulation(RunErrors):
     """What an `Equilibrium` predicts, measured on fresh training sets at a finite N.
 
     Attributes:
@@ -81,20 +80,14 @@ class EquilibriumSimulation(Result, RunErrors, Measurement):
         """The settings."""
         return Model(self.rule, Prior(self.ridge, self.penalty), self.teacher, self.has_intercept)
 
-    def subject(self) -> Subject:
+    def declaration(self) -> Declaration:
         own = ("free_energy", "support") if self.rule.beta is sp.oo else ("x",)
-        offered = quantities(self.model, "intercept", *own)
-        return Subject("off-line", "alpha", self.alphas, offered, self.model.settings())
-
-    def per_run(self, quantity: str) -> dict[int, Floats]:
-        return {self.dim: self.samples_of(quantity)}
-
-    def settings(self) -> dict[str, Any]:
-        return {**shown(self.model), "dim": self.dim, "runs": self.runs, "seed": self.seed}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        means = {name: getattr(self, name).mean(axis=0) for name in ("R", "q", "training_energy")}
-        return {"alpha": self.alphas} | self.error_columns() | means
+        return offline_declaration(
+            self.model,
+            self.alphas,
+            *self._declare("error", "test_error", "R", "q", "training_energy"),
+            *self._declare("gibbs_error", "Q", "intercept", *own, table=False),
+        ).adding(**self._named("dim", "runs", "seed"))
 
 
 class _Fit(NamedTuple):

@@ -9,11 +9,11 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize_scalar
 
-from numerics.core import checks, wording
+from numerics.core import checks
+from numerics.core.declaration import Declaration
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
-from numerics.core.series import Legend, Series
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior, build_model
 from numerics.model.teacher import Teacher
@@ -97,36 +97,22 @@ class EffectiveTemperature(Result):
         """The stationary mean of V per example."""
         return self._gather("training_energy")
 
-    def settings(self) -> dict[str, Any]:
-        return {"potential": self.potential, "teacher": self.teacher}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        shown = (
-            "alpha",
-            "eta",
-            "beta",
-            "q",
-            "training_energy",
-            "error",
-            "test_error",
-            "gibbs_error",
-        )
-        return {name: np.atleast_1d(getattr(self, name)) for name in shown}
-
-    def _grid(self) -> tuple[str, ArrayLike]:
-        name = "alpha" if np.ptp(self.alpha) else "eta"
-        return name, np.atleast_1d(getattr(self, name))
-
-    def _quantities(self) -> list[str]:
-        return ["temperature", *(name for name in self.columns() if name not in ("alpha", "eta"))]
-
-    def _series(self, quantity: str) -> list[Series]:
-        return [Series(*self._grid(), quantity, np.atleast_1d(getattr(self, quantity)))]
-
-    def _legend(self) -> Legend:
+    def declaration(self) -> Declaration:
+        settings = self._named("potential", "teacher")
         pairs = {"alpha": np.ravel(self.alpha), "eta": np.ravel(self.eta)}
         fixed = {name: values[0] for name, values in pairs.items() if not np.ptp(values)}
-        return wording.legend("equilibrium at the effective temperature", self.settings() | fixed)
+        quantities = [
+            *self._declare("alpha", "eta", plot=False),
+            *self._declare("temperature", table=False),
+            *self._declare("beta", "q", "training_energy", "error", "test_error", "gibbs_error"),
+        ]
+        return Declaration(
+            "eta" if "alpha" in fixed else "alpha",
+            quantities,
+            settings=settings,
+            model=settings | fixed,
+            title="equilibrium at the effective temperature",
+        )
 
 
 @explains_keywords

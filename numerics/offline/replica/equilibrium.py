@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -12,14 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from numerics.averages import Averager
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Prediction, Subject
+from numerics.core.declaration import Declaration
 from numerics.core.keywords import explains_keywords
-from numerics.core.results import Result, public
+from numerics.core.results import Prediction, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
-from numerics.offline.model import offline_model, quantities, shown
+from numerics.offline.model import offline_declaration, offline_model
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.refits import LARGEST_GAP, Verdict, misses, require_checkable
 from numerics.offline.replica.solutions import solutions
@@ -35,7 +34,7 @@ from theory.macroscopic.system import System
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Equilibrium(Result, Prediction):
+class Equilibrium(Prediction):
     """What training on all examples at once achieves at each α, as N → ∞.
 
     Each quantity is an array over `alphas`.
@@ -159,29 +158,17 @@ class Equilibrium(Result, Prediction):
             )
         return Stabilities(self.rule, self.teacher, *self._student(index), self.alphas[index])
 
-    def subject(self) -> Subject:
-        own = "x", "free_energy", "intercept", "support"
-        return Subject(
-            "off-line", "alpha", self.alphas, quantities(self.model, *own), self.model.settings()
+    def declaration(self) -> Declaration:
+        return offline_declaration(
+            self.model,
+            self.alphas,
+            *self._declare("error", "test_error", "gibbs_error", "R", "q", "x"),
+            *self._declare("intercept", table=self.has_intercept),
+            *self._declare("support", table=bool(self.penalty)),
+            *self._declare("free_energy"),
+            *self._declare("stable", plot=False),
+            *self._declare("Q", "training_energy", table=False),
         )
-
-    def settings(self) -> dict[str, Any]:
-        return shown(self.model)
-
-    def columns(self) -> dict[str, ArrayLike]:
-        extra = ["intercept"] * self.has_intercept + ["support"] * bool(self.penalty)
-        names = (
-            "error",
-            "test_error",
-            "gibbs_error",
-            "R",
-            "q",
-            "x",
-            *extra,
-            "free_energy",
-            "stable",
-        )
-        return {"alpha": self.alphas} | {name: getattr(self, name) for name in names}
 
 
 class SeveralSolutionsError(NoSolutionError):

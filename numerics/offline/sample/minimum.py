@@ -1,8 +1,6 @@
 """The minimum of the total energy on a finite sample."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -10,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, qr
 
 from numerics.codegen import settle
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series, Variable
 from numerics.model.model import VANISHING
 from numerics.offline.potential_values import STABILITY
 from numerics.offline.sample.energy import Energy
@@ -65,29 +63,20 @@ class BatchMinimum(Result):
     intercept: float = 0.0
     support: float = 1.0
 
-    def settings(self) -> dict[str, Any]:
+    def declaration(self) -> Declaration:
         shown = ["potential", "ridge", "task", "energy", "training_energy", "is_global"]
         shown += ["penalty", "support"] * bool(self.penalty) + ["intercept"] * bool(self.intercept)
-        return {name: getattr(self, name) for name in shown}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        return {"weight": self.weights}
-
-    def _quantities(self) -> tuple[str, ...]:
-        return "weight", "force"
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        if quantity == "force":
-            return [Series(STABILITY, self.stabilities, "force, −V′(λ)", self.forces, points=True)]
-        return super()._series(quantity)
-
-    def _legend(self) -> Legend:
-        model = {name: getattr(self, name) for name in ("potential", "ridge", "task", "penalty")}
-        return wording.legend("minimum", model | {"intercept": bool(self.intercept)})
-
-    def _arrays(self) -> dict[str, Variable]:
-        own = {"stability": self.stabilities, "force": self.forces}
-        return super()._arrays() | {name: Variable(("example",), own[name]) for name in own}
+        model = self._named("potential", "ridge", "task", "penalty")
+        model["intercept"] = bool(self.intercept)
+        examples = ("example",)
+        quantities = [
+            Quantity("weight", self.weights),
+            Quantity("stability", self.stabilities, examples, label=STABILITY, plot=False),
+            Quantity("force", self.forces, examples, label="force, −V′(λ)", against="stability"),
+        ]
+        return Declaration(
+            "index", quantities, settings=self._named(*shown), model=model, title="minimum"
+        )
 
 
 @explains_keywords

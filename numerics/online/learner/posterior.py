@@ -1,17 +1,16 @@
 """The Gaussian that on-line learning leaves."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.core import checks, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series, Variable
 from numerics.online.learner.engine import Memory
 from numerics.online.learner.step import Trace
 from theory import EffectivePotential, Potential
@@ -122,37 +121,33 @@ class Posterior(Result):
             )
         return inputs
 
-    def settings(self) -> dict[str, Any]:
-        reused = {"reuse": self.reuse, "epochs": self.epochs} if self.reuse else {}
-        return {
-            "rule": self.rule,
-            "covariance": self.kind,
-            "ridge": self.ridge,
-            **({"penalty": self.penalty} if self.penalty else {}),
-            **({"intercept": True} if self.has_intercept else {}),
-            "task": self.task,
-            "dim": self.weights.size,
-            "examples": self.examples,
-            **reused,
-        }
-
-    def columns(self) -> dict[str, ArrayLike]:
-        values = np.asarray(self.covariance)
-        diagonal = values.diagonal() if values.ndim == 2 else values
-        return {"weight": self.weights, "covariance": np.broadcast_to(diagonal, self.weights.shape)}
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        (series,) = super()._series(quantity)
-        if quantity != "weight" or not self.rule.beta.is_finite:
-            return [series]
-        deviations = np.sqrt(np.asarray(self.columns()["covariance"]) / float(self.rule.beta))
-        return [replace(series, stderr=deviations, part="mean ± deviation")]
-
-    def _legend(self) -> Legend:
-        return wording.legend(f"on-line posterior, {self.kind} covariance", self.settings())
-
-    def _arrays(self) -> dict[str, Variable]:
-        arrays = super()._arrays()
+    def declaration(self) -> Declaration:
+        settings = {"rule": self.rule, "covariance": self.kind, "ridge": self.ridge}
+        settings |= {"penalty": self.penalty} if self.penalty else {}
+        settings |= {"intercept": True} if self.has_intercept else {}
+        settings |= {"task": self.task, "dim": self.weights.size, "examples": self.examples}
+        settings |= self._named("reuse", "epochs") if self.reuse else {}
+        quantities = [
+            Quantity("weight", self.weights),
+            Quantity("covariance", self._diagonal),
+        ]
         if self.kind == "full":
-            arrays["matrix"] = Variable(("index", "other_index"), np.asarray(self.covariance))
-        return arrays
+            axes = "index", "other_index"
+            quantities.append(Quantity("matrix", lambda: self.covariance, axes, plot=False))
+        return Declaration(
+            "index",
+            quantities,
+            settings=settings,
+            model=settings,
+            title=f"on-line posterior, {self.kind} covariance",
+            figures={"weight": self._with_deviations} if self.rule.beta.is_finite else {},
+        )
+
+    def _diagonal(self) -> Floats:
+        values = np.asarray(self.covariance)
+        return values.diagonal() if values.ndim == 2 else np.full(self.weights.size, values)
+
+    def _with_deviations(self) -> list[Series]:
+        index, weights = np.arange(self.weights.size), self.weights
+        spread = np.sqrt(self._diagonal() / float(self.rule.beta))
+        return [Series("index", index, "weight", weights, spread, True, part="mean ± deviation")]

@@ -1,19 +1,18 @@
 """What one example does to the distribution of its own field, whatever the covariance."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
-from numerics.core.series import Legend, Series
 from numerics.online.learner.intercept import Intercept
 
 compiled = partial(cached_jit, error_model="numpy", _nrt=False)
@@ -58,10 +57,9 @@ class Batch(NamedTuple):
     """The example that started the intercept, and so is learnt already. It may be out of range."""
 
 
-ARRIVAL = "stability or residual on arrival, t"
 RESPONSES = {
-    "modulation": "modulation, F",
     "value": "effective potential, E",
+    "modulation": "modulation, F",
     "curvature": "curvature, K",
     "ratio": "share of the variance left, 1 − xK",
 }
@@ -115,23 +113,17 @@ class Trace(Result):
         """The examples that found some variance along their input, and so could be learnt."""
         return self.x >= NO_VARIANCE
 
-    def columns(self) -> dict[str, ArrayLike]:
-        return dict(vars(self))
-
-    def _grid(self) -> tuple[str, ArrayLike]:
-        return "example", np.arange(len(self.t))
-
-    def _quantities(self) -> Sequence[str]:
-        return *RESPONSES, "t", "x"
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        values = getattr(self, quantity)
-        if quantity in RESPONSES:
-            return [Series(ARRIVAL, self.t, RESPONSES[quantity], values, points=True)]
-        return [Series(*self._grid(), ARRIVAL if quantity == "t" else "x", values, points=True)]
-
-    def _legend(self) -> Legend:
-        return Legend(f"{len(self.t)} presentations")
+    def declaration(self) -> Declaration:
+        quantities = [
+            Quantity("t", self.t, label="stability or residual on arrival, t"),
+            Quantity("x", self.x),
+            *(
+                Quantity(name, getattr(self, name), label=label, against="t")
+                for name, label in RESPONSES.items()
+            ),
+        ]
+        title = f"{len(self.t)} presentations"
+        return Declaration("example", quantities, title=title, main="modulation")
 
 
 @compiled()
