@@ -9,6 +9,7 @@ __all__ = [
     "CollapseError",
     "LearningError",
     "MarginError",
+    "OrderError",
     "PriorError",
     "PropagationError",
     "RankLossError",
@@ -45,6 +46,16 @@ class MarginError(CollapseError):
         "The hard wall collapses at {where}, which lies over a thousand deviations inside it: the "
         "examples keep missing its margin, and the covariance has shrunk around wrong weights. "
         f'Use a smaller margin, a finite potential or covariance="scalar". {WATCH}'
+    )
+
+
+class OrderError(LearningError):
+    """The examples were sorted by their label, and an intercept followed the latest ones."""
+
+    explanation = (
+        "The labels rise or fall along the rows up to {where}, as when they are sorted, and one "
+        "pass with an intercept forgets the earlier ones. Shuffle the rows, across all batches, or "
+        f"give them in one call with epochs=20. {WATCH}"
     )
 
 

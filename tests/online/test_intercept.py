@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from numerics import CollapseError, InputError, batch_minimum, generate, gibbs_sample, learn
+from numerics.online.failures import OrderError
 from tests.online.literal import as_matrix
 from theory import catalog
 
@@ -81,9 +82,10 @@ def test_offsets_and_batches_change_nothing(covariance):
     y = fields + np.random.default_rng(1).standard_t(2, 200)
     options = {"beta": 1, "task": "regression", "covariance": covariance, "intercept": True}
     whole, post = learn(HUBER, X, y, **options), None
-    for rows in np.split(np.arange(200), [0, 32, 33, 90]):
+    for rows in np.split(np.arange(200), [0, 1, 2, 2, 9, 33, 90]):
         post = learn(HUBER, X[rows] + 1e4, y[rows] + 1e6, start=post, **options)
         post = pickle.loads(pickle.dumps(post))
+    assert post.examples == 200
     assert_allclose(post.fields(X + 1e4) - 1e6, whole.fields(X), atol=1e-7)
     assert_allclose(as_matrix(post), as_matrix(whole), atol=1e-9)
     with pytest.raises(InputError, match="start was learnt with intercept=True"):
@@ -125,6 +127,29 @@ def test_propagation_reaches_the_batch_minimum(covariance, V):
     assert_allclose(
         [*post.weights, post.intercept], [*best.weights, best.intercept], rtol=0, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("bias", [0, -5])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_sorted_classes_are_refused_in_one_pass_and_right_after_several(bias, direction):
+    X, _, y = examples(1000, bias=bias)
+    order, options = np.argsort(direction * y, kind="stable"), {"beta": 1, "intercept": True}
+    with pytest.raises(OrderError, match="Shuffle"):
+        post = None
+        for rows in np.split(order, 10):
+            post = learn(LOGISTIC, X[rows], y[rows], start=post, **options)
+    settled = learn(LOGISTIC, X[order], y[order], epochs=20, **options)
+    assert_allclose(
+        settled.fields(X), learn(LOGISTIC, X, y, epochs=20, **options).fields(X), atol=1e-4
+    )
+
+
+def test_a_trend_that_a_feature_explains_is_learnt():
+    X, _, _ = examples(1000)
+    X[:, 0] = np.linspace(0, 20, 1000)
+    y = X @ np.ones(10) / np.sqrt(10) + np.random.default_rng(1).standard_normal(1000)
+    post = learn(HUBER, X, y, beta=1, task="regression", intercept=True)
+    assert np.abs(post.weights - 1).max() < 4 * np.sqrt(np.diag(post.covariance)).max()
 
 
 def test_propagation_comes_near_the_posterior():

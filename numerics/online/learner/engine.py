@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +16,7 @@ from numerics.online.failures import (
     CollapseError,
     LearningError,
     MarginError,
+    OrderError,
     PriorError,
     RankLossError,
     StuckError,
@@ -24,7 +25,13 @@ from numerics.online.learner.blocked import block_size
 from numerics.online.learner.covariances import ABSENT, KINDS, Covariance, FullCovariance
 from numerics.online.learner.denoiser import penalty_denoiser
 from numerics.online.learner.diagonal import NORMAL_PRIOR, Conjugates, learn_diagonal
-from numerics.online.learner.intercept import NO_INTERCEPT, Intercept, first_site
+from numerics.online.learner.intercept import (
+    NO_INTERCEPT,
+    Intercept,
+    Trend,
+    first_site,
+    most_typical,
+)
 from numerics.online.learner.step import (
     NO_VARIANCE,
     SHIFT,
@@ -36,6 +43,7 @@ from numerics.online.learner.step import (
 )
 from numerics.online.learner.walls import Violations, allowed_range, first_overrun
 from theory.errors import EquilearnError
+from theory.symbols import lam
 
 COVARIANCES = tuple(KINDS)
 
@@ -55,6 +63,9 @@ CHUNK_DENOISED = 2**16
 
 NO_RIDGE = 1e-10
 """It stands for a ridge of zero, beside a penalty that has a finite response by itself."""
+
+FIRST_ROWS = 32
+"""An intercept starts from the most typical of so many examples."""
 
 LEAST_START = 1e-6
 """The x from which an intercept starts if a penalty leaves the weights no variance."""
@@ -76,6 +87,9 @@ class Memory:
     intercept: Intercept = NO_INTERCEPT
     conjugates: Floats | None = None
     """With a penalty, a row of the weights' fields B and a row of their precisions k."""
+    trend: Trend = field(default_factory=Trend)
+    opening: tuple[Floats, Floats, Floats] | None = None
+    """The initial weights, and all inputs and labels, until an intercept has its `FIRST_ROWS`."""
 
     def stored(self) -> dict[str, Any]:
         """The same as plain data, so that a pickle names none of these classes."""
@@ -83,6 +97,7 @@ class Memory:
             "covariance": vars(self.covariance),
             "violations": self.violations and vars(self.violations),
             "intercept": tuple(self.intercept),
+            "trend": tuple(self.trend),
         }
 
     @classmethod
@@ -96,6 +111,8 @@ class Memory:
             stored["violations"] and Violations(**stored["violations"]),
             Intercept._make(map(np.array, stored.get("intercept", NO_INTERCEPT))),
             copy.copy(stored.get("conjugates")),
+            Trend(*stored.get("trend", ())),
+            stored.get("opening"),
         )
 
 
@@ -117,12 +134,19 @@ class Engine:
     ) -> None:
         self.rule, self.kernel = model.loss, bind(model.loss)
         self.kind, self.task, self.strict = covariance, task, on_failure == "raise"
-        self.weights, self.count, self.known = weights.copy(), 0, -1
         self.beta = float(self.rule.beta) if self.rule.beta.is_finite else 1.0
         self.walls = allowed_range(model.potential, task) if self.strict else None
         dim, ridge = weights.size, float(model.prior.ridge) or NO_RIDGE
-        intercept = Intercept.flat(dim) if model.intercept else NO_INTERCEPT
-        self.memory = memory or Memory(KINDS[covariance](dim, ridge), intercept=intercept)
+        if model.intercept and (memory is None or memory.opening):  # See `start_intercept`.
+            opening = (memory and memory.opening) or (
+                weights.copy(),
+                np.empty((0, dim)),
+                np.empty(0),
+            )
+            memory = Memory(KINDS[covariance](dim, ridge), intercept=Intercept.flat(dim))
+            weights, memory.opening = opening[0], opening
+        self.memory = memory or Memory(KINDS[covariance](dim, ridge))
+        self.weights, self.count, self.known = weights.copy(), 0, -1
         self.conjugates = NORMAL_PRIOR
         self.chunk = max(1, min(CHUNK_ROWS, CHUNK_ENTRIES // dim))
         if model.prior.penalty is not None:
@@ -142,19 +166,36 @@ class Engine:
         self.conjugates = Conjugates(fields, precisions, denoiser)
         self.weights, memory.covariance.variances = evaluate_many(denoiser, fields, precisions)[:2]
 
-    def start_intercept(self, inputs: Floats, targets: Floats) -> tuple[float, float]:
-        """Let one of the coming examples replace the flat prior, and return its site's Λ and b.
+    def start_intercept(self, inputs: Floats, targets: Floats, is_one_pass: bool) -> Floats | None:
+        """Let one example replace the flat prior. Return its site (Λ, b) if it is among `inputs`.
 
-        It is the one with the median label, since a robust loss would not forget an outlier.
+        It is a typical one, since a robust V would not forget an outlier. Earlier calls with too
+        few to choose from are learnt afresh, so that the division into batches does not matter.
         """
-        intercept, covariance = self.memory.intercept, self.memory.covariance
-        k = int(np.argsort(targets, kind="stable")[(len(targets) - 1) // 2])
+        memory = self.memory
+        if memory.opening is None:
+            return None
+        weights, earlier_inputs, earlier_targets = memory.opening
+        inputs = np.vstack([earlier_inputs, inputs[: FIRST_ROWS - len(earlier_targets)]])
+        targets = np.append(earlier_targets, targets[: FIRST_ROWS - len(earlier_targets)])
+        if not targets.size:
+            return None
+        is_open = is_one_pass and targets.size < FIRST_ROWS
+        memory.opening = (weights, inputs, targets) if is_open else None
+        self.count -= earlier_targets.size
+
+        k, intercept, covariance = (
+            most_typical(inputs, targets),
+            memory.intercept,
+            memory.covariance,
+        )
         intercept.centre[:], self.known = inputs[k], self.count + k
         x = np.median(covariance.stiffness(intercept.centred(inputs))) or covariance.mean_variance()
         t, variance = first_site(self.kernel, x or LEAST_START)
         (sign,), (offset,) = stability_map(self.task, targets[k : k + 1])
         intercept.mean[0], intercept.variance[0] = sign * (t - offset), variance
-        return 1 / variance, t / variance
+        self.feed(earlier_inputs, earlier_targets)
+        return np.array([1, t]) / variance if k >= earlier_targets.size else None
 
     def feed(
         self,
@@ -184,6 +225,9 @@ class Engine:
         if self.strict:
             self._inspect(batch, trace)
         self._note_movement(inputs, trace)
+        if intercept.centre.size and mode == UPDATE and done:
+            forces = signs[:done] * trace.modulation
+            self.memory.trend = self.memory.trend.extended(targets[:done], forces)
         self.count += done
         if done < count:
             self._explain(Trace.of(record[:, done]))
@@ -192,9 +236,16 @@ class Engine:
         return trace
 
     def finish(self) -> None:
-        """Raise StuckError if the weights ignored all the examples that they got wrong."""
+        """Raise the errors that only the examples as a whole can show."""
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
+        if self.strict and self.memory.trend.is_harmful() and not self._is_exact():
+            raise OrderError.at(self.count - 1)
+
+    def _is_exact(self) -> bool:
+        """Whether V is quadratic and the covariance full, so that no order can matter."""
+        first, *others = self.rule.potential.pieces
+        return self.kind == "full" and not others and first.expr.diff(lam, 3) == 0
 
     def _explain(self, failed: Trace) -> NoReturn:
         """Say why the current example, which is all that `failed` holds, could not be learnt."""

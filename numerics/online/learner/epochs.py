@@ -29,9 +29,6 @@ STALLED = 0.95
 MOST_EPOCHS_AHEAD = 100
 """The distance to the fixed point is put at no more than this many of the latest change."""
 
-FIRST_ROWS = 32
-"""An intercept starts from the most typical of so many examples."""
-
 
 @dataclass
 class Epochs:
@@ -49,10 +46,8 @@ class Epochs:
 
     def run(self, presentations: int, advance: Advance) -> None:
         """Present that many examples, or fewer if propagation settles first."""
-        first_site = None
-        if len(self.inputs) and self.engine.memory.intercept.variance[0] == math.inf:
-            first_rows = self.inputs[:FIRST_ROWS], self.targets[:FIRST_ROWS]
-            first_site = self.engine.start_intercept(*first_rows)
+        is_one_pass = presentations == len(self.inputs)
+        first_site = self.engine.start_intercept(self.inputs, self.targets, is_one_pass)
         if self.reuse == "propagation":
             return self._propagate(presentations, advance, self._sites(first_site))
         mode = UPDATE
@@ -76,7 +71,7 @@ class Epochs:
         weights, intercept = self.engine.weights, self.engine.memory.intercept
         return np.concatenate([weights, math.sqrt(weights.size) * (intercept.mean - self._origin)])
 
-    def _sites(self, first_site: tuple[float, float] | None) -> Floats:
+    def _sites(self, first_site: Floats | None) -> Floats:
         """A row for each example's contribution: zero, unless it has started an intercept."""
         engine, size = self.engine, len(self.inputs)
         covariance, intercept = engine.memory.covariance, engine.memory.intercept
@@ -84,11 +79,12 @@ class Epochs:
         width = 2 if is_full else engine.weights.size + np.size(covariance.values()) + 2
         checks.memory("Propagation", 8.0 * size * width, 'Use reuse="frozen" or one epoch.')
         sites = np.zeros((size, width))
-        if first_site and is_full:
-            sites[engine.known - engine.count] = first_site
-        elif first_site:  # These sites are tied to a fixed centre, so it is the best one at once.
-            intercept.centre[:], precision = self.inputs.mean(axis=0), 1 / intercept.variance[0]
-            sites[engine.known - engine.count, -2:] = precision * intercept.mean[0], precision
+        if first_site is None:
+            return sites
+        if not is_full:  # Such sites are tied to a fixed centre, so it is the best one at once.
+            intercept.centre[:] = self.inputs.mean(axis=0)
+            first_site = np.append(intercept.mean, 1.0) / intercept.variance
+        sites[engine.known - engine.count, -2:] = first_site
         return sites
 
     def _propagate(self, presentations: int, advance: Advance, sites: Floats) -> None:

@@ -18,6 +18,13 @@ from numerics.core.vectors import add_multiple, dot
 WIDENINGS = 4.0 ** np.arange(40)
 """The factors by which `first_site` widens x, in search of the scale on which V acts."""
 
+BEYOND_CHANCE = 5.5
+"""Shuffled labels have a trend of so many standard errors with a probability of about 4·10⁻⁸."""
+
+ONE_SIDED = 0.5
+"""The share |ΣσF|/Σ|F| from which an intercept has trailed its labels. Shuffled rows give about
+0.1 or less, and sorted ones 0.9 or more."""
+
 
 class Intercept(NamedTuple):
     """The Gaussian of c, in arrays that the kernels update. With no intercept, c stays 0."""
@@ -45,6 +52,45 @@ class Intercept(NamedTuple):
 
 
 NO_INTERCEPT = Intercept(np.empty(0), np.zeros(1), np.zeros(1), np.empty(0))
+
+
+class Trend(NamedTuple):
+    """Sums over the examples k = 0, 1, ... that show whether they were sorted by their label.
+
+    Labels are measured from the first one, as u, so that an offset costs no digits.
+    """
+
+    origin: float = 0.0
+    examples: int = 0
+    u: float = 0.0
+    uu: float = 0.0
+    ku: float = 0.0
+    net_force: float = 0.0
+    total_force: float = 0.0
+
+    def extended(self, labels: Floats, forces: Floats) -> "Trend":
+        """The sums with these labels and their σF added."""
+        origin = self.origin if self.examples else float(labels[0])
+        u, k = labels - origin, self.examples + np.arange(labels.size)
+        added = labels.size, u.sum(), u @ u, k @ u, forces.sum(), np.abs(forces).sum()
+        return Trend._make([origin, *(old + new for old, new in zip(self[1:], added, strict=True))])
+
+    def is_harmful(self) -> bool:
+        """Whether the labels rose or fell beyond chance, and the fit did not keep up with them."""
+        n = self.examples
+        if abs(self.net_force) <= ONE_SIDED * self.total_force:
+            return False
+        variance = (n * self.uu - self.u**2) * (n + 1) / 12  # Of Σku, over all orders.
+        return (self.ku - self.u * (n - 1) / 2) ** 2 > BEYOND_CHANCE**2 * variance
+
+
+def most_typical(inputs: Floats, labels: Floats) -> int:
+    """The example whose row and whose label are both among the nearest to their medians."""
+    ranks = []
+    for values in (inputs, labels[:, None]):
+        distances = np.abs(values - np.sort(values, axis=0)[len(values) // 2]).sum(axis=1)
+        ranks.append(np.searchsorted(np.sort(distances), distances))
+    return int(np.max(ranks, axis=0).argmin())
 
 
 def first_site(kernel: Kernel, least_x: float) -> tuple[float, float]:
