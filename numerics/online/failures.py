@@ -63,9 +63,9 @@ class PriorError(LearningError):
     """The examples and the penalty left a weight without a distribution."""
 
     explanation = (
-        "A penalised weight has no finite mean after {where}. A V that is not convex does this, "
-        "once its negative curvature outweighs the ridge. Raise the ridge, lower β, or scale down "
-        "the inputs."
+        "A penalised weight has no finite mean after {where}: the ridge and V's curvature add up "
+        "to no positive precision. A V that is not convex does this, and so does a linear piece of "
+        "V with no ridge. Raise the ridge, lower β, or scale down the inputs."
     )
 
 

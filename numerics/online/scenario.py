@@ -1,15 +1,13 @@
 """What a learning curve and a simulation are both about."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.averages.moments import has_energy
-from numerics.codegen import bind, evaluate_many
+from numerics.codegen import bind
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.comparable import Subject
@@ -18,14 +16,10 @@ from numerics.functions.programs import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior, build_model
 from numerics.model.task import REGRESSION
+from numerics.online.learner.denoiser import require_response
 from numerics.online.learner.engine import COVARIANCES
 from numerics.online.rules import GradientDescent, Rule, settle_rule
 from theory import Potential
-from theory.errors import InputError
-
-WIDE_PRIORS = np.array([1e8, 1e10])
-"""Two values of 1/ridge. A response that is the same at both has a limit as the ridge vanishes."""
-SAME_RESPONSE = 1e-2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,19 +135,3 @@ def check_scenario(
         checks.choice("on_failure", on_failure, ("raise", "continue")),
         penalty=penalty,
     )
-
-
-def require_response(model: Model) -> None:
-    """Refuse a prior whose response, which is the filter's first step size, is infinite."""
-    prior = model.prior
-    if prior.ridge:
-        return
-    if prior.penalty is None:
-        raise InputError("ridge must be above zero, since the first step size is 1/ridge.")
-    kernel = bind(prior.penalty.effective(beta=model.loss.beta))
-    wide, wider = WIDE_PRIORS * evaluate_many(kernel, 0 * WIDE_PRIORS, WIDE_PRIORS)[3]
-    if not math.isclose(wide, wider, rel_tol=SAME_RESPONSE):
-        raise InputError(
-            f"ridge must be above zero with the penalty {prior.penalty.expr}: alone it does not "
-            "hold a weight in place, so the first step size would be infinite."
-        )

@@ -114,6 +114,8 @@ def test_what_has_no_meaning_is_refused():
         learn(E, X, y, penalty=BOX, ridge=0, **DIAGONAL)
     with pytest.raises(RankLossError, match="example 0"):  # No weight is free to clear the wall.
         learn(catalog.hard_wall(1), X, y, beta=sp.oo, penalty=L1, **DIAGONAL)
+    with pytest.raises(PriorError, match="no ridge"):
+        learn(catalog.hinge(), X, y, beta=sp.oo, penalty=L1, ridge=0, **DIAGONAL)
     bounded = Potential(sp.log(1 + lam**2)).effective(beta=sp.oo)
     with pytest.raises(PriorError, match="not convex") as caught:
         learn(bounded, X, 2 * y, task="regression", penalty=L1, ridge=1e-3, **DIAGONAL)

@@ -12,13 +12,19 @@ import numpy as np
 import sympy as sp
 from numba import carray
 
-from numerics.backends.kernel import SIGNATURE, Kernel, call
+from numerics.backends.kernel import SIGNATURE, Kernel, call, evaluate_many
 from numerics.core.caching import cached_cfunc
 from numerics.functions.programs import bind, compile_expressions
+from numerics.model.model import Model
 from theory import Potential
+from theory.errors import InputError
 from theory.macroscopic import symbols
 from theory.macroscopic.free_energy import MEAN_WEIGHT, WEIGHT_VARIANCE
 from theory.symbols import t, x
+
+WIDE_PRIORS = np.array([1e8, 1e10])
+"""Two values of 1/ridge. A response that is the same at both has a limit as the ridge vanishes."""
+SAME_RESPONSE = 1e-2
 
 TO_ARGUMENTS, POTENTIAL, TO_MOMENTS, RIDGE, LOWEST, HIGHEST, CORNERS, HEADER = range(8)
 """The data of a penalty's denoiser: three functions' addresses, the ridge, U's walls, and the
@@ -87,3 +93,19 @@ def penalty_denoiser(penalty: Potential, ridge: float, beta: sp.Expr) -> Kernel:
     corners = penalty.breakpoints
     header = to_arguments, potential.address, to_moments, ridge, *penalty.support, len(corners)
     return Kernel(_compiled().address, np.array([*header, *corners, *potential.data], float))
+
+
+def require_response(model: Model) -> None:
+    """Refuse a prior whose response, which is the filter's first step size, is infinite."""
+    prior = model.prior
+    if prior.ridge:
+        return
+    if prior.penalty is None:
+        raise InputError("ridge must be above zero, since the first step size is 1/ridge.")
+    kernel = bind(prior.penalty.effective(beta=model.loss.beta))
+    wide, wider = WIDE_PRIORS * evaluate_many(kernel, 0 * WIDE_PRIORS, WIDE_PRIORS)[3]
+    if not math.isclose(wide, wider, rel_tol=SAME_RESPONSE):
+        raise InputError(
+            f"ridge must be above zero with the penalty {prior.penalty.expr}: alone it does not "
+            "hold a weight in place, so the first step size would be infinite."
+        )

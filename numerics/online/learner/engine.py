@@ -63,6 +63,8 @@ CHUNK_DENOISED = 2**16
 
 NO_RIDGE = 1e-10
 """It stands for a ridge of zero, beside a penalty that has a finite response by itself."""
+UNHELD = 0.01 / NO_RIDGE
+"""A variance above this would be infinite without that stand-in."""
 
 FIRST_ROWS = 32
 """An intercept starts from the most typical of so many examples."""
@@ -147,7 +149,7 @@ class Engine:
             weights, memory.opening = opening[0], opening
         self.memory = memory or Memory(KINDS[covariance](dim, ridge))
         self.weights, self.count, self.known = weights.copy(), 0, -1
-        self.conjugates = NORMAL_PRIOR
+        self.conjugates, self.has_ridge = NORMAL_PRIOR, bool(model.prior.ridge)
         self.chunk = max(1, min(CHUNK_ROWS, CHUNK_ENTRIES // dim))
         if model.prior.penalty is not None:
             self._use_denoiser(penalty_denoiser(model.prior.penalty, ridge, self.rule.beta), ridge)
@@ -233,6 +235,8 @@ class Engine:
             self._explain(Trace.of(record[:, done]))
         if not (np.isfinite(self.weights).all() and math.isfinite(intercept.mean[0])):
             raise LearningError.at(self.count - 1)
+        if not self.has_ridge and np.max(covariance.values()) > UNHELD:
+            raise PriorError.at(self.count - 1)
         return trace
 
     def finish(self) -> None:

@@ -12,10 +12,10 @@ from numerics.core.runs import progress_bar
 from numerics.model.model import Model, build_model
 from numerics.model.task import CLASSIFICATION, TASKS, stability_map
 from numerics.online.failures import LearningError, PropagationError
+from numerics.online.learner.denoiser import require_response
 from numerics.online.learner.engine import COVARIANCES, Engine, Memory, footprint
 from numerics.online.learner.epochs import REUSES, Epochs
 from numerics.online.learner.posterior import Posterior
-from numerics.online.scenario import require_response
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError, UnsupportedError
 
