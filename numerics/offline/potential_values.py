@@ -9,7 +9,6 @@ import sympy as sp
 from numerics.codegen import Kernel, compile_kernel, evaluate_many
 from numerics.core.checks import Floats
 from theory import Potential
-from theory.errors import InputError
 from theory.symbols import lam, x
 
 STABILITY = "stability of a training example, λ"
@@ -17,17 +16,6 @@ STABILITY = "stability of a training example, λ"
 FAR = np.array([[-1e10, 1e10], [-1e20, 1e20]])
 LEVEL = 0.01
 """V has levelled off if it changes by less than this share between those stabilities."""
-
-
-def require_terms(penalty: Potential | None, intercept: bool) -> None:
-    """Refuse a penalty that is not a `Potential` with its parameters set, or an odd `intercept`."""
-    if np.ndim(intercept) or intercept not in (True, False):
-        raise InputError(f"intercept must be True or False, not {intercept!r}.")
-    if penalty is not None and (not isinstance(penalty, Potential) or penalty.parameters):
-        raise InputError(
-            "penalty must be a Potential of one weight, with its parameters set by subs, such "
-            f"as Potential(abs(lam) / 10), not {penalty!r}."
-        )
 
 
 def kernel_of(*expressions: sp.Expr) -> Kernel:

@@ -10,7 +10,14 @@ from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.linear_model import ElasticNet, LogisticRegression
 from sklearn.svm import SVC
 
-from numerics import InputError, NoSolutionError, Teacher, UnsupportedError, batch_minimum
+from numerics import (
+    InputError,
+    NoSolutionError,
+    Teacher,
+    UnsupportedError,
+    batch_minimum,
+    gibbs_sample,
+)
 from numerics.offline.limits import hard_constraint
 from theory import Potential, catalog
 from theory.symbols import kappa, lam
@@ -88,6 +95,12 @@ def test_a_non_convex_potential_gets_a_local_minimum_on_request():
     energies = (1 - nearby @ A.T).clip(0, 1).sum(axis=1) + np.sum(nearby**2, axis=1) / 2
     assert not found.is_global
     assert found.energy < energies.min() < found.energy + 1e-3
+
+
+def test_a_regression_refuses_a_loss_that_would_shift_every_prediction():
+    for solver in (batch_minimum, gibbs_sample):
+        with pytest.raises(InputError, match="least at 0"):
+            solver(catalog.quadratic().effective(beta=1), *NOISY, task="regression")
 
 
 def test_a_saddle_is_not_returned():
@@ -336,7 +349,7 @@ TELLTALE = np.column_stack([NOISY[0], NOISY[1] * (np.arange(150) == 0)]), NOISY[
         (catalog.hard_wall(1), NOISY, {"ridge": "0+"}, "beyond capacity"),
         (POWER_TAIL, CLEAN, {"ridge": "0+"}, "like a power"),
         (catalog.ramp(), CLEAN, {"ridge": "0+"}, "convex"),
-        (catalog.hinge(), CLEAN, {"ridge": "0"}, "ridge must"),
+        (catalog.hinge(), CLEAN, {"ridge": "0"}, "ridge, unless"),
         (catalog.hinge(), CLEAN, {"penalty": abs(lam)}, "penalty must"),
     ],
 )

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.model.model import VANISHING, Model
 from numerics.model.task import REGRESSION
 from numerics.model.training_set import initial_weights
-from numerics.offline.potential_values import require_terms
 from numerics.offline.sample.examples import OUTLIER, Examples, typical_size, typical_value
 from numerics.offline.sample.terms import Cost
-from theory import EffectivePotential, Potential
+from theory import Potential
 from theory.errors import InputError, NoSolutionError
 from theory.symbols import lam
 
@@ -26,17 +26,9 @@ class Energy:
     Neither changes the energy, but no offset or outlier then sets a tolerance or a rank.
     """
 
-    def __init__(
-        self,
-        E: EffectivePotential,
-        X: ArrayLike,
-        y: ArrayLike,
-        task: str,
-        ridge: float,
-        penalty: Potential | None,
-        intercept: bool,
-    ) -> None:
-        require_terms(penalty, intercept)
+    def __init__(self, model: Model, X: ArrayLike, y: ArrayLike, task: str) -> None:
+        penalty, intercept = model.prior.penalty, model.intercept
+        ridge = 0.0 if model.prior.ridge == VANISHING else model.prior.ridge
         X, y = checks.examples(X, y)
         if not len(y):
             raise InputError("X has no rows. Give at least one example.")
@@ -46,7 +38,7 @@ class Energy:
         self.level = float(typical_value(y)) if intercept and task == REGRESSION else 0.0
         X = X - self.centre if intercept else X
         examples = Examples.of(X, y - self.level, task, intercept).shortened()
-        self.loss = Cost(E, examples, examples.precision)
+        self.loss = Cost(model.loss, examples, examples.precision)
         self.penalty = None if penalty is None else self.on_weights(penalty)
         self.costs = [self.loss] if self.penalty is None else [self.loss, self.penalty]
         if intercept:

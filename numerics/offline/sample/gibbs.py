@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -10,7 +11,7 @@ from scipy import fft
 from scipy.linalg import cholesky, solve_triangular, svdvals
 
 from numerics.backends.kernel import UNBOUNDED
-from numerics.codegen import bind, evaluate_many, settle
+from numerics.codegen import bind, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
@@ -18,6 +19,7 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.limits import require_short
 from numerics.core.results import Result, public
 from numerics.core.runs import Advance, map_runs, timed_spans
+from numerics.model.model import build_model
 from numerics.offline.potential_values import allowed_intervals, kernel_of, values_of
 from numerics.offline.sample.energy import Energy, grows
 from numerics.offline.sample.examples import Examples
@@ -169,13 +171,14 @@ def gibbs_sample(
         >>> sample.weights > 0
         array([ True, False])
     """
-    E = settle(E, parameters)
+    parts: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
+    model = build_model("gibbs_sample", E, parameters, task=task, **parts)
+    E, ridge = model.loss, float(model.prior.ridge)
     if E.beta == sp.oo:
         raise UnsupportedError(
             "At β = ∞ the Gibbs distribution is a point: use batch_minimum, or a finite beta."
         )
-    ridge = checks.number("ridge", ridge, 0)
-    energy = Energy(E, X, y, task, ridge, penalty, intercept)
+    energy = Energy(model, X, y, task)
     draws, chains = checks.integer("draws", draws, 100), checks.integer("chains", chains)
     size, dim = len(energy.loss.scales), energy.dim
     rows = size + dim * bool(penalty)

@@ -1,19 +1,19 @@
 """The minimum of the total energy on a finite sample."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, qr
 
-from numerics.codegen import settle
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
-from numerics.model.model import VANISHING
+from numerics.model.model import VANISHING, build_model
 from numerics.offline.potential_values import STABILITY
 from numerics.offline.sample.energy import Energy
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
@@ -129,10 +129,9 @@ def batch_minimum(
         parameters = {}
     if not isinstance(V, Potential):
         raise InputError(f"V must be a Potential or an effective potential, not {V!r}.")
-    E = settle(V.effective(beta=sp.oo), parameters)
-    vanishing = isinstance(ridge, str) and bool(checks.choice("ridge", ridge, [VANISHING]))
-    strength = 0.0 if vanishing else checks.number("ridge", ridge, 0)
-    energy = Energy(E, X, y, task, strength, penalty, intercept)
+    parts: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
+    model = build_model("batch_minimum", V.effective(beta=sp.oo), parameters, task=task, **parts)
+    energy, vanishing = Energy(model, X, y, task), model.prior.ridge == VANISHING
     size, dim = len(energy.loss.rows.offsets), energy.dim
     rows = size + dim * (3 if vanishing or penalty else 0)
     checks.memory("The minimum", 48.0 * rows * dim, "Use fewer examples or features.")
@@ -140,7 +139,7 @@ def batch_minimum(
     if vanishing:
         found = vanishing_ridge(energy)
     elif start is None and not energy.is_convex:
-        culprit = penalty if E.potential.is_convex else E.potential
+        culprit = penalty if model.potential.is_convex else model.potential
         raise UnsupportedError(
             f"{culprit!r} is not known to be convex, so no method here finds the global minimum. "
             "Pass start= (the minimum of a convex potential is a good one) for a local minimum."
@@ -159,8 +158,8 @@ def batch_minimum(
         energy=sum(found.values) + float(energy.ridges @ weights**2) / 2,
         training_energy=found.values[0] / size,
         is_global=energy.is_convex,
-        potential=E.potential,
-        ridge=VANISHING if vanishing else strength,
+        potential=model.potential,
+        ridge=model.prior.ridge,
         task=task,
         penalty=penalty,
         intercept=float(energy.intercept(weights)) if intercept else 0.0,
