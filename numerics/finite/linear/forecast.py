@@ -30,11 +30,11 @@ from theory.errors import UnsupportedError
 # Work is counted in multiplications, of which a core does some 10¹⁰ in a second.
 EXACT_WORK = 4e10  # up to this, every step is a node
 CHEAP_NOISE = 2e7  # pN² at which the products of `evolution` take a second
-KRYLOV_PRODUCTS = 150  # how often `evolution` computes the noise for a typical curve
+KRYLOV_PRODUCTS = 50  # how often `evolution` computes the noise for a short curve
 FINEST_STEPWISE = 1e-7  # a smaller tolerance takes more nodes than that
 
 USUAL_CURVES = 16  # the length of the progress bar
-HIGHEST_ODDS = 12
+HIGHEST_ODDS = 12  # the largest ln(η/(ceiling − η)) that is tried
 NEAR_CEILING = 0.9  # of the safe rate; above it, the best rate may be beyond the safe one
 ODDS_TOLERANCE = 1e-3
 LEAST_MOVE = 1e-3  # no rate is tried at which even the fastest mode moves by less than this share
@@ -120,12 +120,12 @@ class Forecast:
     def _is_long(self, optimiser: Optimiser, tolerance: float) -> bool:
         """Whether all steps are one map, whose powers cost less than taking the steps one by one.
 
-        A product with that map costs as much as a node, or as p steps between nodes.
+        A product with that map costs as much as a node, or as 3p steps between nodes.
         """
         if not optimiser.is_plain or self.modes.test is not None or self.is_approximate:
             return False
         needs_nodes = self.is_small or tolerance < FINEST_STEPWISE
-        return self.marks[-1] > KRYLOV_PRODUCTS * (1 if needs_nodes else self.data.size)
+        return self.marks[-1] > KRYLOV_PRODUCTS * (1 if needs_nodes else 3 * self.data.size)
 
     @cached_property
     def _moments(self) -> MomentMap:
@@ -145,9 +145,8 @@ class Forecast:
             return False
         if self.is_approximate:
             return True
-        return run.steps.rates.max(initial=0) >= max_rate(
-            self.data, self.modes.selection, optimiser
-        )
+        largest = max_rate(self.data, self.modes.selection, optimiser)
+        return run.steps.rates.max(initial=0) >= largest
 
 
 def _search(

@@ -27,7 +27,7 @@ from numerics.model.training_set import TrainingSet
 ROOT_TOLERANCE = 1e-12  # relative; the eigenvalues behind a root have one digit more
 RESTART_SHARE = 1e-3  # of a uniform vector, added to the last eigenvector so that no mode is absent
 BELOW_POLE = 1 - 1e-10  # of the rate at which the mean grows and noise is amplified without end
-NEGLIGIBLE_STEP = 1e-14  # below this η·γ·λ the margin is linear in η, and its root is known
+NEGLIGIBLE_STEP = 1e-14  # below this η·γ·λ the slack is linear in η, and its root is known
 
 
 def _root(function: Callable[[float], float], upper: float, lower: float = 0.0) -> float:
@@ -78,7 +78,7 @@ class MomentMap:
         """Z after a long time."""
         return self.solve(eta, 0.0, 0.0, self.noise.at_minimum)
 
-    def _margin(self) -> Callable[[float, float], float]:
+    def _slack(self) -> Callable[[float, float], float]:
         """Make the function of η and shift that is positive while all moments decay faster.
 
         It is 1/k − η, where ηk is the factor by which noise reproduces itself. That is nearly
@@ -87,7 +87,7 @@ class MomentMap:
         vector = np.ones_like(self.noise.at_minimum)
 
         @cache
-        def margin(eta: float, shift: float) -> float:
+        def slack(eta: float, shift: float) -> float:
             nonlocal vector
             decay = self.decay(eta, shift)
             if decay.min() <= 0:
@@ -96,18 +96,18 @@ class MomentMap:
             value, vector = krylov.perron(self._feedback(self.strength / decay), start)
             return 1 / value - eta
 
-        return margin
+        return slack
 
     def threshold(self, shift: float) -> float:
         """The largest η at which every second moment decays at least as exp(−η·shift·time)."""
         overshoot = float(np.max(self._overshoot / (self._decay - shift)))
         if not self.strength:
             return 1 / overshoot
-        margin = self._margin()
-        upper = 1 / max(1 / margin(0.0, shift), overshoot)
-        if upper * overshoot < NEGLIGIBLE_STEP or margin(upper, shift) >= 0:
+        slack = self._slack()
+        upper = 1 / max(1 / slack(0.0, shift), overshoot)
+        if upper * overshoot < NEGLIGIBLE_STEP or slack(upper, shift) >= 0:
             return upper
-        return _root(lambda eta: margin(eta, shift), upper)
+        return _root(lambda eta: slack(eta, shift), upper)
 
     def threshold_with(self, optimiser: Optimiser, safe: float) -> float:
         """The largest stable rate with momentum or a ridge, which is known to be at least `safe`.
@@ -122,7 +122,7 @@ class MomentMap:
         vector = uniform = uniform.ravel() / np.linalg.norm(uniform)
 
         @cache
-        def margin(eta: float) -> float:
+        def slack(eta: float) -> float:
             nonlocal vector
             gain = self.step.pick_variance() * self.step.pair_gain(optimiser, eta, *self._pairs)
 
@@ -135,11 +135,11 @@ class MomentMap:
             return eta * (1 / max(value, ROOT_TOLERANCE) - 1)
 
         low, high = BELOW_POLE * safe, BELOW_POLE * upper
-        return upper if margin(high) >= 0 else _root(margin, high, low)
+        return upper if slack(high) >= 0 else _root(slack, high, low)
 
     def slowest(self, eta: float, upper: float) -> float:
         """The least of `upper` and the slowest decay of the second moments."""
-        margin = self._margin()
-        if not self.strength or margin(eta, upper) >= 0:
+        slack = self._slack()
+        if not self.strength or slack(eta, upper) >= 0:
             return upper
-        return _root(lambda shift: margin(eta, shift), upper)
+        return _root(lambda shift: slack(eta, shift), upper)

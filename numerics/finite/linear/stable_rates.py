@@ -56,11 +56,11 @@ def safe_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> 
     upper = BELOW_POLE * step.overshooting_rate(optimiser, values[-1])
     noise = step.pick_variance() * data.derived(square_norms).max() * values
 
-    def margin(log_rate: float) -> float:
+    def slack(log_rate: float) -> float:
         return 1 - np.max(noise * step.pair_gain(optimiser, np.exp(log_rate), values, values))
 
     top = np.log(upper)
-    return upper if margin(top) >= 0 else float(np.exp(brentq(margin, top - LOG_RANGE, top)))
+    return upper if slack(top) >= 0 else float(np.exp(brentq(slack, top - LOG_RANGE, top)))
 
 
 def square_norms(data: TrainingSet) -> Floats:

@@ -104,7 +104,7 @@ def _joined(steps: list[_Step]) -> _Step:
 
 
 @dataclass(frozen=True)
-class Problem:
+class PathProblem:
     """What the runs of one curve share. `is_noisy` says that each weight makes its own picks."""
 
     loss: Loss
@@ -147,7 +147,7 @@ class _Level:
     """The paths of a run, as 2^level separate systems."""
 
     def __init__(
-        self, problem: Problem, examples: PathExamples, level: int, rng: Generator
+        self, problem: PathProblem, examples: PathExamples, level: int, rng: Generator
     ) -> None:
         self.problem, self.examples, self.rng = problem, examples, rng
         self.loss = compile_loss(problem.loss, problem.teacher.task == REGRESSION)

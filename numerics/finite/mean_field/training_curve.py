@@ -22,7 +22,7 @@ from numerics.core.runs import map_runs, mean_and_stderr, thread_count
 from numerics.finite.declarations import FIXED_SET
 from numerics.finite.linear.stable_rates import UnstableRateError
 from numerics.finite.mean_field.paths import STORED, capacity
-from numerics.finite.mean_field.runs import Observables, PathExamples, Problem
+from numerics.finite.mean_field.runs import Observables, PathExamples, PathProblem
 from numerics.finite.mean_field.steps import (
     COARSEST,
     LEVELS,
@@ -202,7 +202,7 @@ def training_curve(
 
     def solve(steps: Steps) -> _Limit:
         is_noisy = selection.per_weight and gamma < 1
-        problem = Problem(loss, teacher, alpha, picks_of(selection), is_noisy, steps, paths)
+        problem = PathProblem(loss, teacher, alpha, picks_of(selection), is_noisy, steps, paths)
         _require_affordable(problem, runs, threads)
         options: dict[str, Any] = {"threads": threads, "progress": progress}
         samples = map_runs(problem.run, runs, seed, description="training_curve", **options)
@@ -289,7 +289,7 @@ def _refined(solve: Callable[[Steps], _Limit], free: FreeSteps) -> tuple[Steps, 
     return steps, solve(steps)
 
 
-def _require_affordable(problem: Problem, runs: int, threads: int | None) -> None:
+def _require_affordable(problem: PathProblem, runs: int, threads: int | None) -> None:
     rows = [
         capacity(problem.paths // 2**level, problem.alpha, problem.directions(level))
         for level in range(LEVELS)
