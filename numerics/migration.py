@@ -118,7 +118,7 @@ def _regressor(state: State) -> State:
 
 def _test_error(teacher: Any, error: Any) -> Any:
     """The teachers of 0.1.0 gave signs, so their error fixes the student's angle."""
-    return teacher.examples.errors(np.cos(np.pi * error), np.sin(np.pi * error) ** 2).test_error
+    return teacher.channel.errors(np.cos(np.pi * error), np.sin(np.pi * error) ** 2).test_error
 
 
 @_upgrades("numerics.online.curves.LearningCurve", "numerics:LearningCurve")
@@ -134,7 +134,7 @@ def _simulation(state: State) -> State:
 
 @_upgrades("numerics.offline.states.Equilibrium", "numerics:Equilibrium")
 def _equilibrium(state: State) -> State:
-    errors, variance = state["teacher"].examples.errors, state["x"] / float(state["rule"].beta)
+    errors, variance = state["teacher"].channel.errors, state["x"] / float(state["rule"].beta)
     of_sample = errors(state["R"], state["D"] + variance)
     plain = {"intercept": 0 * variance, "support": np.ones_like(variance), "penalty": None}
     added = plain | {"has_intercept": False, "gibbs_error": of_sample.error}

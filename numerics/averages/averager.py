@@ -19,8 +19,8 @@ from numerics.averages.quadrature import PanelSums
 from numerics.codegen import Kernel, bind, raise_failure
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.channel import Branch, Channel
 from numerics.model.densities import Density, densities
-from numerics.model.examples import Branch, Examples
 from numerics.model.teacher import as_teacher
 from theory import EffectivePotential
 from theory.errors import ConvergenceError, InputError
@@ -92,10 +92,10 @@ class Averager:
     tolerance: float = TOLERANCE
     has_curvature: bool = True
     has_energy: bool = True
-    examples: Examples = field(init=False)
+    channel: Channel = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "examples", as_teacher(self.teacher).examples)
+        object.__setattr__(self, "channel", as_teacher(self.teacher).channel)
 
     @classmethod
     def of(
@@ -107,11 +107,11 @@ class Averager:
 
     def __call__(self, R: float, D: float, x: float, intercept: float | None = None) -> Averages:
         excess, intercept = self._shifted(R, intercept)
-        mean, gain = self.means(excess, D, x, intercept), self.examples.gain
+        mean, baseline = self.means(excess, D, x, intercept), self.channel.baseline
         deviation = math.sqrt(self.teacher.modes.variance)
-        signal = mean.signal + gain * (mean.K + mean.jump)
+        signal = mean.signal + baseline * (mean.K + mean.jump)
         return mean._replace(
-            hF=mean.hF + gain * mean.yF, yF=deviation * mean.yF, signal=deviation * signal
+            hF=mean.hF + baseline * mean.yF, yF=deviation * mean.yF, signal=deviation * signal
         )
 
     def nodes(self, R: float, D: float, x: float, intercept: float | None = None) -> Nodes:
@@ -130,11 +130,11 @@ class Averager:
 
     def _shifted(self, R: float, intercept: float | None) -> tuple[float, float | None]:
         """A student's excess, and its intercept less the teacher's mean output."""
-        excess = R / math.sqrt(self.teacher.modes.variance) - self.examples.gain
-        return excess, None if intercept is None else intercept - self.examples.offset
+        excess = R / math.sqrt(self.teacher.modes.variance) - self.channel.baseline
+        return excess, None if intercept is None else intercept - self.channel.offset
 
     def means(self, excess: float, D: float, x: float, intercept: float | None = None) -> Averages:
-        """The averages for a student as `Examples` takes it, with y/√T and h − gain·y/√T."""
+        """The averages for a student as `Channel` takes it, with y/√T and h − baseline·y/√T."""
         signs, shares, laws = zip(*self._branches(excess, D, intercept), strict=True)
         parts = [self._over(law, x)[0] for law in laws]
         sums = parts[0] if len(parts) == 1 else PanelSums(*np.dot(shares, parts).tolist())
@@ -163,7 +163,7 @@ class Averager:
             raise InputError(f"R and D must be finite, with D ≥ 0, not {excess} and {D}.")
         # Compiled code would be compiled again for any other type of number.
         intercept = None if intercept is None else float(intercept)
-        return self.examples.branches(float(excess), float(D), intercept)
+        return self.channel.branches(float(excess), float(D), intercept)
 
     def _over(
         self, law: Density, x: float, *, with_nodes: bool = False

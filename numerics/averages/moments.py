@@ -35,7 +35,7 @@ def growth_of(V: Potential) -> tuple[float, float]:
 
 def has_energy(rule: EffectivePotential | Potential, teacher: AnyTeacher) -> bool:
     """Whether ⟨E⟩ is finite, or for descent on a `Potential` ⟨V⟩. Refuse an infinite ⟨F²⟩."""
-    tails, finite = teacher.examples.tails, True
+    tails, finite = teacher.channel.tails, True
     if min(tails) == math.inf:
         return True
     is_descent = isinstance(rule, Potential)

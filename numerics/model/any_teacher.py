@@ -1,8 +1,9 @@
 """What the predictions and the simulators ask of a teacher."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,53 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.model import laws
-from numerics.model.examples import Examples
+from numerics.model.channel import Channel, Errors
 from numerics.model.modes import Modes
-from numerics.model.trial import Trial
 
 MOST_SHOWN = 6
 USUAL_DIM = 200
+
+
+class Position(NamedTuple):
+    """Where a student's weights lie relative to the teacher. `Channel` explains excess and D."""
+
+    R: float
+    excess: float
+    D: float
+    q: float
+
+
+class Trial:
+    """A teacher at a finite N. The variance of its field differs from T by O(1/√N)."""
+
+    def __init__(self, modes: Modes, channel: Channel, truth: Floats) -> None:
+        self.modes, self.channel, self.truth = modes, channel, truth
+        self.spectrum = modes.spectrum_at(truth.size)
+        self.variance = self.product(truth, truth) + modes.outside
+
+    def product(self, first: Floats, second: Floats) -> float:
+        """The covariance of the fields of two weight vectors, or its mean over rows of them."""
+        return float(np.mean(self.spectrum * first * second))
+
+    def position(self, first: Floats, second: Floats | None = None) -> Position:
+        """Where weights lie. Two independent estimates of them give a D without bias."""
+        second = first if second is None else second
+        R = self.product((first + second) / 2, self.truth)
+        share = R / self.variance if self.variance else 0.0
+        across = self.product(first - share * self.truth, second - share * self.truth)
+        D, deviation = across + share**2 * self.modes.outside, math.sqrt(self.variance)
+        baseline = self.channel.baseline / math.sqrt(self.modes.variance)
+        return Position(R, (share - baseline) * deviation, D, share * R + D)
+
+    def constant(self, weights: Floats, intercept: float) -> float:
+        """The constant part of a student's field. Inputs with a mean would add to it."""
+        return intercept
+
+    def errors(self, weights: Floats, at: Position, intercept: float) -> Errors:
+        """The errors of a student. Real data would need the `weights` themselves."""
+        return self.channel.errors(
+            np.array(at.excess), np.array(max(at.D, 0.0)), np.array(intercept)
+        )
 
 
 class AnyTeacher(ABC):
@@ -32,7 +74,7 @@ class AnyTeacher(ABC):
 
     @property
     @abstractmethod
-    def examples(self) -> Examples:
+    def channel(self) -> Channel:
         """The joint law of y/√T and the label. It draws labels, and supplies the averages."""
 
     @abstractmethod
@@ -52,7 +94,7 @@ class AnyTeacher(ABC):
     @property
     def task(self) -> str:
         """Either "classification" or "regression", as `learn` and `batch_minimum` take it."""
-        return self.examples.task
+        return self.channel.task
 
     @property
     def is_plain(self) -> bool:
@@ -105,7 +147,7 @@ class AnyTeacher(ABC):
             dim, size, seed: As in `sample`.
         """
         X, labels, truth = self.sample(dim, size, seed)
-        return X, labels, Trial(self.modes, self.examples, truth)
+        return X, labels, Trial(self.modes, self.channel, truth)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

@@ -12,15 +12,14 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.results import public
-from numerics.model.any_teacher import AnyTeacher
+from numerics.model.any_teacher import AnyTeacher, Position, Trial
+from numerics.model.channel import Channel, Errors
 from numerics.model.empirical import EmpiricalLabels, normal_mixture
-from numerics.model.examples import Errors, Examples
 from numerics.model.few_rows import calibrated
 from numerics.model.linear_fit import Axes, LinearFit, best_fit
 from numerics.model.modes import ROUNDING, Modes
 from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION, TASKS
-from numerics.model.trial import Position, Trial
 from theory.errors import InputError, UnsupportedError
 from theory.symbols import y
 
@@ -33,7 +32,7 @@ class _Fitted(NamedTuple):
     """The model of the data. `truth` is w* on the columns, and Σ is ``root.T @ root``."""
 
     modes: Modes
-    examples: Examples
+    channel: Channel
     truth: Floats
     root: Floats
     mean: Floats
@@ -78,7 +77,7 @@ class DataTeacher(AnyTeacher):
         checks.memory("The teacher's fit", 10.0 * X.nbytes, "Use fewer rows or columns.")
         X.flags.writeable = labels.flags.writeable = False
         teacher = cls(X, labels, is_regression)
-        teacher.examples  # noqa: B018 (the fit belongs to this call, and not to the first use)
+        teacher.channel  # noqa: B018 (the fit belongs to this call, and not to the first use)
         return teacher
 
     @cached_property
@@ -90,8 +89,8 @@ class DataTeacher(AnyTeacher):
         return self._fitted.modes
 
     @property
-    def examples(self) -> Examples:
-        return self._fitted.examples
+    def channel(self) -> Channel:
+        return self._fitted.channel
 
     @property
     def scores(self) -> np.ndarray:
@@ -173,7 +172,7 @@ class _HeldOut(Trial):
 
     def __init__(self, teacher: DataTeacher, rows: np.ndarray) -> None:
         self.teacher, self.rows, self.fitted = teacher, rows, teacher._fitted
-        super().__init__(teacher.modes, teacher.examples, self.fitted.truth)
+        super().__init__(teacher.modes, teacher.channel, self.fitted.truth)
 
     def product(self, first: Floats, second: Floats) -> float:
         root = self.fitted.root.T
@@ -184,7 +183,7 @@ class _HeldOut(Trial):
 
     def errors(self, weights: Floats, at: Position, intercept: float) -> Errors:
         fields = (self.teacher.X @ weights)[self.rows] / math.sqrt(weights.size) + intercept
-        test_error, law = np.array(self.teacher.test_error(fields, self.rows)), self.examples
+        test_error, law = np.array(self.teacher.test_error(fields, self.rows)), self.channel
         if isinstance(law, LinearOutputs):
             return Errors(test_error - law.noise.variance, test_error)
         best = np.where(law.usual_rule.best[self.rows], 1, -1)  # type: ignore[attr-defined]
@@ -232,15 +231,15 @@ def _fit(teacher: DataTeacher) -> _Fitted:
     axes, fit = best_fit(X - mean, labels, is_regression=teacher.is_regression)
     spectrum, weights = axes.scores.var(axis=0), axes.directions @ fit.weights
     rank, root = spectrum.size, np.sqrt(spectrum)[:, None] * axes.directions
-    examples: Examples
+    channel: Channel
     if teacher.is_regression:
-        spectrum, weights, examples = _regression(axes, fit, labels, int(varies.sum()))
+        spectrum, weights, channel = _regression(axes, fit, labels, int(varies.sum()))
     elif not weights.any():
         raise InputError("No column of X is correlated with the labels. Add other features.")
     else:
         fields = (fit.fitted + fit.left_out) / 2
         centre, deviation = fields.mean(), fields.std()
-        examples = EmpiricalLabels((fields - centre) / deviation, labels, -centre / deviation)
+        channel = EmpiricalLabels((fields - centre) / deviation, labels, -centre / deviation)
     # Of the modes that the rows do not span, the first takes what is left of the mean.
     means = axes.directions @ mean
     rest = float(np.linalg.norm(mean - means @ axes.directions))
@@ -249,7 +248,7 @@ def _fit(teacher: DataTeacher) -> _Fitted:
     spectrum, weights, means = (np.pad(each, (0, dim))[:dim] for each in (spectrum, weights, means))
     modes, truth = Modes(spectrum, weights, means=means), weights[:rank] @ axes.directions
     scores = np.ascontiguousarray(axes.scores / math.sqrt(dim), np.float32)
-    return _Fitted(modes, examples, truth, root, mean, scores)
+    return _Fitted(modes, channel, truth, root, mean, scores)
 
 
 def _regression(

@@ -21,8 +21,8 @@ from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import normal_rule
 from numerics.model import laws
+from numerics.model.channel import Branch, Channel, Errors
 from numerics.model.densities import REACH, ClosedFormLabels, Density, TabulatedLabels
-from numerics.model.examples import Branch, Errors, Examples
 from numerics.model.field_function import FINEST, PROBES, FieldFunction
 from numerics.model.noise import Features
 from numerics.model.tables import tabulate
@@ -83,7 +83,7 @@ class FieldRule(NamedTuple):
     best: Floats
 
 
-class Labels(Examples):
+class Labels(Channel):
     """What follows from the law of the field, normal or not, and the chance of each label."""
 
     task = CLASSIFICATION

@@ -14,8 +14,8 @@ import sympy as sp
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import normal_rule
 from numerics.model import laws
+from numerics.model.channel import Branch, Channel, Errors
 from numerics.model.densities import FINEST_PEAK, REACH, Density, LinearOutput
-from numerics.model.examples import Branch, Errors, Examples
 from numerics.model.field_function import FINEST, PROBES, FieldFunction
 from numerics.model.noise import Features, Noise, Tails
 from numerics.model.nonlinear import BlurredNoise, NonlinearOutput, derivative_bounds
@@ -52,7 +52,7 @@ def _outline(noise: Noise, blur: float) -> tuple[float, float, Features]:
     return float(ends.min()), float(ends.max()), Features(centres, widths)
 
 
-class Outputs(Examples):
+class Outputs(Channel):
     """What linear and nonlinear outputs share. The output is offset + slope·y + a remainder."""
 
     task = REGRESSION
@@ -78,7 +78,7 @@ class Outputs(Examples):
         return self.output(fields) + laws.draw(self.parts, fields.size, rng)
 
     def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
-        centred = (excess + (self.gain - self.slope)) ** 2 + D + self.remainder
+        centred = (excess + (self.baseline - self.slope)) ** 2 + D + self.remainder
         noisy = centred + (self.offset - intercept + self.noise.mean) ** 2 + self.noise.variance
         return Errors(centred + (self.offset - intercept) ** 2, noisy)
 
@@ -88,18 +88,18 @@ class Outputs(Examples):
 
 
 class LinearOutputs(Outputs):
-    """The label is offset + gain·y + noise, so t = √(excess² + D)·f₁ − offset − noise."""
+    """The label is offset + slope·y + noise, so t = √(excess² + D)·f₁ − offset − noise."""
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part], deviation: float) -> None:
         super().__init__(expr, parts)
         self.offset, self.slope = float(expr.subs(y, 0)), deviation * float(expr.diff(y))
-        self.gain = self.slope
+        self.baseline = self.slope
         # A student with no intercept sees the offset as a part of the noise.
         shifted = [laws.Part(share, law.shifted(self.offset)) for share, law in parts]
         self.shifted = Noise(shifted) if self.offset else self.noise
 
     def output(self, fields: Floats) -> Floats:
-        return self.offset + self.gain * fields
+        return self.offset + self.slope * fields
 
     def has_exact_labels(self, *, intercept: bool) -> bool:
         """Whether the teacher's own weights reproduce a share of the labels exactly."""

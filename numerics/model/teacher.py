@@ -16,8 +16,8 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.channel import Channel
 from numerics.model.data_teacher import DataTeacher
-from numerics.model.examples import Examples
 from numerics.model.field_function import in_field
 from numerics.model.labels import NoisySignLabels, ProbableLabels, SignLabels
 from numerics.model.modes import Modes, eigenvalues, entries, per_entry
@@ -89,7 +89,7 @@ class Teacher(AnyTeacher):
             raise InputError(
                 "A probability already says how noisy the labels are. Give probability= or noise=."
             )
-        self.examples  # noqa: B018 (a faulty teacher fails here, where it was written)
+        self.channel  # noqa: B018 (a faulty teacher fails here, where it was written)
 
     @classmethod
     def power_law(
@@ -146,11 +146,11 @@ class Teacher(AnyTeacher):
         return self._shared[0]
 
     @property
-    def examples(self) -> Examples:
+    def channel(self) -> Channel:
         return self._shared[1]
 
     @cached_property
-    def _shared(self) -> tuple[Modes, Examples]:
+    def _shared(self) -> tuple[Modes, Channel]:
         return _build(self, self._noise_parts, self._weight_parts)
 
     def label(self, fields: ArrayLike, rng: np.random.Generator) -> Floats:
@@ -161,7 +161,7 @@ class Teacher(AnyTeacher):
             rng: The source of the noise.
         """
         fields = checks.real_array("fields", fields) / math.sqrt(self.modes.variance)
-        return self.examples.draw(fields.ravel(), rng).reshape(fields.shape)
+        return self.channel.draw(fields.ravel(), rng).reshape(fields.shape)
 
     def present(self, truth: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:
         if not self.modes.is_isotropic:
@@ -204,7 +204,7 @@ class Teacher(AnyTeacher):
 @lru_cache(maxsize=256)
 def _build(
     teacher: Teacher, noise: tuple[laws.Part, ...], weights: tuple[laws.Part, ...]
-) -> tuple[Modes, Examples]:
+) -> tuple[Modes, Channel]:
     """Equal teachers share their tables, which a pickle does not hold.
 
     The laws are part of the key because the order of their parts decides what a seed draws.
@@ -216,10 +216,10 @@ def _build(
     else:
         law = list(weights) or None
         modes = Modes(np.array(teacher.spectrum or [1.0]), law=law, outside=teacher.outside)
-    return modes, _examples(teacher, list(noise), math.sqrt(modes.variance))
+    return modes, _channel(teacher, list(noise), math.sqrt(modes.variance))
 
 
-def _examples(teacher: Teacher, parts: list[laws.Part], deviation: float) -> Examples:
+def _channel(teacher: Teacher, parts: list[laws.Part], deviation: float) -> Channel:
     if teacher.probability is not None:
         return ProbableLabels(teacher.probability, teacher.flip, deviation)
     output = teacher.output

@@ -30,7 +30,7 @@ def separable_below(teacher: AnyTeacher, *, intercept: bool = False, margin: flo
     The part of w across the teacher has the square norm D⊥ = α⟨(margin − t)₊²⟩/rank. The capacity
     is the greatest α at which some student solves that.
     """
-    labels, modes = teacher.examples, teacher.modes
+    labels, modes = teacher.channel, teacher.modes
     if not isinstance(labels, Labels):
         exact = not modes.outside and labels.fits_within(0.0, 0.0)
         return math.inf if exact else modes.rank

@@ -15,9 +15,8 @@ from numerics.core.declaration import Declaration
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import progress_bar
-from numerics.model.any_teacher import AnyTeacher
+from numerics.model.any_teacher import AnyTeacher, Trial
 from numerics.model.model import VANISHING, Model, Prior
-from numerics.model.trial import Trial
 from numerics.offline.model import offline_declaration, offline_model
 from numerics.offline.sample.gibbs import GibbsSample, gibbs_sample
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum
@@ -260,7 +259,7 @@ def _of_sample(found: GibbsSample, trial: Trial) -> _Fit:
     at = trial.position(*found.samples.mean(axis=1))
     Q = trial.product(found.samples, found.samples)
     error, test_error = trial.errors(found.weights, at, found.intercept)
-    of_sample = at._replace(spread=at.spread + Q - at.q)
+    of_sample = at._replace(D=at.D + Q - at.q)
     gibbs_error = trial.errors(found.samples[0, -1], of_sample, found.intercept).error
     constant, x = (
         trial.constant(found.weights, found.intercept),

@@ -24,7 +24,7 @@ def watched_walls(scenario: Scenario) -> Walls | None:
     if not walls or scenario.on_failure != "raise":
         return None
     teacher = scenario.teacher
-    return None if not teacher.modes.outside and teacher.examples.fits_within(*walls) else walls
+    return None if not teacher.modes.outside and teacher.channel.fits_within(*walls) else walls
 
 
 def most_violations(examples: Floats | float, dim: int) -> Floats:

@@ -74,7 +74,7 @@ class ExampleSide:
     """The rows of a `System` that have averages ⟨·⟩, with the quadrature that supplies those."""
 
     def __init__(self, system: System, average: Averager) -> None:
-        self.average, self.examples = average, average.examples
+        self.average, self.channel = average, average.channel
         self.variance = average.teacher.modes.variance
         self._conjugates = of_system(sides.example_side, system, "alpha T yF restoring FF sigmaF")
         # A solver ends on a student whose averages its caller wants next.
@@ -82,7 +82,7 @@ class ExampleSide:
 
     def overlap(self, student: Student) -> float:
         """The student's R."""
-        return math.sqrt(self.variance) * (self.examples.gain + student.excess)
+        return math.sqrt(self.variance) * (self.channel.baseline + student.excess)
 
     def curvature(self, student: Student) -> float:
         """⟨K⟩, with the jumps of F.

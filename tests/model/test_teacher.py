@@ -41,11 +41,11 @@ def test_the_averages_and_errors_are_those_of_the_teachers_own_labels(name):
     sign, t = (1, h - labels) if teacher.task == "regression" else (labels, labels * h)
     _, slope, K = generate(HUBER)(t, x)
     average = Averager.of(HUBER, teacher)
-    mean, nodes, overlap = average(R, D, x), average.nodes(R, D, x), R - teacher.examples.gain
+    mean, nodes, overlap = average(R, D, x), average.nodes(R, D, x), R - teacher.channel.baseline
     length = math.hypot(overlap, math.sqrt(D))
     along = sign * (overlap * fields + math.sqrt(D) * z) / length
     across = sign * (math.sqrt(D) * fields - overlap * z) / length
-    errors = teacher.examples.errors(np.array(overlap), np.array(D))
+    errors = teacher.channel.errors(np.array(overlap), np.array(D))
     for samples, expected in [
         (slope**2, mean.FF),
         (-sign * fields * slope, mean.yF),
@@ -185,10 +185,10 @@ def test_a_probability_that_leaves_its_range_in_a_narrow_bump_is_refused():
 
 
 def test_the_error_is_measured_against_the_more_probable_label():
-    errors = Teacher(probability=1 / (1 + sp.exp(-2 * y - 1))).examples.errors
+    errors = Teacher(probability=1 / (1 + sp.exp(-2 * y - 1))).channel.errors
     # The teacher's own direction misses that label for −1/2 < y < 0.
     assert errors(np.ones(1), np.zeros(1)).error == pytest.approx(stats.norm.cdf(0.5) - 0.5)
-    assert logistic(-3).examples.errors(-np.ones(1), np.ones(1)).error == pytest.approx(0.25)
+    assert logistic(-3).channel.errors(-np.ones(1), np.ones(1)).error == pytest.approx(0.25)
 
 
 def test_samples_and_training_sets_have_the_teachers_labels():

@@ -204,8 +204,8 @@ class _Level:
 
     def _errors(self, R: Floats, variance: Floats) -> tuple[float, float]:
         """The teacher has formulas for the errors of h and its sign. Others are sampled."""
-        loss, law = self.problem.loss, self.problem.teacher.examples
-        error, test_error = np.mean(law.errors(R - law.gain, variance), axis=1)
+        loss, law = self.problem.loss, self.problem.teacher.channel
+        error, test_error = np.mean(law.errors(R - law.baseline, variance), axis=1)
         if not isinstance(loss, SquaredError) or (isinstance(law, Outputs) and loss.g == h):
             return error, test_error
         y, fresh, labels = self.examples

@@ -269,7 +269,7 @@ def _tail_factors(V: Potential, teacher: Teacher) -> Observables:
     about 1/(a − 1) standard errors to its mean. Every average depends on ⟨ε²⟩, and the energy
     also on ⟨V⟩.
     """
-    sides = zip(teacher.examples.tails, growth_of(V), strict=True)
+    sides = zip(teacher.channel.tails, growth_of(V), strict=True)
     heavy = [(tail, power) for tail, power in sides if tail < math.inf]
     # These are the largest values of 1/a.
     of_force = max((2 * (power - 1) / tail for tail, power in heavy), default=0.0)

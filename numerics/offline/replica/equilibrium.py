@@ -133,7 +133,7 @@ class Equilibrium(Prediction):
             outside=teacher.modes.outside,
             penalty=self.penalty,
         )
-        system, definitions = closures.equilibrium(structure), teacher.examples.definitions()
+        system, definitions = closures.equilibrium(structure), teacher.channel.definitions()
         return equations.stated(system, self.rule, definitions, self.ridge, form)
 
     def stabilities(self, index: int = 0) -> Stabilities:
@@ -258,15 +258,15 @@ def equilibrium(
         for first, *others in list(rows.values()):
             rows[first.alpha] = [first, *(row for row in others if row.instability < 1)]
     table = Solution(*np.array([row for alpha in alphas.tolist() for row in rows[alpha]]).T.copy())
-    examples, beta = model.teacher.examples, float(model.loss.beta)
-    errors = of_sample = examples.errors(table.excess, table.D, table.intercept)
+    channel, beta = model.teacher.channel, float(model.loss.beta)
+    errors = of_sample = channel.errors(table.excess, table.D, table.intercept)
     if beta < math.inf:
-        of_sample = examples.errors(table.excess, table.D + table.x / beta, table.intercept)
+        of_sample = channel.errors(table.excess, table.D + table.x / beta, table.intercept)
     state = Equilibrium(
         alphas=table.alpha,
         **errors._asdict(),
         gibbs_error=of_sample.error,
-        R=math.sqrt(model.teacher.modes.variance) * (examples.gain + table.excess),
+        R=math.sqrt(model.teacher.modes.variance) * (channel.baseline + table.excess),
         D=table.D,
         x=table.x,
         intercept=table.intercept,

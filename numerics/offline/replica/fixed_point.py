@@ -62,10 +62,10 @@ class FixedPoint:
         )
         system = closures.equilibrium(structure)
         self.example, self.weight = ExampleSide(system, average), WeightSide(system, model)
-        self.model, self.examples, self.modes = model, average.examples, model.teacher.modes
+        self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
         self.is_tied = structure.has_tied_intercept
         self.has_intercept = model.intercept or self.is_tied
-        self.label_size = self.examples.noise.size if isinstance(self.examples, Outputs) else 1.0
+        self.label_size = self.channel.noise.size if isinstance(self.channel, Outputs) else 1.0
         self.failure: Exception | None = None
         """The last error of a quadrature. A trial step may stray, so it waits until all fail."""
 
@@ -130,7 +130,7 @@ class FixedPoint:
         return force / curvature if 0 < force < curvature * reach else reach
 
     def _intercept(self, student: Student) -> float:
-        return 0.0 if student.intercept is None else student.intercept + self.examples.offset
+        return 0.0 if student.intercept is None else student.intercept + self.channel.offset
 
     def _change(self, alpha: float, point: Floats, pinned: float | None) -> Change:
         excess, D, x, _ = student = self.student_at(point)
@@ -159,15 +159,15 @@ class FixedPoint:
 
     def guess(self, alpha: float) -> Student:
         """A rough solution: that of least squares, or Hebb's rule for a classifier."""
-        examples, ridge = self.examples, self.weight.ridge / float(self.modes.spectrum.mean())
+        channel, ridge = self.channel, self.weight.ridge / float(self.modes.spectrum.mean())
         x = 1 / (ridge + alpha / 2)
-        if not isinstance(examples, Outputs):
-            D = x**2 * (alpha + alpha**2) / (1 + alpha * examples.slope**2)
-            return Student(examples.slope * math.sqrt(alpha * D), D, x)
-        missed, offset = examples.slope * ridge * x, 0.0 if self.has_intercept else examples.offset
-        size = math.hypot(missed, offset, examples.remainder**0.5, examples.noise.size)
-        D = alpha * (x * (size or abs(examples.slope) or 1.0) / (1 + x)) ** 2
-        return Student((examples.slope - examples.gain) - missed, D, x)
+        if not isinstance(channel, Outputs):
+            D = x**2 * (alpha + alpha**2) / (1 + alpha * channel.slope**2)
+            return Student(channel.slope * math.sqrt(alpha * D), D, x)
+        missed, offset = channel.slope * ridge * x, 0.0 if self.has_intercept else channel.offset
+        size = math.hypot(missed, offset, channel.remainder**0.5, channel.noise.size)
+        D = alpha * (x * (size or abs(channel.slope) or 1.0) / (1 + x)) ** 2
+        return Student((channel.slope - channel.baseline) - missed, D, x)
 
     def describe(self, alpha: float, student: Student) -> Description:
         """Γ, the free energy and the mean of w² at a fixed point."""
@@ -188,5 +188,5 @@ class FixedPoint:
             x = 0.0
             if 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) > D:
                 is_zero = found.norm < NO_WEIGHTS**0.5
-                excess, D = -self.examples.gain if is_zero else excess, 0.0
+                excess, D = -self.channel.baseline if is_zero else excess, 0.0
         return Solution(alpha, excess, D, x, self._intercept(student), *found[:2], support)

@@ -180,7 +180,7 @@ def _solve(model: Model, size: int) -> tuple[float, Solution]:
     """The predicted test error, and the solution that gives it."""
     alpha = size / model.teacher.simulated_dim(None)
     (row,) = solutions(model, [alpha], lambda _: None)[alpha]
-    errors = model.teacher.examples.errors(row.excess, row.D, row.intercept)
+    errors = model.teacher.channel.errors(row.excess, row.D, row.intercept)
     return float(errors.test_error), row
 
 

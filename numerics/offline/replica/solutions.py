@@ -87,7 +87,7 @@ def _with_support(model: Model, free: Model, solution: Solution) -> Solution:
         return solution
     own = Solver(model.with_prior(0.0, model.prior.penalty))
     if solution.D == 0:
-        R = math.sqrt(own.modes.variance) * (own.examples.gain + solution.excess)
+        R = math.sqrt(own.modes.variance) * (own.channel.baseline + solution.excess)
         return solution._replace(support=own.weight.support_along_teacher(R))
     on_varied = solution.support - Solver(free).weight.idle_support
     return solution._replace(support=on_varied + own.weight.idle_support)

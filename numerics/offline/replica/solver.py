@@ -182,7 +182,7 @@ class Solver(FixedPoint):
         )
 
     def _where(self, student: Student) -> str:
-        q = (student.excess + self.examples.gain) ** 2 + student.D
+        q = (student.excess + self.channel.baseline) ** 2 + student.D
         return f"q = {q:.3g} and x = {student.x:.3g}"
 
     def _prior(self) -> Solution:
@@ -192,8 +192,8 @@ class Solver(FixedPoint):
         R, D, x, _ = weight(nothing)
         D = D * (D > NO_WEIGHTS)
         found = weight.describe(nothing._replace(R=R), 0.0, 0.0, D, x, 0.0, 0.0)
-        excess = R / math.sqrt(self.modes.variance) - self.examples.gain
-        intercept = self.examples.offset * self.model.intercept
+        excess = R / math.sqrt(self.modes.variance) - self.channel.baseline
+        intercept = self.channel.offset * self.model.intercept
         return Solution(
             0.0, excess, D, x, intercept, 0.0, found.free_energy, weight.support(nothing)
         )
@@ -213,9 +213,9 @@ class Solver(FixedPoint):
 
     def _is_on_kink(self, student: Student) -> bool:
         """Whether the weights have all but vanished, and the intercept sits on a kink of V."""
-        if not self.model.intercept or self.examples.gain:
+        if not self.model.intercept or self.channel.baseline:
             return False
-        least = NEARLY_EXACT * abs((student.intercept or 0.0) + self.examples.offset)
+        least = NEARLY_EXACT * abs((student.intercept or 0.0) + self.channel.offset)
         return least**2 >= student.D and self.intercept_unit(student) < 1000 * least
 
     def _solution_at(self, alpha: float, root: Outcome) -> Solution:
@@ -228,12 +228,12 @@ class Solver(FixedPoint):
 
     def exact_recovery(self, alpha: float) -> list[Solution]:
         """The solution w = w*, if it is one. That needs linear labels, some of them exact."""
-        examples = self.examples
-        if not isinstance(examples, LinearOutputs) or self.modes.outside:
+        channel = self.channel
+        if not isinstance(channel, LinearOutputs) or self.modes.outside:
             return []
-        if not examples.has_exact_labels(intercept=self.has_intercept):
+        if not channel.has_exact_labels(intercept=self.has_intercept):
             return []
-        across = NEARLY_EXACT * (abs(examples.gain) or 1.0)
+        across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
         far = self._contracting(alpha, Student(0.0, (100 * across) ** 2, 100 * across))
         if not far:
             return []
@@ -247,15 +247,17 @@ class Solver(FixedPoint):
         is_pulled = self.weight.ridge or abs(near.point[0] - far.point[0]) > SAME_ROOT
         if is_pulled and not x_vanishes:
             return []
-        support = self.weight.support_along_teacher(math.sqrt(self.modes.variance) * examples.gain)
+        support = self.weight.support_along_teacher(
+            math.sqrt(self.modes.variance) * channel.baseline
+        )
         exact = {"excess": 0.0, "D": 0.0, "x": 0.0 if x_vanishes else student.x, "support": support}
-        intercept = examples.offset * self.has_intercept
+        intercept = channel.offset * self.has_intercept
         return [self.solution(alpha, student)._replace(intercept=intercept, **exact)]
 
     def _search(self, alpha: float, *, is_recovered: bool) -> list[Solution]:
         """The solutions of an energy that is not convex, apart from exact recovery."""
         roots: list[Outcome] = []
-        change, least_D = self.change(alpha), (NEAR_TEACHER * self.examples.gain) ** 2 / 100
+        change, least_D = self.change(alpha), (NEAR_TEACHER * self.channel.baseline) ** 2 / 100
 
         def is_known(point: Floats, within: float = SAME_BASIN) -> bool:
             if is_recovered and least_D > self.student_at(point).D:
@@ -281,18 +283,18 @@ class Solver(FixedPoint):
 
     def _near_teacher(self) -> Student:
         """A student that has nearly the teacher's weights, and is sure of them."""
-        examples = self.examples
-        is_real = examples.task == REGRESSION
+        channel = self.channel
+        is_real = channel.task == REGRESSION
         length = (
-            examples.slope if is_real else math.copysign(self.modes.variance**0.5, examples.slope)
+            channel.slope if is_real else math.copysign(self.modes.variance**0.5, channel.slope)
         )
         D, beta = (NEAR_TEACHER * (length or 1.0)) ** 2, float(self.model.loss.beta)
-        return Student(length - examples.gain, D, beta * D if beta < math.inf else math.sqrt(D))
+        return Student(length - channel.baseline, D, beta * D if beta < math.inf else math.sqrt(D))
 
     def _starts(self, alpha: float) -> Iterator[Floats]:
         """Points at four angles and five norms, whose x gives about that norm in a pass."""
         point = self.point_of(self.guess(alpha))
-        usual, unit = point[0], math.exp(point[1]) / 2 if self.examples.task == REGRESSION else 1.0
+        usual, unit = point[0], math.exp(point[1]) / 2 if self.channel.task == REGRESSION else 1.0
         for angle, norm in product((-usual, usual / 4, usual, 2 * usual + 1), NORMS):
             point[:3] = angle, math.log(norm * unit), -math.log(self.weight.ridge + alpha)
             yield point.copy()

@@ -86,7 +86,7 @@ class Flow(ABC):
 
     def initial(self) -> tuple[float, float, float]:
         """The student before any example."""
-        return -self.average.examples.gain, self.scenario.initial_spread, self.scenario.initial_x
+        return -self.average.channel.baseline, self.scenario.initial_spread, self.scenario.initial_x
 
     def first_step(self, alpha: float) -> tuple[float, float, float]:
         """⟨σyF⟩ and ⟨F²⟩ for the initial weights, and the step size at a tiny α."""
@@ -126,7 +126,7 @@ class Flow(ABC):
 def _has_arrived(flow: Flow, rate: SampledRate, alpha: float, student: Path) -> bool:
     """Whether descent, which converges exponentially on noiseless linear labels, has done so."""
     overlap, spread, x = map(float, student)
-    if overlap**2 + spread >= flow.arrived * flow.average.examples.gain**2:
+    if overlap**2 + spread >= flow.arrived * flow.average.channel.baseline**2:
         return False
     mean, greatest = flow.means(alpha, overlap, spread, x), rate.greatest_after(alpha)
     # The squared distance from the teacher changes by this multiple of the rate.
@@ -142,7 +142,7 @@ def follow(flow: Flow, progress: bool) -> Path:
     """The student at each of the scenario's α. For descent, x is the rate."""
     scenario, alphas, rate = flow.scenario, flow.scenario.alphas, flow.rate
     count, symmetry = ViolationCount(scenario), SymmetricStart(scenario, flow.average)
-    can_arrive = flow.average.examples.gain and not scenario.ridge
+    can_arrive = flow.average.channel.baseline and not scenario.ridge
 
     def watch(log_alpha: float, variables: Floats) -> bool:
         if not (count.walls or symmetry.holds or can_arrive):

@@ -144,7 +144,7 @@ def full_path(scenario: Scenario, system: System, progress: bool) -> Path:
     checks.number("With a full covariance, ridge", ridge, 1 / WIDEST, WIDEST)
     checks.number("With a full covariance, a nonzero initial_norm", norm or 1, 1 / WIDEST, WIDEST)
     average, later = Averager.of(rule, scenario.teacher), scenario.alphas > LEAST_ALPHA
-    start = -average.examples.gain, scenario.initial_spread, scenario.initial_x
+    start = -average.channel.baseline, scenario.initial_spread, scenario.initial_x
     if (
         math.exp(-LOG_RANGE) / scenario.initial_x**2 > average.means(*start).FF
         or scenario.cannot_start()

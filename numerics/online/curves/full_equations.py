@@ -180,7 +180,7 @@ class GridEquations:
         if norm:
             state = self._random_start(norm)
             return state + alpha * self.rate(0.0, state)
-        x, overlap, xi = self.prior.x, -self.average.examples.gain, self._labels(self.top)
+        x, overlap, xi = self.prior.x, -self.average.channel.baseline, self._labels(self.top)
         nodes, first = self.average.rule(overlap, 0.0, x), self.average.means(overlap, 0.0, x)
         refuse_rank_loss(nodes, x)
         overlap += alpha * first.yF * self.prior.along_teacher
@@ -191,7 +191,7 @@ class GridEquations:
 
     def _random_start(self, norm: float) -> Floats:
         functions = self.prior.functions(self._labels(self.top), 0.0, None)
-        return self._state(-self.average.examples.gain, norm, math.log(self.prior.x), *functions)
+        return self._state(-self.average.channel.baseline, norm, math.log(self.prior.x), *functions)
 
     def _state(
         self, overlap: float, across: float, log_x: float, mu: Floats, P_ee: Floats, P_dd: Floats

@@ -71,7 +71,7 @@ class LearningCurve(Scenario, Prediction):
             system = system.where([(x if teacher.modes.is_isotropic else c, rule.formula())])
         if teacher.is_plain and system.has(T):
             system = system.where([(T, sp.S.One)])
-        rows, definitions = [row.args for row in system], teacher.examples.definitions()
+        rows, definitions = [row.args for row in system], teacher.channel.definitions()
         return equations.stated(rows, self.model.loss, definitions, self.ridge, form)
 
     def columns(self) -> dict[str, ArrayLike]:
@@ -140,8 +140,8 @@ def learning_curve(
     else:
         flow = OneStepSize if scenario.teacher.modes.is_isotropic else ModeByMode
         path = follow(flow(scenario, _system(scenario)), progress)
-    examples = scenario.teacher.examples
-    overlap, errors = examples.gain + path.overlap, examples.errors(path.overlap, path.spread)
+    channel = scenario.teacher.channel
+    overlap, errors = channel.baseline + path.overlap, channel.errors(path.overlap, path.spread)
     R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.spread
     return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x)
 

@@ -30,11 +30,11 @@ class OneStepSize(Flow):
     def __init__(self, scenario: Scenario, system: System) -> None:
         super().__init__(scenario)
         self.rates = _compiled(system)
-        self.constants = self.average.examples.gain, scenario.ridge or 0.0
+        self.constants = self.average.channel.baseline, scenario.ridge or 0.0
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
-        overlap = step * drift * alpha - self.average.examples.gain
+        overlap = step * drift * alpha - self.average.channel.baseline
         spread = self.scenario.initial_spread + step**2 * diffusion * alpha
         logs = math.log(spread), math.log(self.scenario.initial_x)
         return np.array([math.asinh(overlap / math.sqrt(spread)), *logs])

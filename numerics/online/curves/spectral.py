@@ -83,7 +83,7 @@ class ModeByMode(Flow):
         self.measures = self.of_all, of_teacher, modes.outside / self.spectrum.size
         self.variance, self.deviation = modes.variance, math.sqrt(modes.variance)
         self.constants = modes.variance, modes.spectrum.mean(), scenario.ridge or 0.0
-        self.origin = self.average.examples.gain / self.deviation
+        self.origin = self.average.channel.baseline / self.deviation
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)

@@ -127,7 +127,7 @@ def _learn_block(
         if status != RUNNING:
             break
         if block.first + k + 1 == stops[stop]:
-            records[stop].R, records[stop].spread, records[stop].x = overlap, across * across, size
+            records[stop].R, records[stop].D, records[stop].x = overlap, across * across, size
             stop += 1
     return _State(overlap, across, size, violations), _Ending(status, block.first + k, t, x)
 
@@ -139,7 +139,7 @@ def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance
     settings = _Settings(
         kernel=experiment.kernel,
         dim=float(dim),
-        is_regression=experiment.examples.task == REGRESSION,
+        is_regression=experiment.channel.task == REGRESSION,
         is_strict=experiment.is_strict,
         first_modulation=experiment.first_modulation,
         decay=experiment.decay,
@@ -152,11 +152,11 @@ def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance
     scale = scenario.initial_norm / math.hypot(along, across)
     state = start = _State(scale * along, scale * across, scenario.initial_x, 0.0)
     records = np.empty(experiment.stops.size, RECORD)
-    records[["R", "spread", "x"]][0] = start.overlap, start.across**2, start.step_size
+    records[["R", "D", "x"]][0] = start.overlap, start.across**2, start.step_size
     done, size = 0, FIRST_BLOCK
     while done < total:
         fields, last = rng.standard_normal(size), min(done + size, total)
-        labels = experiment.examples.draw(fields, rng)
+        labels = experiment.channel.draw(fields, rng)
         rates = experiment.rates(done, last) if experiment.schedule else NOTHING
         limits = (
             most_violations(np.arange(done + 1, last + 1, dtype=float), dim)
@@ -174,6 +174,6 @@ def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance
         advance((last - done) / total)
         done, size = last, min(2 * size, LARGEST_BLOCK)
     experiment.check_moved(math.hypot(state.overlap - start.overlap, state.across - start.across))
-    records["overlap"] = records["R"] - experiment.examples.gain
-    records["q"] = records["R"] ** 2 + records["spread"]
+    records["excess"] = records["R"] - experiment.channel.baseline
+    records["q"] = records["R"] ** 2 + records["D"]
     return records

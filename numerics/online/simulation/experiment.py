@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from numerics.codegen import bind, evaluate_many, raise_failure
 from numerics.core.checks import Floats
-from numerics.model.trial import Position
+from numerics.model.any_teacher import Position
 from numerics.online.collapse import watched_walls
 from numerics.online.failures import LearningError, StuckError
 from numerics.online.learner.engine import MOST_IGNORED
@@ -39,7 +39,7 @@ class Experiment:
     def __init__(self, scenario: Scenario, dim: int, stops: NDArray[np.int64]) -> None:
         self.scenario, self.dim, self.stops, self.total = scenario, dim, stops, int(stops[-1])
         self.walls, self.is_strict = watched_walls(scenario), scenario.on_failure == "raise"
-        self.examples, rule = scenario.teacher.examples, scenario.rule
+        self.channel, rule = scenario.teacher.channel, scenario.rule
         self.schedule = rule.schedule() if isinstance(rule, GradientDescent) else None
         self.kernel = rule.kernel() if isinstance(rule, GradientDescent) else bind(rule)
         self.decay = (scenario.ridge or 0.0) / dim if self.schedule else 0.0

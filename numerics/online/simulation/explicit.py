@@ -9,9 +9,9 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
 from numerics.core.vectors import add_multiple, dot
+from numerics.model.any_teacher import Trial
 from numerics.model.modes import random_direction
 from numerics.model.task import StabilityMap, stability_map
-from numerics.model.trial import Trial
 from numerics.online.learner.covariances import Covariance
 from numerics.online.learner.engine import Engine
 from numerics.online.rules import GradientDescent
@@ -55,12 +55,12 @@ def _mean_x(covariance: Covariance, trial: Trial) -> float:
 def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Advance) -> np.ndarray:
     """A `RECORD` at each of the experiment's stops, for one student."""
     scenario, dim = experiment.scenario, experiment.dim
-    teacher, task = scenario.teacher, experiment.examples.task
+    teacher, task = scenario.teacher, experiment.channel.task
     truth, start = (
         teacher.draw_weights(dim, rng),
         scenario.initial_norm * random_direction(dim, rng),
     )
-    trial = Trial(teacher.modes, teacher.examples, truth)
+    trial = Trial(teacher.modes, teacher.channel, truth)
     engine, weights, rows = None, start.copy(), max(1, BLOCK_ENTRIES // dim)
     if not isinstance(scenario.rule, GradientDescent):
         kind, on_failure = str(scenario.covariance), scenario.on_failure

@@ -162,10 +162,10 @@ def simulate(
         raise
     table = np.array(records)[:, places]
     R, q, x = (table[name].copy() for name in ("R", "q", "x"))
-    _check_range(R, table["spread"], scenario)
+    _check_range(R, table["D"], scenario)
     if experiment.schedule:
         x[:] = experiment.schedule(scenario.alphas)
-    errors = experiment.examples.errors(table["overlap"], table["spread"])
+    errors = experiment.channel.errors(table["excess"], table["D"])
     return Simulation(
         **scenario.arguments(),
         dim=dim,

@@ -38,18 +38,18 @@ class Branch(NamedTuple):
     density: Density
 
 
-class Examples(ABC):
+class Channel(ABC):
     """The joint law of the label and the teacher's field, which here is y/√T, of variance 1.
 
     A student is given by three numbers, measured so that a nearly right one keeps its digits:
-    its `excess` R/√T − `gain`, the variance D = q − R²/T of the part of its field that the
+    its `excess` R/√T − `baseline`, the variance D = q − R²/T of the part of its field that the
     teacher's lacks, and its intercept less `offset`.
     """
 
     task: str
     slope: float
     """The mean of the field times the label, which is the slope of the best line through them."""
-    gain: float = 0.0
+    baseline: float = 0.0
     """The R/√T from which the excess is measured: `slope` for a linear output, and otherwise 0."""
     offset: float = 0.0
     """The mean output, from which an intercept is measured."""
