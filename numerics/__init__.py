@@ -1,5 +1,6 @@
 """Generated code, learning algorithms, their predictions and their simulators."""
 
+from types import FunctionType
 from typing import Any
 
 import lazy_loader
@@ -13,4 +14,9 @@ def __getattr__(name: str) -> Any:
         from importlib import metadata
 
         return metadata.version("equilearn")
-    return _export(name)
+    member = _export(name)
+    if isinstance(member, FunctionType):
+        from numerics.core.keywords import exported
+
+        globals()[name] = member = exported(member, __name__)
+    return member

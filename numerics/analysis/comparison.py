@@ -14,7 +14,6 @@ from numerics.core import checks, wording
 from numerics.core.checks import Floats
 from numerics.core.comparable import Measurement, Prediction
 from numerics.core.declaration import Declaration, Quantity, Series
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.series import Legend
 from numerics.finite import EnergyCurve
@@ -288,7 +287,6 @@ class Comparison(Result):
         return super().plot(quantity, ax=ax, label=label, **style)
 
 
-@explains_keywords
 def compare(
     prediction: Any,
     simulation: Any,

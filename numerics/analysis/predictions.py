@@ -1,5 +1,6 @@
 """What `tune` and `asymptote` need to know about the function that they call."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ ACCURACY = 1e-7
 
 def require_function(predict: Any, caller: str) -> None:
     """Refuse a first argument that is no function, or is a simulator."""
-    if not callable(predict) or predict in (simulate, simulate_equilibrium):
+    if not callable(predict) or inspect.unwrap(predict) in (simulate, simulate_equilibrium):
         raise InputError(
             f"{caller} takes a function that predicts, as in {caller}(equilibrium, E, ...) or "
             f"{caller}(learning_curve, E, ...)."

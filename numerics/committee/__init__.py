@@ -6,6 +6,7 @@ from numerics.committee.network import Network, Overlaps
 from numerics.committee.rules import Kalman
 from numerics.committee.simulation import CommitteeSimulation, simulate
 from numerics.committee.stability import Plateau, max_rate, plateau
+from numerics.core.keywords import exported
 
 __all__ = [
     "CommitteeCurve",
@@ -21,3 +22,4 @@ __all__ = [
     "plateau",
     "simulate",
 ]
+globals().update({name: exported(globals()[name], __name__) for name in __all__})

@@ -101,3 +101,14 @@ def memory(what: str, size: float, remedy: str) -> None:
             f"{what} needs {size / GIB:,.2f} GiB of memory, "
             f"and {free / GIB:,.2f} GiB is free. {remedy}"
         )
+
+
+def require_short(length: float, most: float, unit: str, remedy: str) -> None:
+    """Refuse a run of `length` steps, or any other `unit`, if that is more than `most`.
+
+    Pass a float or a Python integer, since a product of NumPy integers can overflow.
+    """
+    if length > most:
+        raise TooLargeError(
+            f"A run would take {length:.3g} {unit}, and the limit is {most:.3g}. {remedy}"
+        )

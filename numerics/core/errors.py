@@ -1,5 +1,7 @@
-"""The errors that several packages raise: those of `theory.errors`, and a failure to learn."""
+"""The errors that several packages raise: `theory`'s, a failure to learn, a missing extra."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from theory.errors import (
@@ -22,6 +24,7 @@ __all__ = [
     "StuckError",
     "TooLargeError",
     "UnsupportedError",
+    "needs_extra",
 ]
 
 WATCH = 'To watch it happen, pass on_failure="continue".'
@@ -58,3 +61,16 @@ class StuckError(LearningError):
         "Use a finite β or a positive margin κ, lower the ridge, scale up the inputs, or give "
         f"learn other initial weights with start=. {WATCH}"
     )
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Enclose the imports of the packages that `extra` installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"This needs the extra equilearn[{extra}] ({error}). "
+            f'In a clone of equilearn, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from error

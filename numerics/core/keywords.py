@@ -1,12 +1,9 @@
-"""Turn the error for an unknown keyword into a suggestion of the right option or function."""
+"""Turn the error for an unknown keyword into a suggestion of the right option."""
 
 import difflib
 import functools
-import importlib
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import is_dataclass
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
 
 from theory import Potential
@@ -14,7 +11,6 @@ from theory.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-PACKAGES = ("numerics", "numerics.committee")
 LIKENESS = 0.7  # A misspelling shares this much of its letters with the word that was meant.
 
 # The names of one idea, here and in other libraries.
@@ -46,14 +42,18 @@ SYNONYMS = [
         "margin kappa",
     )
 ]
-# These belong to `theory`, where no signature says how to pass them on.
+# What belongs to an argument, and not to the function. It also holds for the synonyms.
 ADVICE = {
     "beta": "β belongs to the effective potential, as in V.effective(beta=2).",
     "temperature": "It is 1/β, and β belongs to the effective potential: V.effective(beta=2).",
     "kappa": "The margin κ belongs to the potential, as in catalog.rosenblatt(kappa=1).",
     "task": "The teacher's labels decide it. For regression, use Teacher(output=y, noise=...).",
+    "flip": "It belongs to the teacher, as in teacher=Teacher(flip=0.1).",
+    "noise": "It belongs to the teacher, as in teacher=Teacher(noise=0.5).",
+    "rate": "It belongs to the rule, as in GradientDescent(V, rate=0.5).",
+    "dim": "A prediction holds as N → ∞. Its simulator takes dim=.",
+    "runs": "Only a simulator takes runs=.",
 }
-ADVICE["margin"] = ADVICE["kappa"]
 
 
 def explains_keywords(function: Function) -> Function:
@@ -80,7 +80,10 @@ def _fault(function: Callable[..., Any], args: tuple[Any, ...], keywords: Mappin
     options, name = _options(function), function.__qualname__
     if function.__name__ == "__init__":
         name = type(args[0]).__name__
-    takes_symbols = "parameters" in inspect.signature(function).parameters
+    rest = inspect.getfullargspec(inspect.unwrap(function)).varkw
+    takes_symbols = rest == "parameters"
+    if rest and not takes_symbols:  # It hands other keywords on, to a function that explains them.
+        return ""
     symbols = _free_symbols([*args, *keywords.values()]) if takes_symbols else []
     has_plain_loss = takes_symbols and any(isinstance(each, Potential) for each in args)
     known = *options, *symbols, *["beta"] * has_plain_loss
@@ -90,18 +93,20 @@ def _fault(function: Callable[..., Any], args: tuple[Any, ...], keywords: Mappin
     given = {*list(inspect.signature(function).parameters)[: len(args)], *keywords}
     unused = [option for option in (*options, *symbols) if option not in given]
     kind = "option or free parameter" if takes_symbols else "option"
-    lines = [
-        f"{name} has no {kind} {key!r}. {_advice(function, key, unused)}".strip() for key in unknown
-    ]
+    lines = [f"{name} has no {kind} {key!r}. {_advice(key, unused)}".strip() for key in unknown]
     lines.append(f"Its arguments are: {', '.join(options) or 'none'}.")
     if takes_symbols:
         lines.append(f"The free parameters are: {', '.join(symbols) or 'none'}.")
     return "\n".join(lines)
 
 
-def package_of(member: Any) -> str:
-    """The package that exports a public function or class."""
-    return max((name for name in PACKAGES if member.__module__.startswith(name)), default="")
+def exported(member: Any, package: str) -> Any:
+    """A name as `package` exports it. A function explains its keywords, and pickles from there."""
+    if not inspect.isfunction(member):
+        return member
+    function = explains_keywords(member)
+    function.__module__ = package
+    return function
 
 
 def _options(function: Callable[..., Any]) -> list[str]:
@@ -126,52 +131,12 @@ def _free_symbols(arguments: list[Any]) -> list[str]:
     return sorted(found)
 
 
-def _advice(function: Callable[..., Any], key: str, unused: Collection[str]) -> str:
+def _advice(key: str, unused: Collection[str]) -> str:
     synonyms = [name for names in SYNONYMS if key in names for name in names if name != key]
     if meant := [name for name in dict.fromkeys(synonyms) if name in unused]:
         return f"Did you mean {' or '.join(f'{name}=' for name in meant)}?"
-    if advice := ADVICE.get(key) or _elsewhere(function, [key, *synonyms]):
-        return advice
+    if advice := [ADVICE[name] for name in (key, *synonyms) if name in ADVICE]:
+        return advice[0]
     lowered = {name.lower(): name for name in unused}
     close = difflib.get_close_matches(key.lower(), lowered, 1, LIKENESS)
     return f"Did you mean {lowered[close[0]]}=?" if close else ""
-
-
-def _elsewhere(function: Callable[..., Any], names: list[str]) -> str:
-    """Which other function or class takes the first of `names`, or else another of them.
-
-    A class that `function` accepts comes first. Among the rest, the one that shares most options
-    with `function` does, as the simulator of a prediction does.
-    """
-    options, found = set(_options(function)), []
-    for package, label, owner in _exported():
-        theirs, slots = _options(owner), _slots(function, owner)
-        for name in (name for name in names if name in theirs and name not in options):
-            is_foreign, shared = package != package_of(function), len(options.intersection(theirs))
-            text = f"{name}= is an option of {label}."
-            if len(slots) == 1:
-                text = f"Pass {slots[0]}={label}({name}=...)."
-            found.append(((not slots, name != names[0], is_foreign, -shared), text))
-    return min(found, key=lambda entry: entry[0])[1] if found else ""
-
-
-def _slots(function: Callable[..., Any], owner: Any) -> list[str]:
-    """The arguments of `function` whose annotations admit an object of the class `owner`."""
-    slots = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        with suppress(TypeError):  # The owner is a function, or the annotation is no class.
-            slots += [name] * issubclass(owner, parameter.annotation)
-    return slots
-
-
-def _exported() -> Iterator[tuple[str, str, Any]]:
-    """Each public function and each class of settings, after its package and its name."""
-    for package in PACKAGES:
-        module = importlib.import_module(package)
-        for name in module.__all__:
-            with suppress(ImportError):  # It belongs to an extra that is not installed.
-                member = getattr(module, name)
-                if inspect.isfunction(member) or (
-                    is_dataclass(member) and not hasattr(member, "to_xarray")
-                ):
-                    yield package, f"{package}.{name}".removeprefix("numerics."), member

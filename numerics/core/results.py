@@ -1,5 +1,6 @@
 """How results display, plot and export. A result only says what it holds."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from numerics.core import checks, comparable, run_errors, wording
 from numerics.core.checks import Floats
 from numerics.core.comparable import Subject, Uncertainty
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.keywords import explains_keywords, package_of
+from numerics.core.keywords import explains_keywords
 from numerics.core.runs import mean_and_stderr
 from numerics.core.series import Legend, Series, Variable
 
@@ -31,11 +32,15 @@ Class = TypeVar("Class", bound=type)
 def public(cls: Class) -> Class:
     """Pickle a class under its exported name, so that its file is free to move.
 
-    Its constructor also explains unknown keywords.
+    Its constructor and its methods also explain unknown keywords.
     """
-    cls.__module__ = package_of(cls)
-    if "__init__" in vars(cls):
-        cls.__init__ = explains_keywords(cls.__init__)  # type: ignore[misc]
+    is_committee = cls.__module__.startswith("numerics.committee")
+    cls.__module__ = "numerics.committee" if is_committee else "numerics"
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+            setattr(cls, name, explains_keywords(member))
+        elif isinstance(member, classmethod):
+            setattr(cls, name, classmethod(explains_keywords(member.__func__)))
     return cls
 
 

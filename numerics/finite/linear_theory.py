@@ -14,7 +14,6 @@ from numerics.codegen import generate
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Series
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.finite.approximation import require_accurate
 from numerics.finite.declarations import held_out
@@ -217,7 +216,6 @@ class LinearTheory(Result):
         numerical = max(tolerance * NUMERICAL_SHARE, TOLERANCE) if self._is_shuffled else tolerance
         return tolerance, numerical
 
-    @explains_keywords
     def best_rate(
         self,
         time: float,
@@ -250,7 +248,6 @@ class LinearTheory(Result):
             require_accurate(forecast, best, forecast.values(best, numerical), tolerance)
         return best.rate
 
-    @explains_keywords
     def stationary_energy(self, eta: float) -> float:
         """The noise floor: the mean energy after a long time (LO eqs. 3-4 for ±1 inputs).
 
@@ -263,7 +260,6 @@ class LinearTheory(Result):
             return float(formula(eta=eta, gamma=self.gamma, E0=minimum, **self._modes))
         return minimum + self._moments.energy(self._moments.stationary(eta))
 
-    @explains_keywords
     def relaxation_time(self, eta: float) -> float:
         """The time in which the slowest first or second moment of the weights shrinks by 1/e.
 
@@ -279,7 +275,6 @@ class LinearTheory(Result):
         shrink = step * self._moments.slowest(eta, min(slow, 2 / step - fast))
         return float(-self.gamma / np.log1p(-shrink)) if shrink < 1 else 0.0
 
-    @explains_keywords
     def curve(
         self,
         eta: Schedule,
@@ -326,7 +321,6 @@ class LinearTheory(Result):
             **optimiser.options,
         )
 
-    @explains_keywords
     def energy_curve(
         self,
         eta: Schedule,
@@ -343,7 +337,6 @@ class LinearTheory(Result):
         curve = self.curve(eta, times, start=start, tolerance=tolerance)
         return EnergyCurve.of(curve.energy, curve)
 
-    @explains_keywords
     def stationary_covariance(self, eta: float) -> Floats:
         """The covariance of the weights long after a start at w = 0.
 
@@ -359,7 +352,6 @@ class LinearTheory(Result):
             )
         return covariance
 
-    @explains_keywords
     def excess_test_error(self, eta: float, inputs: TrainingSet | ArrayLike | None = None) -> float:
         """The stationary squared error per test example, less that of `minimum_weights`.
 
@@ -394,7 +386,6 @@ class LinearTheory(Result):
             raise InputError(f"inputs must have rows of {self.data.dim} features, not {X.shape}.")
         return X.T @ X / len(X)
 
-    @explains_keywords
     def online_eigenvalues(self, eta: float) -> Floats:
         """The eigenvalues of the matrix A of LO eq. 12, ascending, for any η ≥ 0.
 
@@ -425,7 +416,6 @@ class LinearTheory(Result):
             roots[chosen] = np.where(found.success, found.x, end)
         return roots
 
-    @explains_keywords
     def energy_distribution(self, eta: float) -> Any:
         """The stationary law of the energy (LO eq. 8), as a frozen `scipy.stats` distribution.
 

@@ -14,7 +14,6 @@ import sympy as sp
 
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.keywords import explains_keywords
 from numerics.finite.selections import TIME_ROUNDING, Selection, selection_of
 from numerics.functions.schedule import Schedule, as_schedule, rate_function
 from numerics.model.training_set import TrainingSet, training_set
@@ -113,7 +112,6 @@ def _units(data: TrainingSet, selection: Selection) -> tuple[float, float]:
     return batch / data.dim, selection.time_per_step(size) * data.dim / (2 * batch)
 
 
-@explains_keywords
 def to_library(
     data: TrainingSet, selection: Selection, *, eta: float, ridge: float = 0.0
 ) -> dict[str, float]:
@@ -141,7 +139,6 @@ def to_library(
     }
 
 
-@explains_keywords
 def from_library(
     data: TrainingSet, selection: Selection, *, rate: float, weight_decay: float = 0.0
 ) -> dict[str, float]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import sympy as sp
 
-from numerics.core.keywords import explains_keywords
 from numerics.functions.effective import EffectiveFunction
 from numerics.functions.plain import PlainFunction
 from theory import symbols
@@ -13,7 +12,6 @@ from theory.effective import EffectivePotential, Potential
 from theory.errors import InputError
 
 
-@explains_keywords
 def generate(
     subject: Any,
     backend: str = "numba",

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.teacher import as_teacher
@@ -61,7 +60,6 @@ class TrainingSet(Result):
         object.__setattr__(self, "y", _frozen(y))
 
     @classmethod
-    @explains_keywords
     def random(
         cls,
         dim: int,

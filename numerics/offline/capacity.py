@@ -7,7 +7,6 @@ import sympy as sp
 from scipy.optimize import brentq
 
 from numerics.core import checks
-from numerics.core.keywords import explains_keywords
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
@@ -22,7 +21,6 @@ TOLERANCE = 1e-10
 """In ln α."""
 
 
-@explains_keywords
 def capacity(teacher: AnyTeacher, margin: float = 0.0, *, intercept: bool = False) -> float:
     """The α = p/N below which, as N → ∞, some weights reproduce every label of a training set.
 

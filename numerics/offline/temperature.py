@@ -11,7 +11,6 @@ from scipy.optimize import brentq, minimize_scalar
 
 from numerics.core import checks
 from numerics.core.declaration import Declaration
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
@@ -115,7 +114,6 @@ class EffectiveTemperature(Result):
         )
 
 
-@explains_keywords
 def effective_temperature(
     V: Potential | SquaredError,
     alpha: ArrayLike,

@@ -12,8 +12,7 @@ from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from numerics.core import checks
-from numerics.core.extras import needs_extra
-from numerics.core.keywords import explains_keywords
+from numerics.core.errors import needs_extra
 from numerics.core.runs import progress_bar
 from numerics.sweeps.failures import SweepError, summary, warn_of_failures
 from theory.errors import InputError
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from xarray import Dataset
 
 
-@explains_keywords
 def sweep(
     function: Callable[..., Any],
     grid: Mapping[str, Any],
@@ -114,7 +112,6 @@ def _check_executor(executor: Any, workers: Any) -> None:
             raise InputError("An executor has its own workers. Give workers= or executor=.")
 
 
-@explains_keywords
 def list_sweeps(store: str | os.PathLike[str]) -> "DataFrame":
     """A table of the sweeps in `store`, oldest first. Its index is that of `load_sweep`.
 
@@ -143,7 +140,6 @@ def list_sweeps(store: str | os.PathLike[str]) -> "DataFrame":
     return DataFrame(rows)
 
 
-@explains_keywords
 def load_sweep(store: str | os.PathLike[str], index: int = -1) -> "Dataset":
     """Read a sweep, without running any code. An unfinished one gives its cells so far.
 

@@ -41,17 +41,17 @@ MISTAKES = [
     (lambda: simulate(E, 1, N=30), InputError, "Did you mean dim=?"),
     (lambda: simulate(E, alpha=1), TypeError, "Did you mean alphas= or ridge=?"),
     (lambda: simulate(E, 1, alpha=1), InputError, "Did you mean ridge=?"),
-    (lambda: simulate(E, 1, flip=0.1), InputError, "Pass teacher=Teacher(flip=...)"),
-    (lambda: learning_curve(E, 1, noise=0.1), InputError, "Pass teacher=Teacher(noise=...)"),
+    (lambda: simulate(E, 1, flip=0.1), InputError, "teacher=Teacher(flip=0.1)"),
+    (lambda: learning_curve(E, 1, noise=0.1), InputError, "teacher=Teacher(noise=0.5)"),
     (lambda: learning_curve(E, 1, beta=2), InputError, "V.effective(beta=2)"),
-    (lambda: learning_curve(E, 1, dim=9), InputError, "dim= is an option of simulate."),
-    (lambda: learning_curve(E, 1, n_runs=9), InputError, "runs= is an option of simulate."),
-    (lambda: learning_curve(E, 1, lr=1), InputError, "Pass rule=GradientDescent(rate=...)"),
-    (lambda: learning_curve(E, 1, epochs=2), InputError, "epochs= is an option of learn."),
+    (lambda: learning_curve(E, 1, dim=9), InputError, "Its simulator takes dim=."),
+    (lambda: learning_curve(E, 1, n_runs=9), InputError, "a simulator takes runs=."),
+    (lambda: learning_curve(E, 1, lr=1), InputError, "GradientDescent(V, rate=0.5)"),
+    (lambda: learning_curve(E, 1, epochs=2), InputError, "Its arguments are: rule, alphas"),
     (lambda: learning_curve(E, 1, penalty=V), UnsupportedError, "equilibrium"),
     (lambda: learning_curve(FREE, 1, beta=1, kapa=1), InputError, "Did you mean kappa=?"),
-    (lambda: numerics.equilibrium(E, 1, runs=2), InputError, "option of simulate_equilibrium."),
-    (lambda: numerics.equilibrium(E, 1, covariance="full"), InputError, "option of learn"),
+    (lambda: numerics.equilibrium(E, 1, runs=2), InputError, "a simulator takes runs=."),
+    (lambda: numerics.equilibrium(E, 1, covariance="full"), InputError, "parameter 'covariance'"),
     (lambda: numerics.equilibrium(E, 1, fit_intercept=True), InputError, "mean intercept=?"),
     (lambda: numerics.asymptote(learning_curve, E, rigde=1), InputError, "mean ridge=?"),
     (lambda: numerics.tune(learning_curve, E, 1, techer=None), InputError, "mean teacher=?"),
@@ -61,18 +61,19 @@ MISTAKES = [
     (lambda: LinearTheory(DATA).curve(1, [1], momentun=0), TypeError, "Did you mean momentum=?"),
     (lambda: GradientDescent(V, learning_rate=1), TypeError, "Did you mean rate=?"),
     (lambda: Minibatch(batch_size=2), TypeError, "Minibatch has no option 'batch_size'. Did you"),
+    (lambda: TrainingSet.random(4, 2, random_state=1), TypeError, "Did you mean seed=?"),
     (lambda: Teacher(flips=0.1), TypeError, "Did you mean flip=?"),
     (lambda: PotentialClassifier(alpha=1), TypeError, "Did you mean ridge=?"),
     (lambda: sweep(abs, {}, n_jobs=2), TypeError, "Did you mean workers=?"),
     (
         lambda: committee.learning_curve(GradientDescent(V), 1, **NETWORKS, runs=2),
         TypeError,
-        "runs= is an option of committee.simulate.",
+        "a simulator takes runs=.",
     ),
     (
         lambda: committee.simulate(GradientDescent(V), 1, **NETWORKS, noise=1),
         InputError,
-        "noise= is an option of committee.Network.",
+        "It belongs to the teacher",
     ),
 ]
 
@@ -112,4 +113,5 @@ def test_free_parameters_are_not_blamed_for_another_fault():
 def test_functions_keep_their_signatures_and_pickle_by_name():
     assert list(inspect.signature(simulate).parameters)[:3] == ["rule", "alphas", "teacher"]
     assert list(inspect.signature(numerics.GradientDescent).parameters) == ["potential", "rate"]
-    assert pickle.loads(pickle.dumps(simulate)) is simulate
+    for function in (simulate, committee.simulate):
+        assert pickle.loads(pickle.dumps(function)) is function

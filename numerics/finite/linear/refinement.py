@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numerics.core.checks import Floats
-from numerics.core.limits import require_short
+from numerics.core.checks import Floats, require_short
 from numerics.finite.linear.stepwise import Stepwise
 
 MOST_WORK = 1e14  # multiplications in one path; that many take hours

@@ -15,8 +15,7 @@ from numpy.random import Generator
 from scipy.integrate import cumulative_trapezoid
 
 from numerics.codegen.equations import as_function
-from numerics.core.checks import Floats
-from numerics.core.limits import require_short
+from numerics.core.checks import Floats, require_short
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import (
     Cyclic,

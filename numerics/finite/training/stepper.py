@@ -9,8 +9,7 @@ import sympy as sp
 from numpy.random import Generator
 
 from numerics.codegen import Kernel, bind, evaluate_many
-from numerics.core.checks import Floats
-from numerics.core.limits import require_short
+from numerics.core.checks import Floats, require_short
 from numerics.core.runs import Advance, timed_spans
 from numerics.finite.linear.stable_rates import BLOW_UP, UnstableRateError, largest_eigenvalue
 from numerics.finite.optimiser import Optimiser

@@ -10,7 +10,6 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Measurement, public
 from numerics.core.runs import Advance, map_runs, mean_and_stderr
 from numerics.finite.declarations import FIXED_SET, held_out, training_declaration
@@ -188,7 +187,6 @@ def _require_moving(data: TrainingSet, loss: Loss, compiled: CompiledLoss, start
         )
 
 
-@explains_keywords
 def train(
     data: TrainingSet,
     times: ArrayLike,
