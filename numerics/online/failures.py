@@ -50,11 +50,11 @@ class MarginError(CollapseError):
 
 
 class OrderError(LearningError):
-    """The examples were sorted by their label, and an intercept followed the latest ones."""
+    """The examples were sorted by their label, and the fit followed the latest ones."""
 
     explanation = (
         "The labels rise or fall along the rows up to {where}, as when they are sorted, and one "
-        "pass with an intercept forgets the earlier ones. Shuffle the rows, across all batches, or "
+        "pass then forgets the earlier ones. Shuffle the rows, across all batches, or "
         f"give them in one call with epochs=20. {WATCH}"
     )
 

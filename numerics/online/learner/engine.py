@@ -24,7 +24,7 @@ from numerics.online.failures import (
 from numerics.online.learner.blocked import block_size
 from numerics.online.learner.covariances import ABSENT, KINDS, Covariance, FullCovariance
 from numerics.online.learner.denoiser import penalty_denoiser
-from numerics.online.learner.diagonal import NORMAL_PRIOR, Conjugates, learn_diagonal
+from numerics.online.learner.diagonal import LEAST_X, NORMAL_PRIOR, Conjugates, learn_diagonal
 from numerics.online.learner.intercept import (
     NO_INTERCEPT,
     Intercept,
@@ -68,6 +68,9 @@ UNHELD = 0.01 / NO_RIDGE
 
 FIRST_ROWS = 32
 """An intercept starts from the most typical of so many examples."""
+
+MOST_FORGOTTEN = 2.0
+"""The factor by which examples may cost more after a pass than on arrival. It is mostly below 1."""
 
 LEAST_START = 1e-6
 """The x from which an intercept starts if a penalty leaves the weights no variance."""
@@ -243,13 +246,30 @@ class Engine:
         """Raise the errors that only the examples as a whole can show."""
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
-        if self.strict and self.memory.trend.is_harmful() and not self._is_exact():
-            raise OrderError.at(self.count - 1)
+        trend = self.memory.trend
+        if self.strict and trend.is_one_sided() and trend.is_beyond_chance():
+            self._refuse_order()
 
-    def _is_exact(self) -> bool:
-        """Whether V is quadratic and the covariance full, so that no order can matter."""
+    def check_recall(self, inputs: Floats, targets: Floats, on_arrival: float) -> None:
+        """Refuse sorted examples whose mean E, which was `on_arrival`, has since grown much.
+
+        Without an intercept, this happens only if the columns' means can play its part.
+        """
+        if len(targets) < FIRST_ROWS or not self.strict:
+            return
+        if Trend().extended(targets, np.empty(0)).is_beyond_chance():
+            signs, offsets = stability_map(self.task, targets)
+            t = signs * NO_INTERCEPT.fields(inputs, self.weights) + offsets
+            x = self.memory.covariance.stiffness(inputs).clip(LEAST_X)
+            now, least = evaluate_many(self.kernel, t, x)[0].mean(), self.rule.potential.minimum
+            if now - least > MOST_FORGOTTEN * (on_arrival - least):
+                self._refuse_order()
+
+    def _refuse_order(self) -> None:
+        """Raise OrderError, unless V is quadratic and the covariance full: that fit is exact."""
         first, *others = self.rule.potential.pieces
-        return self.kind == "full" and not others and first.expr.diff(lam, 3) == 0
+        if self.kind != "full" or others or first.expr.diff(lam, 3) != 0:
+            raise OrderError.at(self.count - 1)
 
     def _explain(self, failed: Trace) -> NoReturn:
         """Say why the current example, which is all that `failed` holds, could not be learnt."""

@@ -43,6 +43,8 @@ class Epochs:
     traces: list[Trace] = field(default_factory=list)
     skipped: int = 0
     """How many sites the last epoch could not take out."""
+    cost: float = 0.0
+    """The sum of E over the examples as they arrived."""
 
     def run(self, presentations: int, advance: Advance) -> None:
         """Present that many examples, or fewer if propagation settles first."""
@@ -53,8 +55,9 @@ class Epochs:
         mode = UPDATE
         while presentations > 0:
             before = self._means()
-            for _ in self._epoch(presentations, advance, mode):
-                pass
+            self.cost += sum(
+                trace.value.sum() for trace in self._epoch(presentations, advance, mode)
+            )
             self.changes.append(change(before, self._means()))
             mode = FREEZE if self.reuse == "frozen" else UPDATE
             presentations -= len(self.inputs)

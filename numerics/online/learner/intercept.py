@@ -75,13 +75,15 @@ class Trend(NamedTuple):
         added = labels.size, u.sum(), u @ u, k @ u, forces.sum(), np.abs(forces).sum()
         return Trend._make([origin, *(old + new for old, new in zip(self[1:], added, strict=True))])
 
-    def is_harmful(self) -> bool:
-        """Whether the labels rose or fell beyond chance, and the fit did not keep up with them."""
+    def is_beyond_chance(self) -> bool:
+        """Whether the labels rose or fell more than shuffled ones would."""
         n = self.examples
-        if abs(self.net_force) <= ONE_SIDED * self.total_force:
-            return False
         variance = (n * self.uu - self.u**2) * (n + 1) / 12  # Of Σku, over all orders.
         return (self.ku - self.u * (n - 1) / 2) ** 2 > BEYOND_CHANCE**2 * variance
+
+    def is_one_sided(self) -> bool:
+        """Whether the fit kept trailing the labels."""
+        return abs(self.net_force) > ONE_SIDED * self.total_force
 
 
 def most_typical(inputs: Floats, labels: Floats) -> int:

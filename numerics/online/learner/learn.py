@@ -146,6 +146,8 @@ def learn(
         posterior, passes = run(epochs * size)
         if size:
             passes.engine.finish()
+        if size and epochs == 1 and not model.intercept:
+            passes.engine.check_recall(inputs, targets, passes.cost / size)
     except EquilearnError as error:
         if hasattr(error, "example"):
             _locate(error, earlier, size, epochs, lambda count: run(count)[0])
