@@ -9,7 +9,13 @@ import pytest
 import sympy as sp
 
 from theory import Potential, SquaredError, catalog, parent
-from theory.errors import InputError, NoSolutionError, TooLargeError, UnsupportedError
+from theory.errors import (
+    ConvergenceError,
+    InputError,
+    NoSolutionError,
+    TooLargeError,
+    UnsupportedError,
+)
 from theory.symbols import kappa, lam, t, x
 
 z = sp.Symbol("z")
@@ -66,6 +72,28 @@ def test_every_spelling_of_the_wall_has_the_same_pieces(expr):
 )
 def test_breakpoints(expr, points):
     assert Potential(expr).breakpoints == points
+
+
+@pytest.mark.parametrize(
+    ("cancelling", "centre"),
+    [
+        (sp.sqrt(1 + lam**2) - lam, 77.7),
+        (sp.sqrt(1 + lam**2) + lam, -12345.6),
+        (sp.sqrt(1 + lam**4) - lam**2, 512.3),
+        (sp.log(1 + sp.exp(lam)) - lam, 77.7),
+    ],
+    ids=str,
+)
+def test_a_narrow_feature_is_found_where_terms_cancel(cancelling, centre):
+    V = Potential(sp.Max(0, cancelling - 0.1 + sp.exp(-(10**4) * (lam - centre) ** 2)))
+    half_width = math.sqrt(-math.log(0.1 - cancelling.evalf(30, {lam: centre}))) / 100
+    offsets = [float(point) - centre for point in V.breakpoints if abs(point) > 30]
+    assert offsets == pytest.approx([-half_width, half_width], rel=1e-4)
+
+
+def test_kinks_that_bounds_cannot_isolate_are_refused():
+    with pytest.raises(ConvergenceError, match="does not cancel"):
+        Potential(sp.Max(0.1, sp.cosh(lam) - sp.sinh(lam)))
 
 
 def test_a_transcendental_kink_is_found_to_any_precision():
@@ -203,7 +231,7 @@ def test_pickles_name_only_public_places():
             return super().find_class(module, name)
 
     assert Recorder(io.BytesIO(pickle.dumps(stored))).load() == stored
-    assert {module for module in modules if module.startswith("theory")} == {"theory"}
+    assert {name for name in modules if name.startswith("theory")} == {"theory", "theory.symbols"}
 
 
 def test_a_kink_of_a_steep_function_is_found_at_any_precision():

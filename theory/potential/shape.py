@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import mpmath as mp
-import sympy as sp
 
 from theory.potential.splitting import gap
 from theory.precise import intervals
@@ -16,7 +15,6 @@ from theory.symbols import lam
 
 DIGITS = 30
 MOST_BOXES = 400
-MOST_DEGREE = 20
 SMALLEST_JUMP = 1e-14  # A smaller one comes from the rounding of a user's floats.
 
 
@@ -39,23 +37,13 @@ def has_jump(pieces: Sequence[Piece]) -> bool:
     return any(rises(pieces, 0))
 
 
-def _factored(expr: sp.Expr) -> sp.Expr:
-    """SymPy takes exp(nλ) for a polynomial of degree n in exp(λ), so steep ones are left whole."""
-    steep = {
-        power: sp.Dummy(positive=True)
-        for power in expr.atoms(sp.exp)
-        if any(abs(number.p) > MOST_DEGREE for number in sp.expand(power.exp).atoms(sp.Rational))
-    }
-    return sp.factor(expr.xreplace(steep)).xreplace({new: old for old, new in steep.items()})
-
-
 def bends_upwards(piece: Piece) -> bool:
     """Whether V is shown to be convex on this piece."""
     bend = piece.expr.diff(lam, 2)
     if bend.is_nonnegative or piece.is_self_bounding:
         return bool(bend.is_nonnegative)
     with working_digits(DIGITS):
-        forms, pending = (bend, _factored(bend)), [piece.box]
+        forms, pending = (bend, intervals.factored(bend)), [piece.box]
         for _ in range(MOST_BOXES):
             box = pending.pop()
             if all(bounds(form, box)[0] < 0 for form in forms):

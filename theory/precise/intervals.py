@@ -36,6 +36,7 @@ DOMAINS = {
 LARGEST_EXPONENT = 1e100  # The exponential of more than this would exhaust memory.
 NARROWEST = 1e-20  # A box this narrow, as a share of its position, counts as a point.
 MOST_BOXES = 20_000
+MOST_DEGREE = 20  # SymPy would take minutes to factor a polynomial of much higher degree.
 
 
 def trend(head: Any) -> int:
@@ -203,40 +204,54 @@ def simple_boxes(
             middle = midpoint(low, high)
             pending += [(middle, high), (low, middle)]
     raise ConvergenceError(
-        "V has too many modes or kinks to find them all. Confine it between walls, or simplify it."
+        "Not all modes and kinks of V can be found: there are too many, or its terms cancel at "
+        "large λ. Confine V between walls, or write it in a form that does not cancel, as "
+        "exp(-lam) for cosh(lam) - sinh(lam)."
     )
 
 
-def sign_changes(expr: sp.Expr, box: Range) -> list[Range]:
-    """Brackets, each around one of the points of `box` where `expr` changes sign.
+def factored(expr: sp.Expr) -> sp.Expr:
+    """`expr` as a product, whose bounds are tight where the terms of a sum would cancel."""
+    # SymPy takes exp(nλ) for a polynomial of degree n in exp(λ), so steep ones are left whole.
+    steep = {
+        power: sp.Dummy(positive=True)
+        for power in expr.atoms(sp.exp)
+        if any(abs(number.p) > MOST_DEGREE for number in sp.expand(power.exp).atoms(sp.Rational))
+    }
+    return sp.factor(expr.xreplace(steep)).xreplace({new: old for old, new in steep.items()})
 
-    Bounds cannot follow terms that cancel at large λ, as in √(1 + λ²) + λ. Such an expression is
-    sampled beyond |λ| = 30, at steps of a fifth or less.
-    """
-    require_supported(expr)
-    derivative = expr.diff(lam)
+
+def _sign_changes(expr: sp.Expr, box: Range, highest: int, budget: int) -> list[Range]:
+    """`sign_changes`, with the derivatives up to the order `highest`."""
+    forms = [expr, expr.diff(lam)]
+    for order in range(2, highest + 1):
+        forms.append(sp.Add(*(factored(term.diff(lam, order)) for term in sp.Add.make_args(expr))))
 
     @cache
-    def value(point: mp.mpf) -> mp.mpf:
+    def value(order: int, point: mp.mpf) -> mp.mpf:
         with mp.extraprec(4 * mp.mag(1 + abs(point))):
-            return evaluator(expr)(point)
+            return evaluator(forms[order])(point)
 
-    def enclosure(box: Range, sampled: bool) -> Range:
-        low, high = box
-        if sampled and max(low, -high) > max(30, 5 * (high - low)):
-            return value(low), value(low)
-        least, most = bounds(expr, box)
-        if least < 0 < most:  # The mean-value form is tighter on a small box.
-            fall, climb = _product(bounds(derivative, box), (mp.mpf(0), high - low))
-            return max(least, value(low) + fall), min(most, value(low) + climb)
-        return least, most
+    def enclosure(order: int, box: Range) -> Range:
+        """Bounds on that derivative, tightened by the mean value theorem if they hold 0."""
+        least, most = bounds(forms[order], box)
+        if order == highest or not least < 0 < most:
+            return least, most
+        fall, climb = _product(enclosure(order + 1, box), (mp.mpf(0), box[1] - box[0]))
+        return max(least, value(order, box[0]) + fall), min(most, value(order, box[0]) + climb)
 
-    def search(sampled: bool, budget: int) -> list[Range]:
-        slope, bend = partial(enclosure, sampled=sampled), partial(bounds, derivative)
-        boxes = (box for box, _ in simple_boxes(slope, bend, box, budget=budget))
-        return [(low, high) for low, high in boxes if (value(low) < 0) != (value(high) < 0)]
+    boxes = simple_boxes(partial(enclosure, 0), partial(enclosure, 1), box, budget=budget)
+    return [(low, high) for (low, high), _ in boxes if (value(0, low) < 0) != (value(0, high) < 0)]
 
+
+def sign_changes(expr: sp.Expr, box: Range) -> list[Range]:
+    """Brackets, one around each point of `box` where `expr` changes sign.
+
+    Bounds are loose where terms cancel at large λ, as in √(1 + λ²) − λ. The growing parts drop out
+    of a higher derivative, here (1 + λ²)^(−3/2), so a second search starts from its bounds.
+    """
+    require_supported(expr)
     try:
-        return search(False, 1000)
+        return _sign_changes(expr, box, highest=1, budget=1000)
     except ConvergenceError:
-        return search(not expr.has(sp.sin, sp.cos), 4000)
+        return _sign_changes(expr, box, highest=3, budget=4000)
