@@ -16,6 +16,7 @@ def generate(
     subject: Any,
     backend: str = "numba",
     *,
+    beta: Any = None,
     args: Sequence[sp.Symbol] | None = None,
     digits: int | None = None,
 ) -> Any:
@@ -25,6 +26,7 @@ def generate(
         subject: An effective potential gives ``f(t, x) -> (E, ∂E/∂t, ∂²E/∂t²)``. A potential, an
             expression, or a list or Matrix of them, gives a function of its symbols by name.
         backend: "numba", "c" or "mpmath".
+        beta: With a potential V, the subject is ``V.effective(beta)``.
         args: The symbols of an expression that may be given by position.
         digits: The precision of "mpmath", by default mpmath's own at the time of the call.
 
@@ -35,6 +37,13 @@ def generate(
         >>> value.round(3), slope.round(3)
         (array([1.753, 0.826, 0.213]), array([-0.986, -0.82 , -0.381]))
     """
+    if beta is not None:
+        if not isinstance(subject, Potential):
+            raise InputError(
+                f"beta= goes with a Potential, and not with {subject!r}. To set the β of an "
+                "effective potential or an expression, pass beta= to the generated function."
+            )
+        subject = subject.effective(beta)
     if isinstance(subject, EffectivePotential):
         if args is not None:
             raise InputError("An effective potential's arguments are (t, x); leave out args.")

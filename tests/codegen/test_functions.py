@@ -56,6 +56,14 @@ def test_new_values_compile_nothing(V, monkeypatch):
     assert function(0.3, 1.0, kappa=0.123, beta=7.5) == pytest.approx(expected, rel=1e-12)
 
 
+def test_a_potential_with_beta_is_its_effective_potential():
+    V = catalog.quadratic()  # At β = ∞ its E is (1 − t)²/(1 + 2x).
+    assert generate(V, beta=math.inf)(0.0, 1.0) == pytest.approx((1 / 3, -2 / 3, 2 / 3))
+    assert generate(V, beta=2)(0.0, 1.0) == generate(V.effective(beta=2))(0.0, 1.0)
+    with pytest.raises(InputError, match="goes with a Potential"):
+        generate(V.effective(1), beta=2)
+
+
 def test_beta_may_be_any_expression():
     temperature = sp.Symbol("T")
     got = generate(catalog.hinge().effective(1 / temperature))(0.3, 1.0, T=0.25)
