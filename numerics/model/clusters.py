@@ -69,7 +69,7 @@ class Clusters(AnyTeacher):
         return Modes(spectrum, mean / np.where(spectrum > 0, spectrum, 1.0))
 
     @cached_property
-    def examples(self) -> "ClusterLabels":
+    def channel(self) -> "ClusterLabels":
         return ClusterLabels(math.sqrt(self.modes.variance), self.share)
 
     def present(self, truth: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:
