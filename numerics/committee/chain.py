@@ -77,6 +77,11 @@ def advance_chain(
             found = step_units(rule, student, h, c, label, (length + spare) / dim, dim)
             for i in range(units):
                 step[i] = found[i]
+        if rule.decay:
+            kept = 1 - rates[example] * rule.decay / dim
+            inside *= kept
+            beyond *= kept
+            outside *= kept**2
         for i in range(units):
             step[i] *= rates[example] / dim
             student.output[i] += output_rate * G[i] / dim

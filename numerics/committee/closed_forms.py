@@ -42,7 +42,7 @@ class Integrals(NamedTuple):
     """For rectifiers, a row for the student and one for the teacher. Otherwise it is empty."""
 
 
-class Averages(NamedTuple):
+class FieldMeans(NamedTuple):
     """Means over a fresh example, with x the student's fields and then the teacher's."""
 
     Fx: Floats
@@ -197,7 +197,7 @@ def _rectified_squares(found: Integrals, Sigma: Floats, shares: Floats, out: Flo
 @compiled()
 def closed_averages(
     found: Integrals, Sigma: Floats, shares: Floats, units: int, noise: float, stiffness: float
-) -> Averages:
+) -> FieldMeans:
     """The averages for V = stiffness·r²/2, where r = Σ shares·activations − noise·ζ."""
     size, tables = len(Sigma), pair_tables(found.pairs, Sigma, units)
     values, slopes, bends = tables[0], tables[1], tables[2]
@@ -216,4 +216,4 @@ def closed_averages(
         for b in range(a, units):
             square = FF[a, b] + noise**2 * slopes[a, b]
             FF[a, b] = FF[b, a] = stiffness**2 * shares[a] * shares[b] * square
-    return Averages(Fx, FF, G, np.zeros((units, units)))
+    return FieldMeans(Fx, FF, G, np.zeros((units, units)))

@@ -1,25 +1,30 @@
 """The learning curve of a two-layer student, as N → ∞ with Gaussian inputs."""
 
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations, count, product
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.codegen import evaluate_many
 from numerics.committee.distance import distance
-from numerics.committee.flow import Flow, flows, integrate, pack, unpack
+from numerics.committee.motion import Motion, motions, pack, solve, unpack
 from numerics.committee.network import Network, Overlaps, joint
-from numerics.committee.rules import Rule
-from numerics.committee.scenario import AXES, RESOLUTION, Scenario, check_scenario
+from numerics.committee.rules import Kalman, Rule
+from numerics.committee.scenario import AXES, RESOLUTION, CommitteeScenario, check_scenario
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import ConvergenceError, InputError, StuckError, UnsupportedError
 from numerics.core.keywords import explains_keywords
 from numerics.core.results import Prediction, public
+from numerics.online.curves.flow import EARLIEST
+from numerics.online.curves.rate import SampledRate
 from numerics.online.rules import GradientDescent
-from theory.committee import equations
+from theory.committee.motion import V, eta, eta_v, g, r
+from theory.macroscopic.symbols import ridge as ridge_symbol
+from theory.symbols import beta, lam, y
 from theory.writing.equations import Equations
 
 AGREEMENT = 1e-3
@@ -30,13 +35,15 @@ SYMMETRIC = 1e-12
 """A start that an exchange of units changes by less is symmetric."""
 CHECKPOINTS = 0.8 ** np.arange(1, 100)
 """Further shares of the last α at which two solutions are compared."""
-SCHEDULE_STEPS = 2000
-"""With a schedule, the solver takes at least this many steps, lest it skip a pulse."""
+SEED_OVERLAP, GROWTH = 1e-4, 3.0
+"""A symmetric start is unstable if so small an overlap, added to it, grows by this factor."""
+STEPS_PER_LOOK = 32
+"""Between two looks at the error, which cost about as much as several steps."""
 
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class CommitteeCurve(Scenario, Prediction):
+class CommitteeCurve(CommitteeScenario, Prediction):
     """A two-layer student at each α of `alphas`, as N → ∞.
 
     Attributes:
@@ -70,8 +77,15 @@ class CommitteeCurve(Scenario, Prediction):
     @property
     def equations(self) -> Equations:
         """The equations that were solved, in SymPy."""
-        rate = self.rule.formula() if isinstance(self.rule, GradientDescent) else None
-        return equations(rate, self.output_rate)
+        rule = self.rule
+        values = {g(y): self.student.activation, eta_v: self.output_rate, ridge_symbol: self.ridge}
+        if isinstance(rule, GradientDescent):
+            values[eta] = rule.formula()
+        elif not isinstance(rule, Kalman):
+            values[beta] = rule.beta
+        if not isinstance(rule, Kalman):
+            values[V(r)] = rule.potential.expr.xreplace({lam: r})
+        return self.system.where((name, sp.S(value)) for name, value in values.items() if value)
 
     def declaration(self) -> Declaration:
         own = [Quantity("gap", self.gap, table=False, plot=False)]
@@ -97,7 +111,7 @@ def learning_curve(
     teacher: Network,
     start: Overlaps,
     covariance: str = "full",
-    ridge: float = 1.0,
+    ridge: float | None = None,
     output_rate: float = 0.0,
     progress: bool = True,
     **parameters: Any,
@@ -117,7 +131,8 @@ def learning_curve(
         student, teacher: The two networks.
         start: The overlaps at α = 0. They must tell the units apart.
         covariance: CO's algorithm has a curve only for "units", one K×K matrix c.
-        ridge: CO's algorithm starts from c = I/ridge.
+        ridge: CO's algorithm starts from c = I/ridge, and the default is 1. For gradient
+            descent it is the first layer's weight decay, and the default is 0.
         output_rate: The rate at which gradient descent trains the second layer.
         progress: Whether long work shows a bar.
         **parameters: Values for the free parameters of the rule.
@@ -132,7 +147,16 @@ def learning_curve(
         array([0.318, 0.041])
     """
     scenario = check_scenario(
-        rule, alphas, student, teacher, start, covariance, ridge, output_rate, parameters
+        "committee.learning_curve",
+        rule,
+        alphas,
+        parameters,
+        student,
+        teacher,
+        start=start,
+        covariance=covariance,
+        ridge=ridge,
+        output_rate=output_rate,
     )
     if scenario.covariance == "full":
         raise UnsupportedError(
@@ -142,7 +166,7 @@ def learning_curve(
     if start is None:
         raise InputError("A curve needs start=Overlaps(Q, R): random overlaps vanish as N → ∞.")
     _require_asymmetry(joint(start.Q, start.R, teacher), student, teacher)
-    c = None if scenario.ridge is None else np.eye(student.units) / scenario.ridge
+    c = np.eye(student.units) / scenario.ridge if scenario.covariance and scenario.ridge else None
     state = pack(start.Q, start.R, np.array(student.output), c)
     # The teacher's mean square is the error of a student with no output.
     power = float(distance(student, teacher, start.Q, start.R, np.zeros(student.units)))
@@ -151,10 +175,11 @@ def learning_curve(
     times = np.union1d(scenario.alphas, last * CHECKPOINTS[last * CHECKPOINTS > 1])
     asked, floor = np.searchsorted(times, scenario.alphas), RESOLUTION * power
     without_c = pack(start.Q, start.R, np.array(student.output)).size
+    _require_full_rank(scenario, start, c, times, floor)
     nudges, before = np.random.default_rng(0), None
-    for flow in flows(scenario.rule, student, teacher, scenario.output_rate):
+    for motion in motions(scenario):
         nudged = state + NUDGE * state[0] * nudges.standard_normal(state.size)
-        states = _solve(scenario, flow, nudged, times, floor, progress)
+        states = _solve(scenario, motion, nudged, times, floor, progress)
         path, states = _path(scenario, states[asked]), states[:, :without_c]
         if before is not None:
             gap = np.abs(path.error - before[0])
@@ -171,7 +196,7 @@ def learning_curve(
     )
 
 
-def _path(scenario: Scenario, states: Floats) -> _Path:
+def _path(scenario: CommitteeScenario, states: Floats) -> _Path:
     student, teacher, units = scenario.student, scenario.teacher, scenario.student.units
     parts = (unpack(state, np.array(teacher.overlaps), units) for state in states)
     Sigma, v, c = map(np.array, zip(*parts, strict=True))
@@ -180,31 +205,88 @@ def _path(scenario: Scenario, states: Floats) -> _Path:
 
 
 def _solve(
-    scenario: Scenario, flow: Flow, state: Floats, times: Floats, floor: float, progress: bool
+    scenario: CommitteeScenario,
+    motion: Motion,
+    state: Floats,
+    times: Floats,
+    floor: float,
+    progress: bool,
 ) -> Floats:
     """The states of one solution. Without noise it ends when the error falls below the `floor`."""
-    rule, longest_step, last_rise, schedule, rate = scenario.rule, np.inf, 0.0, None, 1.0
-    if isinstance(rule, GradientDescent) and isinstance(rule.rate, float):
-        rate = rule.rate
-    elif isinstance(rule, GradientDescent):
-        schedule, grid = rule.schedule(), np.linspace(0, times[-1], SCHEDULE_STEPS + 1)
-        # A rate that is still to rise could drive the student away from the teacher again.
-        last_rise = grid[1:][np.diff(schedule(grid)) > 0].max(initial=0.0)
-        longest_step = grid[1] or np.inf
-
-    def change(alpha: float, now: Floats) -> Floats:
-        return flow.change(now, schedule(np.array([alpha]))[0] if schedule else rate)
+    rule, last = scenario.rule, float(times[-1])
+    rate = SampledRate(rule, EARLIEST * last, last) if isinstance(rule, GradientDescent) else None
+    is_exact, steps = not (scenario.teacher.noise or scenario.ridge), count(1)
+    can_rest = is_exact and _path(scenario, state[None]).error[0] >= floor
 
     def arrived(alpha: float, now: Floats) -> bool:
-        at_rest = alpha >= last_rise and not scenario.teacher.noise and not scenario.covariance
-        return at_rest and _path(scenario, now[None]).error[0] < floor
+        if not (rate and can_rest) or next(steps) % STEPS_PER_LOOK:
+            return False
+        if _path(scenario, now[None]).error[0] >= floor:
+            return False
+        if (greatest := rate.greatest_after(alpha)) > rate(alpha):
+            _require_rest(scenario, motion, now, alpha, greatest)
+        return True
 
-    options: dict[str, Any] = {
-        "longest_step": longest_step,
-        "arrived": arrived,
-        "progress": progress,
-    }
-    return integrate(change, state, times, flow.accuracy, **options)
+    return solve(
+        lambda alpha, now: motion.change(now, rate(alpha) if rate else 1.0),
+        state,
+        times,
+        motion.accuracy,
+        breaks=rate.turning_points() if rate else (),
+        arrived=arrived,
+        progress=progress,
+    )
+
+
+def _require_rest(
+    scenario: CommitteeScenario, motion: Motion, state: Floats, alpha: float, rate: float
+) -> None:
+    """Refuse a later `rate` at which a student that has reached the teacher would leave it."""
+    at = _path(scenario, state[None])
+    moved = pack(at.Q[0] + SEED_OVERLAP * np.diag(at.Q[0].diagonal()), at.R[0], at.v[0])
+    times = np.array([0, alpha])
+    states = solve(lambda _, now: motion.change(now, rate), moved, times, motion.accuracy)
+    before, after = _path(scenario, states).error
+    if after > before:
+        raise ConvergenceError(
+            f"By α = {alpha:.4g} the student equals the teacher to within rounding, and a later "
+            f"rate of {rate:.3g} drives it away again. Lower that rate, or ask for smaller α."
+        )
+
+
+def _require_full_rank(
+    scenario: CommitteeScenario, start: Overlaps, c: Floats | None, times: Floats, floor: float
+) -> None:
+    """Refuse a start whose R lacks rank for good, though a small overlap would grow.
+
+    That is the lot of an even activation that starts orthogonal to one of the teacher's units.
+    """
+    units, Sigma = scenario.student.units, joint(start.Q, start.R, scenario.teacher)
+    lengths = np.sqrt(Sigma.diagonal())
+
+    def least_overlap(Q: Floats, R: Floats) -> Floats:
+        cosines = R / np.sqrt(Q.diagonal(axis1=-2, axis2=-1))[..., None] / lengths[units:]
+        return np.linalg.svdvals(cosines)[..., -1]
+
+    if least_overlap(start.Q, start.R) > SYMMETRIC:
+        return
+    direction, found = np.random.default_rng(0).standard_normal(start.R.shape), []
+    direction *= lengths[:units, None] / lengths[units:] / np.linalg.norm(direction, 2)
+    for seed in (0.0, SEED_OVERLAP):
+        mixing = np.hstack([np.eye(units), seed * direction])  # It adds w* to w.
+        Q, R = mixing @ Sigma @ mixing.T, mixing @ Sigma[:, units:]
+        state = pack(Q, R, np.array(scenario.student.output), c)
+        path = _path(
+            scenario, _solve(scenario, next(motions(scenario)), state, times, floor, False)
+        )
+        found.append(least_overlap(path.Q, path.R))
+    kept, grown = found
+    if np.any((kept < SEED_OVERLAP / GROWTH) & (grown > SEED_OVERLAP * GROWTH)):
+        raise StuckError(
+            "By a symmetry of the start, as N → ∞ the student never finds some direction of the "
+            "teacher's units, though a real run does. Give R small entries of full rank: random "
+            "weights have entries of about √(Q/N)."
+        )
 
 
 def _exchanges(Sigma: Floats, net: Network, first: int) -> list[tuple[int, int]]:

@@ -132,7 +132,7 @@ def learn(
         student = start.student
     if student is None:
         raise InputError("Give the network to train, as in student=committee.Network(units=2).")
-    settled = settle(rule, student, parameters)
+    settled, ridge = settle("committee.learn", rule, student, parameters, ridge)
     if isinstance(settled, GradientDescent):
         raise InputError("learn takes an effective potential or committee.Kalman().")
     shape = student.units, inputs.shape[1]
@@ -141,7 +141,7 @@ def learn(
         weights, matrix = start.weights.copy(), start.matrix.copy()
     else:
         covariance = checks.choice("covariance", covariance or "full", COVARIANCES)
-        ridge, seen = checks.positive("ridge", 1.0 if ridge is None else ridge), 0
+        seen = 0
         if start is None:
             rng = np.random.default_rng(checks.integer("seed", seed, 0))
             start = np.sqrt(INITIAL_VARIANCE) * rng.standard_normal(shape)

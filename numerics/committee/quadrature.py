@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from numerics.backends.kernel import Kernel, evaluate
-from numerics.committee.closed_forms import Averages
+from numerics.committee.closed_forms import FieldMeans
 from numerics.committee.network import Layer
 from numerics.committee.nodes import (
     HERMITE,
@@ -116,7 +116,7 @@ def quadrature_averages(
     c: Floats,
     fineness: float,
     label_nodes: int,
-) -> Averages:
+) -> FieldMeans:
     """The averages with the covariance c, which descent ignores. They are NaN after a failure."""
     units, size, root = len(c), len(Sigma), root_of(Sigma)
     Fx, FF, mean_G = np.zeros((units, size)), np.zeros((units, units)), np.zeros(units)
@@ -131,7 +131,7 @@ def quadrature_averages(
         )
         work += table.shape[1]
         if work > 2 * MOST_NODES or not math.isfinite(table.sum() + node[-1]):
-            return Averages(Fx * np.nan, FF, mean_G, mean_K)
+            return FieldMeans(Fx * np.nan, FF, mean_G, mean_K)
         if not table.size:
             continue
         table = condense(table, label_nodes)
@@ -145,7 +145,7 @@ def quadrature_averages(
             if rule.kind == DESCENT:
                 descend(rule.cost.kernel, student, h, label, F, G)
             elif not math.isfinite(project(rule, student, h, c, label, F, K)):
-                return Averages(Fx * np.nan, FF, mean_G, mean_K)
+                return FieldMeans(Fx * np.nan, FF, mean_G, mean_K)
             for i in range(units):
                 mean_G[i] += weight * G[i]
                 for k in range(units):
@@ -154,7 +154,7 @@ def quadrature_averages(
                     mean_K[i, k] += weight * K[i, k]
                 for n in range(size - units):
                     Fx[i, units + n] += table[2 + n, j] * F[i]
-    return Averages(Fx, FF, mean_G, mean_K)
+    return FieldMeans(Fx, FF, mean_G, mean_K)
 
 
 @compiled()

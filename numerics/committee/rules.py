@@ -16,11 +16,14 @@ from numerics.committee.tilted import AXES, Cost, tilt
 from numerics.core.checks import Floats
 from numerics.core.errors import LearningError
 from numerics.core.results import public
-from numerics.online.rules import GradientDescent, settle_rule
+from numerics.functions.programs import compile_expressions
+from numerics.model.task import REGRESSION
+from numerics.online.rules import GradientDescent
+from numerics.online.scenario import rule_and_model
 from theory import EffectivePotential, Potential
+from theory.committee import motion
 from theory.errors import InputError, TooLargeError, UnsupportedError
-from theory.spelling import assignments
-from theory.symbols import lam
+from theory.symbols import lam, x
 
 DESCENT, KALMAN, TILTED = range(3)
 
@@ -66,20 +69,34 @@ class Response(NamedTuple):
     cost: Cost
     loss_kinks: Floats = np.empty(0)
     """The residuals at which F is not smooth. Only gradient descent has any."""
+    decay: float = 0.0
 
 
-def settle(rule: Rule, student: Network, parameters: Mapping[str, Any]) -> Rule:
-    """Set the rule's free parameters, and refuse a rule that this student cannot follow."""
+def settle(
+    solver: str, rule: Rule, student: Network, parameters: Mapping[str, Any], ridge: float | None
+) -> tuple[Rule, float]:
+    """The rule with its parameters set, and its ridge. `solver` names the caller."""
     if not isinstance(student, Network):
         raise InputError(f"student must be a committee.Network, not {student!r}.")
-    if isinstance(rule, Kalman):
-        assignments((), parameters, {})
-        return rule
-    rule = settle_rule(rule, parameters)
+    given = _squared_loss() if isinstance(rule, Kalman) else rule
+    settled, model = rule_and_model(solver, given, parameters, ridge=ridge, task=REGRESSION)
+    if not isinstance(rule, Kalman):
+        _require_suitable(rule := settled, student)
+    return rule, float(model.prior.ridge)
+
+
+@cache
+def _squared_loss() -> EffectivePotential:
+    """The loss of Kalman's model, whose learning does not depend on β."""
+    return Potential(lam**2 / 2).effective(beta=1)
+
+
+def _require_suitable(rule: GradientDescent | EffectivePotential, student: Network) -> None:
+    """Refuse a rule that this student cannot follow."""
     if rule.potential.has_jump or rule.potential.has_wall:
         raise UnsupportedError("With hidden units, V must be finite and continuous.")
     if isinstance(rule, GradientDescent):
-        return rule
+        return
     if rule.beta is sp.oo:
         raise UnsupportedError(
             "With hidden units, the curvature at β = ∞ is unbounded where the minimum splits. "
@@ -90,9 +107,6 @@ def settle(rule: Rule, student: Network, parameters: Mapping[str, Any]) -> Rule:
             f"A finite β needs a quadrature over all {student.units} fields, and the limit is "
             f"{AXES}. committee.Kalman() and GradientDescent serve for any number of units."
         )
-    if not math.isfinite(rule.potential.minimum):
-        raise UnsupportedError("With hidden units, V must be bounded below.")
-    return rule
 
 
 @cache
@@ -102,14 +116,16 @@ def stiffness(potential: Potential) -> float | None:
     return float(ratio) if len(potential.pieces) == 1 and ratio.is_number else None
 
 
-def response_of(rule: Rule) -> Response:
-    """The compiled form of a settled rule."""
+def response_of(rule: Rule, decay: float = 0.0) -> Response:
+    """The compiled form of a settled rule. Only gradient descent has a weight `decay`."""
     if isinstance(rule, Kalman):
-        return Response(KALMAN, Cost(Kernel(0, np.empty(0)), 1.0, 0.0, 1.0))
+        outputs = motion.solver_linearised(motion.equations(None, is_linearised=True))
+        address = compile_expressions(outputs, (motion.r, x), (), "numba").address
+        return Response(KALMAN, Cost(Kernel(address, np.empty(0)), 1.0, 0.0, 1.0))
     kernel = value_and_slope(rule.potential)
     if isinstance(rule, GradientDescent):
         return Response(
-            DESCENT, Cost(kernel, 1.0, 0.0, 1.0), np.array(rule.potential.breakpoints, float)
+            DESCENT, Cost(kernel, 1.0, 0.0, 1.0), np.array(rule.potential.breakpoints, float), decay
         )
     beta = float(rule.beta)
     residuals = np.linspace(-2, 2, 9) / math.sqrt(beta)
@@ -148,20 +164,21 @@ def project(
     """Return E, and write F = −∇E and K = ∇∇E, for CO's algorithm. E is NaN after a failure."""
     if rule.kind == TILTED:
         return tilt(rule.cost, net, t, X, label, F, K)
-    residual, spread = -label, 1.0
+    residual, variance = -label, 0.0
     for i in range(t.size):
         value, slope, _, _ = evaluate(net.activation, t[i], 1.0)
         residual += net.output[i] * value
         F[i] = net.output[i] * slope
     for i in range(t.size):
         for k in range(t.size):
-            spread += F[i] * X[i, k] * F[k]
+            variance += F[i] * X[i, k] * F[k]
+    energy, modulation, curvature, _ = evaluate(rule.cost.kernel, residual, variance)
     for i in range(t.size):
         for k in range(t.size):
-            K[i, k] = F[i] * F[k] / spread
+            K[i, k] = F[i] * F[k] * curvature
     for i in range(t.size):
-        F[i] *= -residual / spread
-    return residual**2 / (2 * spread) if 0 < spread < MOST_CONTRACTION else math.nan
+        F[i] *= modulation
+    return energy if 0 < 1 + variance < MOST_CONTRACTION else math.nan
 
 
 @compiled(inline="always")

@@ -8,13 +8,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from numerics.committee.network import Network, Overlaps
-from numerics.committee.rules import Rule, settle
+from numerics.committee.rules import Kalman, Rule, settle
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import InputError, StuckError
 from numerics.core.results import Result
 from numerics.online.rules import GradientDescent
+from theory.committee import motion
+from theory.macroscopic.system import System
 
 COVARIANCES = ("full", "units")
 AXES = {"R": ("unit", "teacher_unit"), "Q": ("unit", "other_unit"), "v": ("unit",)}
@@ -27,8 +29,8 @@ RESOLUTION = 1e-11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scenario(Result):
-    """A rule that learns from a teacher. Gradient descent has no `covariance` and no `ridge`."""
+class CommitteeScenario(Result):
+    """A rule that learns from a teacher. Its `covariance` and `ridge` are as for one unit."""
 
     rule: Rule
     alphas: Floats
@@ -39,9 +41,22 @@ class Scenario(Result):
     ridge: float | None
     output_rate: float
 
+    @property
+    def decay(self) -> float:
+        """The weight decay of gradient descent."""
+        return 0.0 if self.covariance else self.ridge or 0.0
+
+    @property
+    def system(self) -> System:
+        """The equations of motion as N → ∞."""
+        if self.covariance:
+            return motion.equations(None, is_linearised=isinstance(self.rule, Kalman))
+        output_rate = motion.eta_v if self.output_rate else 0.0
+        return motion.equations(motion.eta, output_rate, has_decay=bool(self.decay))
+
     def arguments(self) -> dict[str, Any]:
         """The fields above, from which a result is built."""
-        return {field.name: getattr(self, field.name) for field in fields(Scenario)}
+        return {field.name: getattr(self, field.name) for field in fields(CommitteeScenario)}
 
     def declaration(self) -> Declaration:
         model = {name: value for name, value in self.arguments().items() if name != "alphas"}
@@ -61,28 +76,25 @@ class Scenario(Result):
 
 
 def check_scenario(
+    solver: str,
     rule: Rule,
     alphas: ArrayLike,
+    parameters: Mapping[str, Any],
     student: Network,
     teacher: Network,
-    start: Overlaps | None,
-    covariance: str,
-    ridge: float,
-    output_rate: float,
-    parameters: Mapping[str, Any],
-) -> Scenario:
-    """Check the arguments that `learning_curve` and `simulate` share."""
-    rule = settle(rule, student, parameters)
+    *,
+    start: Overlaps | None = None,
+    covariance: str = "full",
+    ridge: float | None = None,
+    output_rate: float = 0.0,
+) -> CommitteeScenario:
+    """Check the arguments that `learning_curve` and `simulate` share. `solver` names the caller."""
+    rule, ridge = settle(solver, rule, student, parameters, ridge)
     if not isinstance(teacher, Network):
         raise InputError(f"teacher must be a committee.Network, not {teacher!r}.")
     covariance = checks.choice("covariance", covariance, COVARIANCES)
-    ridge, output_rate = (
-        checks.positive("ridge", ridge),
-        checks.number("output_rate", output_rate, 0),
-    )
+    output_rate = checks.number("output_rate", output_rate, 0)
     plain = isinstance(rule, GradientDescent)
-    if plain and ridge != 1:
-        raise InputError("Gradient descent has no ridge. Its step is set by its rate.")
     if output_rate and not plain:
         raise InputError("Only GradientDescent trains the second layer. Leave out output_rate.")
     if start is not None:
@@ -90,14 +102,14 @@ def check_scenario(
             raise InputError(f"start must be a committee.Overlaps, not {start!r}.")
         start.require_possible(student, teacher)
         require_distinct(start.Q, student)
-    return Scenario(
+    return CommitteeScenario(
         rule,
         checks.grid("alphas", alphas),
         student,
         teacher,
         start,
         None if plain else covariance,
-        None if plain else ridge,
+        None if plain and not ridge else ridge,
         output_rate,
     )
 

@@ -14,7 +14,7 @@ from numerics.committee.learner import INITIAL_VARIANCE, learn_span, prior, requ
 from numerics.committee.network import Network, Overlaps, joint
 from numerics.committee.nodes import root_of
 from numerics.committee.rules import Rule, StepError, response_of
-from numerics.committee.scenario import Scenario, check_scenario
+from numerics.committee.scenario import CommitteeScenario, check_scenario
 from numerics.committee.steps import learn_rows
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -33,7 +33,7 @@ MOST_ENTRIES = 2**20
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class CommitteeSimulation(Scenario, RunErrors):
+class CommitteeSimulation(CommitteeScenario, RunErrors):
     """Two-layer students with `dim` inputs after `examples` examples, which is α·dim rounded.
 
     Attributes:
@@ -73,7 +73,7 @@ def simulate(
     teacher: Network,
     start: Overlaps | None = None,
     covariance: str = "full",
-    ridge: float = 1.0,
+    ridge: float | None = None,
     output_rate: float = 0.0,
     dim: int = 200,
     runs: int = 32,
@@ -93,7 +93,8 @@ def simulate(
         student, teacher: The two networks.
         start: The exact overlaps at α = 0. The default is random weights of variance 0.1.
         covariance: "full" or "units", as in `learn`.
-        ridge: CO's algorithm starts from C̃ = I/ridge.
+        ridge: CO's algorithm starts from C̃ = I/ridge, and the default is 1. For gradient
+            descent it is the first layer's weight decay, and the default is 0.
         output_rate: The rate at which gradient descent trains the second layer.
         dim: The number of inputs N.
         runs: The number of independent runs.
@@ -113,7 +114,16 @@ def simulate(
         array([0.32, 0.04])
     """
     scenario = check_scenario(
-        rule, alphas, student, teacher, start, covariance, ridge, output_rate, parameters
+        "committee.simulate",
+        rule,
+        alphas,
+        parameters,
+        student,
+        teacher,
+        start=start,
+        covariance=covariance,
+        ridge=ridge,
+        output_rate=output_rate,
     )
     fields = student.units + teacher.units
     dim, runs = checks.integer("dim", dim, fields + 1), checks.integer("runs", runs)
@@ -149,9 +159,9 @@ def simulate(
 class _Experiment:
     """What all runs share. It is compiled before their threads start."""
 
-    def __init__(self, scenario: Scenario, dim: int, explicit: bool) -> None:
+    def __init__(self, scenario: CommitteeScenario, dim: int, explicit: bool) -> None:
         self.scenario, self.dim, self.explicit, rule = scenario, dim, explicit, scenario.rule
-        self.rule = response_of(rule)
+        self.rule = response_of(rule, scenario.decay)
         self.student, self.teacher = scenario.student.layer(), scenario.teacher.layer()
         self.schedule = rule.schedule() if isinstance(rule, GradientDescent) else np.ones_like
 

@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 
 from numerics.codegen import evaluate_many
 from numerics.committee.distance import FINENESS, distance
-from numerics.committee.flow import Accuracy, Flow, flows, integrate, pack, unpack
+from numerics.committee.motion import Accuracy, Motion, motions, pack, solve, unpack
 from numerics.committee.network import Network
 from numerics.committee.nodes import all_nodes, root_of
 from numerics.committee.rules import Rule, settle
@@ -120,7 +120,7 @@ def plateau(
     """
     if not isinstance(rule, GradientDescent) or not isinstance(rate := rule.rate, float):
         raise InputError("A plateau is a fixed point of GradientDescent at a constant rate.")
-    scenario = check_scenario(rule, 0, student, teacher, None, "full", 1, 0, parameters)
+    scenario = check_scenario("committee.learning_curve", rule, 0, parameters, student, teacher)
     T = np.array(teacher.overlaps)
     groups = student.output, teacher.output, T.diagonal(), T[np.triu_indices(teacher.units, 1)]
     if min(student.units, teacher.units) < 2 or any(map(np.ptp, groups)) or T[0, 0] == T[0, 1]:
@@ -129,8 +129,8 @@ def plateau(
             "output weights, and equal overlaps in the teacher. Otherwise use learning_curve."
         )
     before = np.full(4, np.inf)
-    for flow in flows(scenario.rule, student, teacher, 0.0):
-        change = _in_remainders(flow, rate, student, T)
+    for motion in motions(scenario):
+        change = _in_remainders(motion, rate, student, T)
         R, D = _symmetric_point(change, student.units, T)
         Q, growth = D + R @ np.linalg.solve(T, R.T), _largest_growth(change, R, D)
         found = np.array([Q[0, 0], Q[0, 1], R[0, 0], growth])
@@ -148,13 +148,13 @@ def plateau(
 Change = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
-def _in_remainders(flow: Flow, rate: float, student: Network, T: Floats) -> Change:
+def _in_remainders(motion: Motion, rate: float, student: Network, T: Floats) -> Change:
     """The rates in ηα of R and D = Q − RT⁻¹Rᵀ. Any R is possible with any positive D."""
     units, inverse, v = student.units, np.linalg.inv(T), np.array(student.output)
 
     def change(R: Floats, D: Floats) -> tuple[Floats, Floats]:
         state = pack(D + R @ inverse @ R.T, R, v)
-        rates = unpack(flow.change(state, rate) / rate, T, units)[0]
+        rates = unpack(motion.change(state, rate) / rate, T, units)[0]
         of_Q, of_R = rates[:units, :units], rates[:units, units:]
         return of_R, of_Q - of_R @ inverse @ R.T - R @ inverse @ of_R.T
 
@@ -174,7 +174,7 @@ def _symmetric_point(change: Change, units: int, T: Floats) -> tuple[Floats, Flo
         return np.array([of_R.mean(), of_D.mean(), own])
 
     start = T[0, 0] * np.array([0.1 / len(T), 0.1, 0.1])
-    near = integrate(lambda _, z: symmetric(z), start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
+    near = solve(lambda _, z: symmetric(z), start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
     lowest = np.array([-np.inf, 0.0, 0.0])
     stops = {"xtol": ROOT_TOLERANCE, "ftol": ROOT_TOLERANCE, "gtol": None}
     root = least_squares(symmetric, near.clip(lowest), "3-point", (lowest, np.inf), **stops)
@@ -226,7 +226,9 @@ def max_rate(potential: Potential, network: Network, **parameters: Any) -> float
         >>> round(committee.max_rate(catalog.quadratic(0), committee.Network(units=2)), 3)
         1.153
     """
-    rule = settle(GradientDescent(potential), network, parameters)
+    rule, _ = settle(
+        "committee.learning_curve", GradientDescent(potential), network, parameters, None
+    )
     assert isinstance(rule, GradientDescent)
     near = [piece.expr for piece in rule.potential.pieces if piece.lower <= 0 <= piece.upper]
     slopes, bends = ({piece.diff(lam, n).subs(lam, 0) for piece in near} for n in (1, 2))

@@ -49,6 +49,8 @@ def learn_rows(
             step = step_units(rule, net, t, c, labels[row], length, dim)
         if not math.isfinite(dot(step, step)):
             return row
+        if rule.decay:
+            weights *= 1 - rates[row] * rule.decay / dim
         for k in range(units):
             add_multiple(weights[k], rates[row] * step[k] / math.sqrt(dim), inputs[row])
             net.output[k] += output_rate * G[k] / dim

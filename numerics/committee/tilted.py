@@ -42,7 +42,7 @@ class Cost(NamedTuple):
     """About the greatest V″, which sets the width of the ridge along which r = 0."""
 
 
-class Sums(NamedTuple):
+class TiltedSums(NamedTuple):
     """What one grid gives, in the whitened variables z."""
 
     moments: Floats
@@ -67,7 +67,9 @@ def _axis(net: Layer, unit: int, t: float, reach: float, step: float) -> Floats:
 
 
 @compiled(fastmath={"contract", "arcp"})
-def _sums(cost: Cost, axes: tuple, root: Floats, label: float, radius: float, shift: float) -> Sums:
+def _sums(
+    cost: Cost, axes: tuple, root: Floats, label: float, radius: float, shift: float
+) -> TiltedSums:
     first, second, third = axes
     moments, lowest, farthest = np.zeros((AXES + 1, AXES + 1)), math.inf, 0.0
     offsets = third[0]
@@ -100,7 +102,7 @@ def _sums(cost: Cost, axes: tuple, root: Floats, label: float, radius: float, sh
                     moments[a, b] += weight * mass * known[a] * known[b]
                 moments[AXES, a] += weight * mean * known[a]
             moments[AXES, AXES] += weight * square
-    return Sums(moments, lowest, math.sqrt(farthest))
+    return TiltedSums(moments, lowest, math.sqrt(farthest))
 
 
 @compiled()

@@ -21,6 +21,8 @@ Rates = Callable[[float, Floats], Any]
 TRIAL_ERRORS = ConvergenceError, DivergenceError, NoSolutionError
 """What the equations may raise at a state that they cannot describe."""
 STEPS_PER_TOLERANCE = 2000
+STEPS_PER_UPDATE = 8
+"""Of the progress bar, whose update can cost more than a step."""
 TINY_STEP, MOST_TINY_STEPS = 0.01, 8
 """A solver has stalled after so many steps in a row, each below this share of the resolution."""
 SAME_STALL = 10_000
@@ -94,18 +96,19 @@ def integrate(
     rising = times[order]
     known = int(np.searchsorted(rising, first, "right"))
     ends = [*(end for end in breaks if first < end < last), last]
-    time, state = first, start
+    time, state, shown = first, start, first
     for count, step in enumerate(_accepted_steps(rates, first, start, ends, method)):
         if step is None:
             return Trajectory(states, Outcome.SINGULAR, time, state)
-        (origin, solver), before = step, time
+        origin, solver = step
         time, state = origin + solver.t, solver.y
         if known < times.size and rising[known] <= time:
             passed = slice(known, known := int(np.searchsorted(rising, time, "right")))
             elapsed = (rising[passed] - origin).clip(solver.t_old, solver.t)
             states[order[passed]] = solver.dense_output()(elapsed).T
-        if bar is not None:
-            bar.update(min(share * (time - before) / (last - first), bar.total - bar.n))
+        if bar is not None and not count % STEPS_PER_UPDATE:
+            bar.update(min(share * (time - shown) / (last - first), bar.total - bar.n))
+            shown = time
         if watch(time, state):
             return Trajectory(states, Outcome.STOPPED, time, state)
         if count > method.most_steps:

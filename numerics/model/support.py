@@ -43,6 +43,9 @@ SOLVERS = {
     "learn": Solver({Feature.INTERCEPT}, takes_data=True),
     'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "committee.learning_curve": Solver({Feature.REAL_LABELS}),
+    "committee.simulate": Solver({Feature.REAL_LABELS}),
+    "committee.learn": Solver(set(), takes_data=True),
 }
 
 

@@ -107,23 +107,9 @@ def check_scenario(
     is_descent = isinstance(rule, GradientDescent)
     if covariance == "diagonal" and not is_descent:
         solver += '(covariance="diagonal")'
-    if ridge is None:
-        ridge = 0.0 if is_descent else 1.0
-    model = build_model(
-        solver,
-        rule.potential if isinstance(rule, GradientDescent) else rule,
-        parameters,
-        teacher=teacher,
-        ridge=ridge,
-        penalty=penalty,
-        effective=not is_descent,
-    )
+    parts = {"teacher": teacher, "ridge": ridge, "penalty": penalty}
+    rule, model = rule_and_model(solver, rule, parameters, **parts)
     ridge = float(model.prior.ridge)
-    if isinstance(rule, GradientDescent):
-        rule = settle_rule(replace(rule, potential=model.loss), {})
-    else:
-        rule = model.loss
-        require_response(model)
     has_energy(model.loss, model.teacher)
     return Scenario(
         rule,
@@ -135,3 +121,19 @@ def check_scenario(
         checks.choice("on_failure", on_failure, ("raise", "continue")),
         penalty=penalty,
     )
+
+
+def rule_and_model(
+    solver: str, rule: Rule, parameters: Mapping[str, Any], *, ridge: float | None, **parts: Any
+) -> tuple[Rule, Model]:
+    """The rule with its parameters set, and the model that it learns, from `build_model`.
+
+    The ridge is by default 1 for an effective potential, and 0 for gradient descent.
+    """
+    if isinstance(rule, GradientDescent):
+        parts |= {"ridge": 0.0 if ridge is None else ridge, "effective": False}
+        model = build_model(solver, rule.potential, parameters, **parts)
+        return settle_rule(replace(rule, potential=model.loss), {}), model
+    model = build_model(solver, rule, parameters, ridge=1.0 if ridge is None else ridge, **parts)
+    require_response(model)
+    return model.loss, model

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -19,7 +20,9 @@ from numerics.committee import Kalman, Network, Overlaps, learning_curve, max_ra
 from tests.committee import literal
 from tests.committee.cases import ERF, HUBER, NOISY, RELU, START, V
 from theory import Potential
-from theory.symbols import lam, y
+from theory.committee import motion
+from theory.macroscopic.symbols import ridge
+from theory.symbols import lam, x, y
 
 alpha = sp.Symbol("alpha")
 DESCENT = GradientDescent(V)
@@ -68,7 +71,7 @@ def test_both_layers(tmp_path):
     found = curve(GradientDescent(V, rate=0.5), [50], ERF, teacher, output_rate=0.5)
     expected = to_the_digits("1.8631478e-2", "1.1540680e0", "1.2832128e0")
     assert [found.error[0] / 2, *found.v[0]] == expected
-    assert len(found.equations) == 4
+    assert found.equations.right(motion.eta_v) == 0.5
     (tmp_path / "curve").write_bytes(pickle.dumps(found))
     loaded = load_pickle(tmp_path / "curve")
     assert type(loaded) is type(found)
@@ -159,11 +162,105 @@ def test_a_start_that_cannot_specialise_is_refused(teacher, Q, R):
         curve(DESCENT, [1], ERF, teacher, Overlaps(Q, R))
 
 
+@pytest.mark.parametrize(
+    ("Q", "R"),
+    [([[1]], [[0]]), (START.Q, [[0.1, 0], [0.2, 0]]), (START.Q, [[0.1, 0.05], [0.2, 0.1]])],
+    ids=["one unit", "one unit unseen", "one mixture unseen"],
+)
+def test_an_even_activation_never_finds_what_it_starts_orthogonal_to(Q, R):
+    with pytest.raises(StuckError, match="full rank"):
+        curve(GradientDescent(V, rate=0.02), [100], Network(len(Q), y**2), start=Overlaps(Q, R))
+
+
+def test_a_start_without_overlap_has_a_curve_if_it_escapes_or_is_stable():
+    start, rule = Overlaps([[1]], [[0]]), GradientDescent(V, rate=0.05)
+    assert curve(rule, [1000], Network(1), start=start).error < 1e-3
+    assert abs(curve(rule, [100], Network(1), Network(1, y**2), start).R) < 1e-8
+
+
 def test_rounding_cannot_fake_an_escape():
-    # An even activation never finds a teacher's unit that the student starts orthogonal to.
-    start = Overlaps(START.Q, [[0.1, 0], [0.2, 0]])
+    start = Overlaps(START.Q, [[0.1, 0], [0.2, 2e-12]])
     with pytest.raises(ConvergenceError, match="symmetric"):
-        curve(GradientDescent(V, rate=0.02), [10_000], Network(2, y**2), start=start)
+        curve(GradientDescent(V, rate=0.02), np.arange(2000), Network(2, y**2), start=start)
+
+
+def test_a_jump_of_the_rate_is_no_divergence():
+    net, pause = Network(2, y**2), sp.Piecewise((0, alpha < 1e4), (0.02, True))
+    found = curve(GradientDescent(V, rate=pause), [1e4 + 5], net)
+    assert found.error == pytest.approx(curve(GradientDescent(V, rate=0.02), [5], net).error)
+
+
+def test_a_student_that_has_arrived_stays_only_if_the_later_rate_is_stable():
+    def later(rate):
+        return curve(GradientDescent(V, rate=sp.Piecewise((1, alpha < 600), (rate, True))), 2000)
+
+    assert later(2.2).error == 0
+    with pytest.raises(ConvergenceError, match="drives it away"):
+        later(2.4)
+
+
+@pytest.mark.parametrize("rule", [GradientDescent(V, rate=0.5), Kalman()], ids=str)
+def test_a_curve_obeys_the_equations_that_it_shows(rule):
+    options = {"ridge": 0.3} | ({"covariance": "units"} if rule == Kalman() else {"output_rate": 2})
+    found = curve(rule, [2, 1.99, 2.01], **options)
+    rows, Q, R, v = found.equations, found.Q[0], found.R[0], found.v[0]
+    points, weights = np.polynomial.hermite_e.hermegauss(20)
+    weights = np.prod([*itertools.product(weights / weights.sum(), repeat=4)], axis=1)
+    root = np.linalg.cholesky(np.block([[Q, R], [R.T, np.eye(2)]]))
+    h, teacher = np.split(root @ np.transpose([*itertools.product(points, repeat=4)]), 2)
+    residual = v @ literal.erf(h) - literal.erf(teacher).sum(axis=0)
+    g, r, constants = motion.g(motion.h_i), motion.r, (motion.eta, motion.eta_v, ridge)
+
+    def at_nodes(expr, known):
+        """The value at each node. `known` gives arrays for some of its parts."""
+        names = {part: sp.Dummy() for part in known}
+        expr = rows.substituted(expr, *constants).xreplace(names)
+        return sp.lambdify([*names.values()], expr)(*known.values())
+
+    def mean_of(expr, known):
+        means = {
+            each: weights @ at_nodes(each.args[0], known) for each in expr.atoms(motion.FieldMean)
+        }
+        return at_nodes(expr, means | known)
+
+    def unit(i):
+        slopes = {g.diff(motion.h_i): literal.erf_slope(h[i]), motion.V(r).diff(r): residual}
+        return slopes | {g: literal.erf(h[i]), motion.v_i: v[i]}
+
+    if found.c is None:
+        steps = [at_nodes(rows.right(motion.p_i), unit(i)) for i in range(2)]
+        rates = [(mean_of(rows.right(motion.rate_of(motion.v_i)), unit(0)), found.v[:, 0])]
+    else:
+        c, J, (i, k, a, b) = (
+            found.c[0],
+            literal.erf_slope(h),
+            (motion.i, motion.k, motion.a, motion.b),
+        )
+
+        def term(row, first, second, index=0):
+            """The term (a, b) of a row's sum, for i = `index` and k = 1."""
+            inner = rows.substituted(rows.right(row).function, motion.F[a], motion.K[a, b])
+            known = {motion.c[i, a]: c[index, first], motion.c[b, k]: c[second, 1]}
+            known |= {motion.J[a]: J[first], motion.J[b]: J[second], r: residual}
+            return mean_of(inner, known | {x: np.sum(J * (c @ J), axis=0)})
+
+        steps = [sum(term(motion.p_i, n, 0, index) for n in range(2)) for index in range(2)]
+        terms = (term(motion.rate_of(motion.c_ik), *pair) for pair in np.ndindex(2, 2))
+        rates = [(sum(terms), found.c[:, 0, 1])]
+    known = {motion.p_i: steps[0], motion.p_k: steps[1], motion.h_i: h[0], motion.h_k: h[1]}
+    known |= {motion.y_n: teacher[1], motion.R_in: R[0, 1], motion.Q_ik: Q[0, 1]}
+    for name, path in ((motion.R_in, found.R), (motion.Q_ik, found.Q)):
+        rates.append((mean_of(rows.right(motion.rate_of(name)), known), path[:, 0, 1]))
+    for rate, path in rates:
+        assert rate == pytest.approx((path[2] - path[1]) / 0.02, rel=2e-3)
+
+
+def test_a_plain_loss_takes_beta_and_what_a_committee_lacks_is_refused():
+    assert curve(V, 0, beta=2, covariance="units").rule == V.effective(beta=2)
+    with pytest.raises(UnsupportedError, match="does not support a penalty"):
+        curve(DESCENT, 1, penalty=V)
+    with pytest.raises(InputError, match="least at 0"):
+        curve(GradientDescent(Potential((lam - 1) ** 2)), 1)
 
 
 def test_what_has_no_answer_is_refused():

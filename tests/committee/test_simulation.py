@@ -17,6 +17,7 @@ SLOW = GradientDescent(V, rate=0.3)
 
 CASES = {
     "schedule": (GradientDescent(V, rate=1 / (1 + alpha)), ERF, SKEWED, {"output_rate": 0.5}),
+    "weight decay": (GradientDescent(V, rate=2 / (1 + alpha)), ERF, NOISY, {"ridge": 0.3}),
     "singular T": (SLOW, ERF, PLANAR, {"start": Overlaps(START.Q, [[0.1, 0, 0.06], [0, 0, 0]])}),
     "rectifiers": (
         SLOW,
@@ -45,7 +46,10 @@ def test_the_chain_follows_the_curve(name):
 
 @pytest.mark.parametrize(
     ("rule", "options"),
-    [(GradientDescent(V, rate=1.5), {"output_rate": 0.5}), (Kalman(), UNITS | {"start": START})],
+    [
+        (GradientDescent(V, rate=1.5), {"output_rate": 0.5, "ridge": 0.2}),
+        (Kalman(), UNITS | {"start": START}),
+    ],
 )
 def test_the_chain_has_the_law_of_explicit_vectors(rule, options):
     # At so small an N, any term of order 1/N that the chain missed would show.

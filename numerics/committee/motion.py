@@ -5,41 +5,43 @@ triangle of c.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from scipy.integrate import LSODA, RK45, OdeSolver
 
 from numerics.backends.kernel import call
 from numerics.committee.closed_forms import (
-    Averages,
+    FieldMeans,
     Integrals,
     closed_averages,
     has_closed_form,
     integrals_of,
 )
-from numerics.committee.network import Layer, Network
+from numerics.committee.network import Layer
 from numerics.committee.nodes import compiled
 from numerics.committee.quadrature import quadrature_averages
 from numerics.committee.rules import (
     TILTED,
     Kalman,
     Response,
-    Rule,
     response_of,
     sandwich,
     stiffness,
 )
+from numerics.committee.scenario import CommitteeScenario
 from numerics.core.checks import Floats
+from numerics.core.ode import Method, Outcome, integrate
 from numerics.core.runs import progress_bar
 from numerics.functions.programs import compile_expressions
 from numerics.online.rules import GradientDescent
 from theory import EffectivePotential
-from theory.committee import motion
+from theory.committee import motion as derived
 from theory.errors import ConvergenceError, DivergenceError, TooLargeError
+from theory.macroscopic.symbols import ridge
+from theory.macroscopic.system import System
 
 MOST_FIELDS = 5
 """For the quadrature, whose cost grows about twentyfold with each field."""
@@ -50,8 +52,6 @@ WIDEST = 100.0
 LARGEST = 1e30
 """An order parameter beyond this has diverged."""
 MOST_STEPS = 200_000
-STEPS_PER_LOOK = 32
-"""Between two looks at the error, which cost about as much as several steps."""
 
 
 class Accuracy(NamedTuple):
@@ -72,15 +72,17 @@ class Setting(NamedTuple):
     """What the equations need beside the state."""
 
     rates: int
-    """The address of the derived rates of R and Q."""
+    terms: int
+    """These two are the addresses of `derived.solver_rates` and of `derived.solver_terms`."""
     T: Floats
     u: Floats
     units: int
     noise: float
     output_rate: float
+    decay: float
 
 
-class Flow(NamedTuple):
+class Motion(NamedTuple):
     """``change(state, rate)`` is d state/dα, to be integrated to that accuracy."""
 
     change: Callable[[Floats, float], Floats]
@@ -88,12 +90,12 @@ class Flow(NamedTuple):
 
 
 @cache
-def _rates_address() -> int:
-    p_i, p_k, h_i, h_k, y_n = motion.FieldMean.random
-    means = [motion.FieldMean(term) for term in (p_i * y_n, p_i * h_k, h_i * p_k, p_i * p_k)]
-    names = {mean: sp.Symbol(f"mean_{i}", real=True) for i, mean in enumerate(means)}
-    outputs = tuple(rate.xreplace(names) for rate in motion.rates().values())
-    return compile_expressions(outputs, (), tuple(names.values()), "numba").address
+def _addresses(system: System) -> tuple[int, int]:
+    stored = *derived.MEANS, derived.R_in, derived.Q_ik, derived.eta_v
+    pair = derived.eta, ridge
+    rates = compile_expressions(derived.solver_rates(system), pair, stored, "numba")
+    terms = compile_expressions(derived.solver_terms(system), pair, derived.FACTORS, "numba")
+    return rates.address, terms.address
 
 
 def pack(Q: Floats, R: Floats, v: Floats, c: Floats | None = None) -> Floats:
@@ -120,28 +122,35 @@ def unpack(state: Floats, T: Floats, units: int) -> tuple[Floats, Floats, Floats
 
 
 @compiled()
-def _change(setting: Setting, mean: Averages, c: Floats, rate: float, length: int) -> Floats:
-    """The state's rate of change, for steps p = rate·cF."""
-    (units, size), change, data, place = mean.Fx.shape, np.zeros(length), np.zeros(4), 0
-    px = np.zeros((units, size))
+def _change(
+    setting: Setting, mean: FieldMeans, Sigma: Floats, c: Floats, rate: float, length: int
+) -> Floats:
+    """The state's rate of change."""
+    (units, size), change, data, place = mean.Fx.shape, np.zeros(length), np.zeros(8), 0
+    steps, px = np.empty((units, units)), np.zeros((units, size))  # p is steps·F.
     for i in range(units):
         for a in range(units):
+            data[0] = c[i, a]
+            steps[i, a] = call(setting.terms, rate, setting.decay, data.ctypes.data)[0]
             for k in range(size):
-                px[i, k] += rate * c[i, a] * mean.Fx[a, k]
+                px[i, k] += steps[i, a] * mean.Fx[a, k]
+    outputs = units * size - units * (units - 1) // 2  # The place of v in the state.
     for i in range(units):
+        data[4], data[7] = mean.G[i], setting.output_rate
         for k in range(i, size):
             data[0] = data[1] = px[i, k]
+            data[5] = data[6] = Sigma[i, k]
             if k < units:
-                data[2], data[3] = px[k, i], rate**2 * sandwich(c, mean.FF, i, k)
-            of_R, of_Q, _, _ = call(setting.rates, 0.0, 0.0, data.ctypes.data)
-            change[place] = of_Q if k < units else of_R
+                data[2], data[3] = px[k, i], sandwich(steps, mean.FF, i, k)
+            of_R, of_Q, of_v, _ = call(setting.rates, rate, setting.decay, data.ctypes.data)
+            change[place], change[outputs + i] = of_Q if k < units else of_R, of_v
             place += 1
-    for i in range(units):
-        change[place + i] = setting.output_rate * mean.G[i]
     place += units
     for i in range(units if place < length else 0):
         for k in range(i, units):
-            change[place] = -sandwich(c, mean.K, i, k)
+            for a, b in np.ndindex(units, units):
+                data[0], data[1], data[2] = c[i, a], mean.K[a, b], c[b, k]
+                change[place] += call(setting.terms, rate, setting.decay, data.ctypes.data)[1]
             place += 1
     for value in change:
         if not abs(value) < LARGEST:
@@ -156,7 +165,7 @@ def _closed_change(
     Sigma, v, c = unpack(state, setting.T, setting.units)
     shares = np.concatenate((v, -setting.u))
     mean = closed_averages(found, Sigma, shares, setting.units, setting.noise, bend)
-    return _change(setting, mean, c, rate, state.size)
+    return _change(setting, mean, Sigma, c, rate, state.size)
 
 
 @compiled()
@@ -175,21 +184,23 @@ def _numeric_change(
     if rule.kind == TILTED:  # The wider the covariance, the less linear F is in the label.
         label_nodes += math.ceil(5 * fineness * math.sqrt(min(np.abs(c).max(), WIDEST)))
     mean = quadrature_averages(rule, student, teacher, Sigma, c, fineness, label_nodes)
-    return _change(setting, mean, c, rate, state.size)
+    return _change(setting, mean, Sigma, c, rate, state.size)
 
 
-def _flow(function: Callable, accuracy: Accuracy, *rest: object) -> Flow:
-    return Flow(lambda state, rate: function(state, rate, *rest), accuracy)
+def _motion(function: Callable, accuracy: Accuracy, *rest: object) -> Motion:
+    return Motion(lambda state, rate: function(state, rate, *rest), accuracy)
 
 
-def flows(rule: Rule, student: Network, teacher: Network, output_rate: float) -> Iterator[Flow]:
+def motions(scenario: CommitteeScenario) -> Iterator[Motion]:
     """The equations at one accuracy after another. A result stands once two of them agree."""
+    rule, student, teacher = scenario.rule, scenario.student, scenario.teacher
     T, u = np.array(teacher.overlaps), np.array(teacher.output)
-    setting = Setting(_rates_address(), T, u, student.units, teacher.noise, output_rate)
+    rates = scenario.output_rate, scenario.decay
+    setting = Setting(*_addresses(scenario.system), T, u, student.units, teacher.noise, *rates)
     bend = stiffness(rule.potential) if isinstance(rule, GradientDescent) else None
     if bend and has_closed_form(student, teacher):
         found = integrals_of(student.shape, teacher.shape)
-        return (_flow(_closed_change, accuracy, setting, found, bend) for accuracy in CLOSED)
+        return (_motion(_closed_change, accuracy, setting, found, bend) for accuracy in CLOSED)
     tilted = isinstance(rule, EffectivePotential)
     if student.units + teacher.units > MOST_FIELDS or (
         tilted and student.units > MOST_TILTED_UNITS
@@ -208,22 +219,24 @@ def flows(rule: Rule, student: Network, teacher: Network, output_rate: float) ->
         return 2 if linear else math.ceil(3 + 6 * fineness)
 
     return (
-        _flow(_numeric_change, accuracy, *parts, accuracy.fineness, label_nodes(accuracy.fineness))
+        _motion(
+            _numeric_change, accuracy, *parts, accuracy.fineness, label_nodes(accuracy.fineness)
+        )
         for accuracy in (ROUGH if rough else SMOOTH)
     )
 
 
-def integrate(
+def solve(
     change: Callable[[float, Floats], Floats],
     start: Floats,
     times: Floats,
     accuracy: Accuracy,
     *,
-    longest_step: float = np.inf,
+    breaks: Sequence[float] | Floats = (),
     arrived: Callable[[float, Floats], bool] = lambda time, state: False,
     progress: bool = False,
 ) -> Floats:
-    """The state at each of the ascending `times`, from `start` at time 0 until it has `arrived`."""
+    """The state at each of `times`, from `start` at time 0. It rests once it has `arrived`."""
 
     def checked(time: float, state: Floats) -> Floats:
         try:
@@ -235,23 +248,12 @@ def integrate(
             ) from None
 
     options = {"rtol": accuracy.tolerance, "atol": accuracy.tolerance / 10}
-    solver = accuracy.solver(checked, 0.0, start, times[-1], max_step=longest_step, **options)
-    states, known = np.tile(start, (times.size, 1)), int(times[0] == 0)
-    with progress_bar(times[-1], "Learning curve", progress) as bar:
-        for steps in range(1, MOST_STEPS):
-            if known == times.size:
-                return states
-            solver.step()
-            if solver.status == "failed":
-                break
-            if solver.t >= times[known]:
-                first, known = known, int(np.searchsorted(times, solver.t, "right"))
-                states[first:known] = solver.dense_output()(times[first:known]).T
-            if steps % STEPS_PER_LOOK == 0:
-                bar.update(solver.t - bar.n)
-                if arrived(solver.t, solver.y):
-                    states[known:], known = solver.y, times.size
-    raise ConvergenceError(
-        f"The order parameters change too abruptly to follow beyond α = {solver.t:.4g}. Lower the "
-        "rate, smooth the schedule or the loss, or use simulate."
-    )
+    method = Method(accuracy.solver, [options], MOST_STEPS)
+    with progress_bar(1, "Learning curve", progress) as bar:
+        found = integrate(checked, 0.0, start, times, method, breaks=breaks, watch=arrived, bar=bar)
+    if found.outcome not in (Outcome.FINISHED, Outcome.STOPPED):
+        raise ConvergenceError(
+            f"The order parameters change too abruptly to follow beyond α = {found.time:.4g}: the "
+            "weights may blow up. Lower the rate, smooth the schedule or the loss, or use simulate."
+        )
+    return np.where(np.isnan(found.states), found.state, found.states)
