@@ -39,9 +39,8 @@ def has_energy(rule: EffectivePotential | Potential, teacher: AnyTeacher) -> boo
     if min(tails) == math.inf:
         return True
     is_descent = isinstance(rule, Potential)
-    for tail, power in zip(
-        tails, growth_of(rule if isinstance(rule, Potential) else rule.potential), strict=True
-    ):
+    V = rule if isinstance(rule, Potential) else rule.potential
+    for tail, power in zip(tails, growth_of(V), strict=True):
         if tail == math.inf:
             continue
         power = power if is_descent else min(power, 2.0)  # E grows no faster than t²/2x.

@@ -38,6 +38,7 @@ KERNEL_ERROR = 1e-11
 LEAST_JUMP = 1e-7
 """A smaller relative step in F between two panels is the kernel's error."""
 MASS_TOLERANCE = 1e-7
+"""The density must integrate to 1 within this, or some of it has been missed."""
 TINY = 1e-290
 FLOOR, LOW_FLOOR = 1e-3, 1e-5
 """An integral is resolved no further than to its tolerance times these shares of a kindred one."""

@@ -200,7 +200,7 @@ def parts_of(law: Any) -> list[Part]:
 
 
 def _parts_of_distribution(law: Any) -> list[Part]:
-    """The same for a SciPy distribution, which is frozen unless it has no shape parameters."""
+    """The parts of a SciPy distribution. It must be frozen, unless it has no shape parameters."""
     from scipy import stats  # It is slow to import, and whoever has a distribution has done so.
 
     family = getattr(law, "dist", law)

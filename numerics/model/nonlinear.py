@@ -177,7 +177,7 @@ def _fill(noise: BlurredNoise, panel: int, width: float) -> None:
 def _over_panel(
     piece: _Piece, law: NonlinearOutput, t: float, panel: int
 ) -> tuple[float, float, float, float, float, float]:
-    """The same integrals for the tabulated noise, over the Gauss points that fall in one panel."""
+    """The integrals of `_over_normal` for the tabulated noise, from the points in one panel."""
     powers, table, excess = law.output.powers, law.blurred.powers, law.excess
     low, high = law.blurred.edges[panel], law.blurred.edges[panel + 1]
     one = of_y = of_yy = of_z = of_yz = of_zz = 0.0

@@ -22,7 +22,7 @@ TO_LEGENDRE = legendre.legvander(POINTS, ORDER - 1) * WEIGHTS[:, None] * _HALF_N
 TO_POWERS = np.array(
     [np.pad(legendre.leg2poly(np.eye(n + 1)[n]), (0, ORDER - 1 - n)) for n in range(ORDER)]
 )
-"""This one turns those into the coefficients of powers."""
+"""This matrix turns Legendre coefficients into the coefficients of powers."""
 
 TOLERANCE = 2e-11
 """A panel fits if its last two Legendre coefficients are below this share of the function."""

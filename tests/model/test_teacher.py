@@ -14,6 +14,7 @@ from scipy import stats
 from scipy.integrate import quad
 
 from numerics import (
+    Clusters,
     InputError,
     Mixture,
     Teacher,
@@ -196,6 +197,15 @@ def test_samples_and_training_sets_have_the_teachers_labels():
     assert stats.kstest(labels - X @ weights / 5**0.5, "laplace").pvalue > 1e-4
     data = TrainingSet.random(dim=5, alpha=600, teacher=LAPLACE)
     assert stats.kstest(data.y - data.X @ data.teacher_weights / 5**0.5, "laplace").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "teacher", [Teacher(0.1, 0.5), TEACHERS["biased"], Clusters(1.0, share=0.3)], ids=str
+)
+def test_the_branches_of_both_labels_add_up_to_all_examples(teacher):
+    average = Averager.of(HUBER, teacher)
+    pooled, by_label = average(0.8, 0.3, 0.6), average(0.8, 0.3, 0.6, intercept=0.0)
+    assert_allclose(by_label._replace(sigmaF=math.nan), pooled, rtol=1e-7, atol=1e-12)
 
 
 def test_teachers_that_mean_the_same_are_equal_and_pickle():
