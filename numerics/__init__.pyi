@@ -32,9 +32,9 @@ from .finite import to_library as to_library
 from .finite import train as train
 from .finite.mean_field.training_curve import TrainingCurve as TrainingCurve
 from .finite.mean_field.training_curve import training_curve as training_curve
-from .functions.effective import EffectiveFunction as EffectiveFunction
+from .functions.generate import PlainFunction as PlainFunction
 from .functions.generate import generate as generate
-from .functions.plain import PlainFunction as PlainFunction
+from .functions.generated import EffectiveFunction as EffectiveFunction
 from .migration import load_pickle as load_pickle
 from .model.clusters import Clusters as Clusters
 from .model.data_teacher import DataTeacher as DataTeacher

@@ -10,12 +10,10 @@ import sympy as sp
 from theory import figures, spelling, symbols
 from theory.derivations import Derivation, derive, series
 from theory.errors import InputError
+from theory.naming import Names
 from theory.potential.function import PiecewiseSmooth
-from theory.spelling import assignments
 from theory.symbols import lam, t, x
-from theory.writing.equations import Definition, Displayed, Equations, right_side, written
-from theory.writing.names import Names
-from theory.writing.printer import Approximation
+from theory.writing import Approximation, Definition, Displayed, Equations, right_side, written
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +76,7 @@ class Potential(PiecewiseSmooth, Displayed):
             mapping: Values, keyed by symbol or by name.
             **values: Values, by name.
         """
-        chosen = assignments(self.parameters, mapping, values)
+        chosen = spelling.assignments(self.parameters, mapping, values)
         expr = self.expr.xreplace(chosen)
         return Potential(expr, lam if expr.has(lam) else None) if chosen else self
 
@@ -225,6 +223,7 @@ class EffectivePotential(Displayed):
         return expr if self.beta.is_number else expr.xreplace({self._positive_beta: self.beta})
 
     def _shown(self, expr: sp.Expr) -> sp.Expr:
+        """A derived expression in the user's symbols, which prints with named parts."""
         return right_side(self.potential.in_own_symbols(self._in_own_beta(expr)))
 
     @property
@@ -235,17 +234,17 @@ class EffectivePotential(Displayed):
     @cached_property
     def expr(self) -> sp.Expr:
         """E(t, x)."""
-        return self._shown(self.derivation.value)
+        return self._shown(self.derivation.quantity("value"))
 
     @cached_property
     def modulation(self) -> sp.Expr:
         """F = −∂E/∂t, which moves the weights (CO eqs. 13 and 18)."""
-        return self._shown(self.derivation.modulation)
+        return self._shown(self.derivation.quantity("modulation"))
 
     @cached_property
     def curvature(self) -> sp.Expr:
         """K = ∂²E/∂t², which anneals the covariance (CO eqs. 14 and 19)."""
-        return self._shown(self.derivation.curvature)
+        return self._shown(self.derivation.quantity("curvature"))
 
     @cached_property
     def saddle_condition(self) -> sp.Basic:
@@ -256,7 +255,7 @@ class EffectivePotential(Displayed):
     @cached_property
     def saddle_point(self) -> sp.Expr:
         """λ₀(t, x), the global minimum of V(λ) + (λ − t)²/2x, whether or not on a kink."""
-        return self._shown(derive(self.potential, sp.oo).saddle)
+        return self._shown(derive(self.potential, sp.oo).saddle())
 
     def series(self, variable: sp.Expr = x, order: int = 1) -> sp.Expr:
         """E's asymptotic series in `x` or in ``1/beta``, up to and including that power.
@@ -295,7 +294,7 @@ class EffectivePotential(Displayed):
             raise InputError(f"Only a series takes options, such as {', '.join(options)}.")
         names = Names(left, self.potential.expr, self.beta)
         if quantity == "saddle_point":
-            saddle = derive(self.potential, sp.oo).for_reading("saddle", names.let)
+            saddle = derive(self.potential, sp.oo).for_reading(quantity, names.let)
             return written(left, saddle, names)
         # A number for β would be scattered through roots and exponents, so it is stated once.
         general = derive(self.potential, symbols.beta)
@@ -341,15 +340,9 @@ class EffectivePotential(Displayed):
         )
         for size in sizes:
             curve = figures.Effective(pieces, rule.derivation, float(size), rule.beta)
-            figures.draw(
-                ax,
-                curve.strokes(list(figures.QUANTITIES).index(quantity), limits),
-                label=name
-                if label and len(sizes) == 1
-                else f"{name}, {figures.setting('x', size)}",
-                names=("stability t", axis),
-                style=style,
-            )
+            strokes = curve.strokes(list(figures.QUANTITIES).index(quantity), limits)
+            entry = name if label and len(sizes) == 1 else f"{name}, {figures.setting('x', size)}"
+            figures.draw(ax, strokes, label=entry, names=("stability t", axis), style=style)
         return ax
 
     def subs(
@@ -361,7 +354,7 @@ class EffectivePotential(Displayed):
             mapping: Values, keyed by symbol or by name.
             **values: Values, by name.
         """
-        chosen = assignments(self.parameters, mapping, values)
+        chosen = spelling.assignments(self.parameters, mapping, values)
         if not chosen:
             return self
         own = {p: value for p, value in chosen.items() if p in self.potential.parameters}

@@ -13,9 +13,8 @@ from theory.derivations import Derivation
 from theory.errors import InputError
 from theory.notation import GREEK
 from theory.precise import reference
-from theory.precise.intervals import evaluator
+from theory.precise.intervals import Piece, evaluator, one_sided_limit
 from theory.precise.nodes import working_digits
-from theory.precise.piece import Piece, one_sided_limit
 from theory.symbols import lam, t, x
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ TOLERANCE = 5e-4  # An interpolation may miss by this share of the curve's heigh
 FINEST = 1e-4  # A change within this share of the range is drawn as sudden.
 DIGITS = 30
 LONGEST = 48  # A formula in a legend has no more characters than this.
-RECORD = "_equilearn"  # This attribute of an artist says what plots did to it, and not the user.
+RECORD = "_equilearn"  # This attribute of an artist holds what we set, to tell it from the user's.
 SIGNS = GREEK | {"oo": "∞", "inf": "∞", "log": "ln"}
 SIGNS |= {"Max": "max", "Min": "min", "Heaviside": "Θ", "LogPhi": "ln Φ"}
 OPERATORS = {"**": "^", "*": "·", "<=": "≤", ">=": "≥"}
@@ -90,7 +89,7 @@ class _Node(NamedTuple):
 
 
 def _interpolated(left: _Node, right: _Node, at: float, order: int) -> float:
-    """That derivative of the quintic that has both nodes' values."""
+    """That derivative of the quintic Hermite interpolant between two nodes."""
     h = right.t - left.t
     (a, b, c), (d, e, f) = ([v * h**n for n, v in enumerate(node.values)] for node in (left, right))
     p, q, r = d - a - b - c / 2, e - b - c, f - c
@@ -106,13 +105,14 @@ class Effective:
     def __init__(
         self, pieces: Sequence[Piece], derived: Derivation, stiffness: float, beta: sp.Expr
     ) -> None:
-        self.is_frozen, self.is_closed = beta is sp.oo, derived.method == "closed form"
+        self.can_jump = beta is sp.oo  # At a finite β, E is smooth.
+        self.is_closed = derived.method == "closed form"
         # A closed form does not notice that E diverges, but the search for the minimum does.
         reference.rough(pieces, 0.0, stiffness, math.inf)
         self.function: Callable[[mp.mpf], Sequence[mp.mpf]]
         if self.is_closed:
-            forms = [derived.value, derived.slope, derived.curvature]
-            exact = sp.lambdify((t, x), forms, "mpmath", cse=not self.is_frozen, docstring_limit=0)
+            forms = [derived.derivative(order) for order in range(3)]
+            exact = sp.lambdify((t, x), forms, "mpmath", cse=not self.can_jump, docstring_limit=0)
             self.function = lambda at: exact(at, mp.mpf(stiffness))
         else:
             self.function = lambda at: reference.rough(pieces, at, stiffness, float(beta))[:3]
@@ -136,7 +136,7 @@ class Effective:
             left, right = pending.pop()
             if right.t - left.t < FINEST * span:
                 step = abs(right.values[order] - left.values[order])
-                strokes += [[]] if self.is_frozen and order and step > 10 * allowed else []
+                strokes += [[]] if self.can_jump and order and step > 10 * allowed else []
                 strokes[-1].append((right.t, sign * right.values[order]))
                 continue
             middle = self.node((left.t + right.t) / 2)
@@ -226,7 +226,7 @@ def _in_greek(text: str) -> str:
 
 
 def setting(name: str, value: Any) -> str:
-    """β = 2, for a legend."""
+    """The text of a parameter in a legend, such as "β = 2"."""
     return _in_greek(f"{name} = {float(value):.4g}")
 
 

@@ -12,7 +12,7 @@ from theory.effective import Potential
 from theory.errors import InputError, UnsupportedError
 from theory.spelling import assignments, require_set
 from theory.symbols import lam
-from theory.writing.equations import Displayed, Equations, written
+from theory.writing import Displayed, Equations, written
 
 h = sp.Symbol("h", real=True)
 """The field w·ξ/√N."""
@@ -101,8 +101,11 @@ def _checked(loss: Loss) -> Loss:
 
 
 @lru_cache(maxsize=64)
-def _shape(loss: Loss, side: int = 1) -> tuple[Potential, dict[sp.Symbol, sp.Symbol]]:
-    """V or g at side·λ, as a `Potential` with neutral parameters, and the way back from those."""
+def _as_potential(loss: Loss, side: int = 1) -> tuple[Potential, dict[sp.Symbol, sp.Symbol]]:
+    """V or g at side·λ as a `Potential`, and a map from its parameters back to those of the loss.
+
+    The parameters are renamed, because a `Potential` reserves the names t, x and beta.
+    """
     if any(parameter.name in (h.name, sigma.name) for parameter in _checked(loss).parameters):
         raise InputError(f"h and sigma are the field and the target. Set or rename them in {loss}.")
     neutral = {s: sp.Symbol(f"_{s.name}", **s.assumptions0) for s in loss.parameters}
@@ -117,7 +120,7 @@ def _stability(of_residual: bool) -> sp.Expr:
 
 def loss_of(loss: Loss, of_residual: bool = False) -> sp.Expr:
     """The loss of one example, in `h` and `sigma`. It is infinite beyond a wall."""
-    shape, names = _shape(loss)
+    shape, names = _as_potential(loss)
     if isinstance(loss, SquaredError):
         return (sigma - shape.value.xreplace(names | {lam: h})) ** 2
     return shape.value.xreplace(names | {lam: _stability(of_residual)})
@@ -130,9 +133,9 @@ def epsilon(loss: Loss, of_residual: bool = False) -> sp.Expr:
     unless that leaves no slope at 0. Rosenblatt's rule, the ramp and a rectifier then leave w = 0.
     """
     side = 1 if isinstance(loss, SquaredError) else -1
-    if _shape(loss, side)[0].slope.subs(lam, 0).is_zero:
+    if _as_potential(loss, side)[0].slope.subs(lam, 0).is_zero:
         side = -side
-    shape, names = _shape(loss, side)
+    shape, names = _as_potential(loss, side)
     argument = side * (h if isinstance(loss, SquaredError) else _stability(of_residual))
     derivative = shape.slope.xreplace(names | {lam: argument}) * argument.diff(h)
     if isinstance(loss, Potential):
@@ -153,7 +156,7 @@ def error_of(loss: Loss, of_residual: bool = False) -> sp.Expr:
 
 def gain(loss: Loss, of_residual: bool = False) -> sp.Expr | None:
     """−∂ε/∂h if that is a positive constant: the loss then trains like a linear unit at η·gain."""
-    if _shape(loss)[0].breakpoints:
+    if _as_potential(loss)[0].breakpoints:
         return None
     slope = -sp.expand_mul(epsilon(loss, of_residual).diff(h))
     slope = slope.subs(sigma**2, 1) if isinstance(loss, Potential) else slope
@@ -164,7 +167,7 @@ def trainable(loss: Loss, parameters: Mapping[str, Any]) -> Loss:
     """Set the `parameters`, and refuse a loss that a gradient cannot follow."""
     loss = _checked(loss).subs(**parameters) if parameters else _checked(loss)
     require_set(loss.parameters)
-    shape = _shape(loss)[0]
+    shape = _as_potential(loss)[0]
     if shape.has_jump or not any(piece.expr.has(lam) for piece in shape.pieces):
         raise UnsupportedError(
             f"{loss} has a jump or no slope, so a gradient step cannot follow it. "

@@ -26,6 +26,8 @@ def _weight(logs: Sequence[sp.Expr], index: int) -> sp.Expr:
 
 
 class _Mixture(Named):
+    """A function whose one formula serves doubles and mpmath alike."""
+
     @classmethod
     def compute(cls, library: Any, values: Sequence[Any]) -> Any:
         """The value, with `math` or `mpmath` as the library."""
@@ -59,11 +61,7 @@ class LogSumExp(_Mixture):
         return _weight(self.args, argindex - 1)
 
 
-class _Weighted(_Mixture):
-    """A statistic of values Fᵢ with weights ∝ exp(Lᵢ). The arguments are L₁…Lₙ, F₁…Fₙ."""
-
-
-class WeightedMean(_Weighted):
+class WeightedMean(_Mixture):
     """Σ exp(Lᵢ) Fᵢ / Σ exp(Lᵢ), from the arguments L₁…Lₙ, F₁…Fₙ."""
 
     @classmethod
@@ -88,7 +86,7 @@ class WeightedMean(_Weighted):
         return _weight(logs, index) * (1 if of_term else terms[index] - self)
 
 
-class WeightedVariance(_Weighted):
+class WeightedVariance(_Mixture):
     """The variance of the Fᵢ under the weights of `WeightedMean`."""
 
     @classmethod

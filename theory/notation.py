@@ -1,4 +1,4 @@
-"""The signs of a written formula that SymPy lacks: Φ, φ, roots that stay whole, and extrema."""
+"""The notation of a written formula that SymPy lacks: Φ, φ, roots that stay whole, and extrema."""
 
 from functools import cache
 from typing import Any, ClassVar
@@ -39,7 +39,7 @@ class OwnPrinting:
     __hash__ = sp.Basic.__hash__
 
 
-class Sign(sp.Function):
+class Typeset(sp.Function):
     """A real function that LaTeX sets by a `template` with a place for each argument."""
 
     is_real = True
@@ -59,7 +59,7 @@ def normal_density(u: sp.Expr) -> sp.Expr:
     return sp.exp(-(u**2) / 2) / sp.sqrt(2 * sp.pi)
 
 
-class Phi(Sign):
+class Phi(Typeset):
     """The normal distribution function Φ."""
 
     template, in_mpmath = r"\Phi\!\left(%s\right)", "ncdf"
@@ -72,13 +72,13 @@ class Phi(Sign):
         return sp.erfc(-u / sp.sqrt(2), evaluate=False) / 2
 
 
-class phi(Sign):
+class phi(Typeset):
     """The normal density φ."""
 
     template, in_mpmath = r"\varphi\!\left(%s\right)", "npdf"
 
 
-class Root(Sign):
+class Root(Typeset):
     """A square root that stays whole, where SymPy would turn 1/√(2x) into √2/(2√x)."""
 
     template, in_mpmath = r"\sqrt{%s}", "sqrt"
@@ -87,7 +87,7 @@ class Root(Sign):
         return f"sqrt({printer._print(self.args[0])})"
 
 
-class Exp(Sign):
+class Exp(Typeset):
     """An exponential that stays whole, where SymPy would set exp(−1/2) below a fraction's line."""
 
     template, in_mpmath = r"e^{%s}", "exp"
@@ -119,13 +119,13 @@ class Minimum(Extremum):
 
 
 class Maximum(Extremum):
-    """The greatest value."""
+    """``Maximum(expr, variable)`` is the greatest value of `expr` over `variable`."""
 
     template = r"\max"
 
 
 class ArgMin(Extremum):
-    """Where the least value is taken."""
+    """``ArgMin(expr, variable)`` is the `variable` at which `expr` is least."""
 
     template = r"\operatorname*{arg\,min}"
 
@@ -170,9 +170,9 @@ def unsigned(product: sp.Expr) -> sp.Expr:
 
 
 class Writer:
-    """Spells named functions out in these signs, in one expression.
+    """Spells named functions out in this notation, in one expression.
 
-    `theory.writing` extends it to give names to the parts.
+    `theory.naming` extends it to give names to the parts.
     """
 
     def spell(self, expr: sp.Basic) -> sp.Basic:

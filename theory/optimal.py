@@ -10,21 +10,19 @@ import sympy as sp
 from theory import catalog
 from theory.effective import Potential
 from theory.errors import InputError
-from theory.inverse.transmutation import parent
+from theory.inverse import parent
+from theory.spelling import expression
 from theory.symbols import lam, t, x
-from theory.writing.equations import right_side
+from theory.writing import right_side
 
 _F, _R, _Q = sp.symbols("F R Q", positive=True)
 
 
 def _checked(flip: float | sp.Expr) -> sp.Expr:
     """A probability below one half, or a symbol for one."""
-    try:
-        value = sp.sympify(flip, strict=True)
-        if value.free_symbols or 0 <= value < sp.S.Half:
-            return sp.nsimplify(value, rational=True)
-    except (sp.SympifyError, TypeError, AttributeError):
-        pass
+    value = expression("flip", flip)
+    if value.free_symbols or 0 <= value < sp.S.Half:
+        return sp.nsimplify(value, rational=True)
     raise InputError(f"flip must be a symbol or a number with 0 ≤ flip < 1/2, not {flip!r}.")
 
 

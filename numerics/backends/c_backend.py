@@ -12,15 +12,15 @@ from os import environ
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
+from sympy.printing.c import C99CodePrinter
 from sympy.utilities.autowrap import UfuncifyCodeWrapper
 
 from numerics.backends.jit import Routine
-from numerics.backends.lowering import Assignment, InvokeSpecial, Lowering
-from numerics.backends.printing import CPrinter
-from theory.derivations.formula import Formula
+from numerics.backends.lowering import Assignment, DoublePrinting, InvokeSpecial, Lowering
+from theory.derivations.base import Formula
 from theory.errors import UnsupportedError
 
 NAME = "equilearn"
@@ -38,6 +38,27 @@ PyMODINIT_FUNC PyInit_{module}(void) {{
     return module;
 }}
 """
+
+
+class CPrinter(DoublePrinting, C99CodePrinter):
+    """Prints lowered assignments as C99."""
+
+    spellings: ClassVar[dict[str, str]] = {"inf": "INFINITY", "nan": "NAN", "gamma": "tgamma"}
+
+    def _print_Symbol(self, symbol: sp.Symbol) -> str:
+        is_output = symbol.name.startswith("out")
+        return symbol.name if is_output else symbol.name.replace("[", ".at[")
+
+    def _print_Piecewise(self, expr: sp.Piecewise) -> str:
+        *cases, (otherwise, _) = expr.args
+        tests = "".join(f"({self._print(test)}) ? {self._print(value)} : " for value, test in cases)
+        return f"({tests}{self._print(otherwise)})"
+
+    def _print_BooleanTrue(self, expr: sp.Basic) -> str:
+        return "1"
+
+    def _print_BooleanFalse(self, expr: sp.Basic) -> str:
+        return "0"
 
 
 class _Wrapper(UfuncifyCodeWrapper):

@@ -58,6 +58,7 @@ def can_cancel(outputs: tuple[sp.Expr, ...], variable: sp.Symbol) -> bool:
 
 
 def _typical(sizes: Floats) -> float:
+    """The size against which errors are measured: the median of the samples that are not 0."""
     if not sizes.any():
         return 1.0
     # Most samples of a narrow peak lie in its tails, whose own digits are of no account.

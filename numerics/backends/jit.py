@@ -5,15 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
 from numba import cfunc
+from sympy.printing.pycode import PythonCodePrinter
 
 from numerics.backends.kernel import SIGNATURE
-from numerics.backends.lowering import LIBRARY, Assignment, variable
-from numerics.backends.printing import PythonPrinter
+from numerics.backends.lowering import LIBRARY, Assignment, DoublePrinting, variable
 from numerics.core.caching import cached_jit, guarded
 from theory.precise import special
 
@@ -29,6 +29,20 @@ class Routine:
     source: str
     owner: object
     """Keeps the code loaded."""
+
+
+class PythonPrinter(DoublePrinting, PythonCodePrinter):
+    """Prints lowered assignments for numba."""
+
+    spellings: ClassVar[dict[str, str]] = {"inf": "inf", "nan": "nan"}
+
+    def _print_Piecewise(self, expr: sp.Piecewise) -> str:
+        """SymPy nests a bracket for each case, and Python reads only 200 of them."""
+        *cases, (otherwise, _) = expr.args
+        tests = "".join(
+            f"{self._print(value)} if {self._print(test)} else " for value, test in cases
+        )
+        return f"({tests}{self._print(otherwise)})"
 
 
 def _compiled_specials() -> dict[str, Any]:

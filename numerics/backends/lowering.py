@@ -7,15 +7,16 @@ becomes NaN, and so does every result that depends on it, even through a compari
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
+from sympy.printing.precedence import PRECEDENCE
 
 from numerics.backends.kernel import UNBOUNDED
-from theory.derivations.formula import Call, Formula
+from theory.derivations.base import Call, Formula
 from theory.errors import UnsupportedError
-from theory.inverse.implicit import Parent
+from theory.inverse import Parent
 from theory.mixtures import LogSumExp, Sigmoid, WeightedMean, WeightedVariance
 from theory.precise import special
 from theory.precise.nodes import Implied, Named
@@ -215,3 +216,40 @@ class Lowering:
                 for value, otherwise in zip(outputs, failed, strict=True)
             )
         return self.finish([self(sp.S(output)) for output in outputs])
+
+
+class DoublePrinting:
+    """What the Python and C printers share: every number is a double with all its digits.
+
+    An integer literal could overflow, and SymPy prints a float with only 15 digits.
+    """
+
+    spellings: ClassVar[dict[str, str]]
+    _print: Any
+    parenthesize: Any
+
+    def _print_Float(self, number: sp.Expr) -> str:
+        value = float(number)
+        if math.isfinite(value):
+            return repr(value)
+        return "-" * (value < 0) + self.spellings[repr(abs(value))]
+
+    _print_Integer = _print_Rational = _print_Half = _print_Zero = _print_One = _print_Float
+    _print_NegativeOne = _print_Infinity = _print_NegativeInfinity = _print_NaN = _print_Float
+
+    def _print_Invoke(self, call: sp.Expr) -> str:
+        name, *args = call.args
+        return f"{self.spellings.get(name.name, name)}({', '.join(map(self._print, args))})"
+
+    _print_InvokeSpecial = _print_Invoke
+
+    def _print_Pow(self, power: sp.Pow) -> str:
+        base, exponent = power.args
+        if exponent.is_Number and exponent.is_negative:
+            inverse = base if exponent == -1 else sp.Pow(base, -exponent, evaluate=False)
+            return f"(1.0/({self._print(inverse)}))"
+        if exponent == sp.S.Half:
+            return f"sqrt({self._print(base)})"
+        if exponent.is_Integer and exponent <= 8:
+            return f"({'*'.join([self.parenthesize(base, PRECEDENCE['Pow'])] * int(exponent))})"
+        return f"pow({self._print(base)}, {self._print(exponent)})"

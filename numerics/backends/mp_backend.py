@@ -152,7 +152,7 @@ class Converged:
             return self.function(*values)
 
     def _first_digits(self, values: Sequence[mp.mpf]) -> int:
-        """Enough for the cube of the most extreme number to show beside 1: a digit for each bit."""
+        """The first precision to try. It resolves 1 + u³ for the largest or smallest number u."""
         sizes = (abs(mp.mag(v)) for v in (*values, *self.constants) if v and mp.isfinite(v))
         return mp.mp.dps + GUARD_DIGITS + min(max(sizes, default=0), MOST_EXTRA_DIGITS)
 
@@ -180,15 +180,18 @@ converged = cache(Converged)
 
 
 @cache
-def effective_function(potential: PiecewiseSmooth, temperature: sp.Expr) -> tuple[Callable, str]:
-    """(t, x, β, parameters) ↦ (E, ∂E/∂t, ∂²E/∂t², 1 − x ∂²E/∂t²), and its source."""
-    derivation = derive(potential, temperature)
+def effective_function(potential: PiecewiseSmooth, derived_at: sp.Expr) -> tuple[Callable, str]:
+    """(t, x, β, parameters) ↦ (E, ∂E/∂t, ∂²E/∂t², 1 − x ∂²E/∂t²), and its source.
+
+    `derived_at` is the β for which the formula is derived: the symbol, a number or ∞.
+    """
+    derivation = derive(potential, derived_at)
     if isinstance(derivation, Implicit):
         source = f"# V = {str(potential.expr)!a}\n{inspect.getsource(reference)}"
         return lambda *values: solve(potential, *values)[:4], source
     inputs = (t, x, beta, *potential.real_parameters)
-    curvature = derivation.curvature
-    closed = Converged([derivation.value, derivation.slope, curvature, 1 - x * curvature], inputs)
+    value, slope, curvature = map(derivation.derivative, range(3))
+    closed = Converged([value, slope, curvature, 1 - x * curvature], inputs)
     exists = Converged([sp.Piecewise((1, derivation.formula.exists), (0, True))], inputs)
 
     def function(*values: mp.mpf) -> list[mp.mpf]:

@@ -25,7 +25,7 @@ from numerics.online.rules import GradientDescent
 from theory.committee.motion import V, eta, eta_v, g, r
 from theory.macroscopic.symbols import ridge as ridge_symbol
 from theory.symbols import beta, lam, y
-from theory.writing.equations import Equations
+from theory.writing import Equations
 
 AGREEMENT = 1e-3
 """The greatest relative gap between two successive solutions. The finer one is far better."""

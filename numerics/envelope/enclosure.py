@@ -9,7 +9,7 @@ import sympy as sp
 
 from numerics.backends.lowering import Lowering, variable
 from numerics.core.caching import cached_jit
-from theory.inverse.implicit import Parent
+from theory.inverse import Parent
 from theory.precise.intervals import DOMAINS, trend
 from theory.symbols import lam
 

@@ -9,7 +9,7 @@ from numba import njit
 from numerics.backends.kernel import Kernel, evaluate, evaluate_many
 from numerics.core.checks import Floats
 from numerics.envelope.minima import EPSILON, compiled, midpoint
-from theory.inverse.implicit import Online, invert
+from theory.inverse import Online, invert
 
 NEAREST = 1e-4  # Nearer to a wall than this, in units of E's scale, t − xE′ has lost its digits.
 LARGEST_MISS = 1e-8  # If t − xE′ misses λ by a larger share, it jumps over λ.

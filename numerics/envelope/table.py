@@ -18,10 +18,8 @@ from numerics.envelope import minima
 from numerics.envelope.enclosure import OPERATIONS, Enclosing
 from theory.errors import ConvergenceError
 from theory.potential.branches import WALL, leaves
-from theory.potential.function import PiecewiseSmooth
-from theory.potential.shape import bends_upwards
-from theory.precise.intervals import HORIZON
-from theory.precise.piece import Piece
+from theory.potential.function import PiecewiseSmooth, bends_upwards
+from theory.precise.intervals import HORIZON, Piece
 from theory.symbols import lam
 
 GRID = np.sinh(np.linspace(-1, 1, 2801) * np.arcsinh(HORIZON))

@@ -21,18 +21,18 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from theory import spelling
 from theory.derivations import derive
-from theory.derivations.formula import Formula
+from theory.derivations.base import Formula
 from theory.derivations.implicit import Implicit
 from theory.effective import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
-from theory.inverse.implicit import Online, Parent
+from theory.inverse import Online, Parent
 from theory.potential.function import PiecewiseSmooth
 from theory.spelling import assignments, require_set
 from theory.symbols import beta, lam, t, x
 
 Table = Callable[[tuple[float, ...]], Floats]
-NO_FORCE = 1e-11
-"""A smaller F, in its natural unit 1/√(βx), is the kernel's error."""
+ZERO_MODULATION = 1e-11
+"""An F below this, in its natural unit 1/√(βx), is zero within the accuracy of a kernel."""
 ANY_STIFFNESS = np.logspace(-8, 8, 17)
 
 
@@ -103,9 +103,9 @@ def _tabulated(potential: PiecewiseSmooth) -> tuple[Routine, Table]:
     return tabulate(potential, _parents_in(potential.expr))
 
 
-def _numeric_program(potential: PiecewiseSmooth, frozen: bool) -> Program:
+def _numeric_program(potential: PiecewiseSmooth, is_minimum: bool) -> Program:
     """The minimiser or the quadrature. Either is compiled when it is first needed."""
-    if frozen:
+    if is_minimum:
         from numerics.envelope.minima import minimiser
 
         method = minimiser()
@@ -120,10 +120,10 @@ def _numeric_program(potential: PiecewiseSmooth, frozen: bool) -> Program:
 _programs: dict[tuple[object, ...], Program] = {}
 
 
-def program(potential: PiecewiseSmooth, temperature: sp.Expr, backend: str = "numba") -> Program:
-    """The program for `potential` at that β. All values of β that derive alike share one."""
-    derivation = derive(potential, temperature)
-    key = (potential, type(derivation), temperature is sp.oo, backend)
+def program(potential: PiecewiseSmooth, derived_at: sp.Expr, backend: str = "numba") -> Program:
+    """The program for `potential` at the β `derived_at`. All β that derive alike share one."""
+    derivation = derive(potential, derived_at)
+    key = (potential, type(derivation), derived_at is sp.oo, backend)
     if key in _programs:
         return _programs[key]
     if not isinstance(derivation, Implicit):
@@ -135,7 +135,7 @@ def program(potential: PiecewiseSmooth, temperature: sp.Expr, backend: str = "nu
             f"{derivation.method}. Use the default back end."
         )
     else:
-        made = _numeric_program(potential, frozen=temperature is sp.oo)
+        made = _numeric_program(potential, is_minimum=derived_at is sp.oo)
     return _programs.setdefault(key, made)
 
 
@@ -177,10 +177,10 @@ def rests_at_zero(kernel: Kernel, beta: float, stiffnesses: Floats = ANY_STIFFNE
     middle = stiffnesses[len(stiffnesses) // 2 :][:1]
     for tried in (middle, stiffnesses):  # One x mostly settles it.
         slopes = evaluate_many(kernel, np.zeros_like(tried), tried)[1]
-        forces = np.abs(slopes) * np.sqrt(beta * tried)
-        if (forces >= NO_FORCE).any():
+        sizes = np.abs(slopes) * np.sqrt(beta * tried)
+        if (sizes >= ZERO_MODULATION).any():
             return False
-    return bool((forces < NO_FORCE).any())
+    return bool((sizes < ZERO_MODULATION).any())
 
 
 @lru_cache(maxsize=256)

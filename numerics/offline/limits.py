@@ -8,9 +8,8 @@ from scipy.optimize import brentq
 from theory import Potential
 from theory.errors import NoSolutionError, UnsupportedError
 from theory.potential.overflow import stabilised
-from theory.precise.intervals import evaluator
+from theory.precise.intervals import Piece, evaluator, far_limit, one_sided_limit
 from theory.precise.nodes import precise
-from theory.precise.piece import Piece, far_limit, one_sided_limit
 from theory.symbols import lam
 
 ROOT_TOLERANCE = 1e-15

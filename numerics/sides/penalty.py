@@ -31,7 +31,7 @@ from numerics.model.outputs import LinearOutputs
 from theory import EffectivePotential, Potential, symbols
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
-from theory.potential.shape import rises
+from theory.potential.function import rises
 
 ROUNDING = 1e-14
 """A weight on a kink that is smaller than this share of its t′ is exactly zero."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from numerics import Teacher, learning_curve, simulate
-from numerics.cli.options import main
+from numerics.cli import main
 from theory import catalog
 
 SMALL = ["--dim", "40", "--runs", "24", "--alphas", "1", "2"]
@@ -90,7 +90,7 @@ def test_a_theory_of_other_settings_gets_no_verdict(run, monkeypatch):
     def scalar_curve(*arguments, **options):
         return learning_curve(*arguments, **options | {"covariance": "scalar"})
 
-    monkeypatch.setattr("numerics.cli.report.learning_curve", scalar_curve)
+    monkeypatch.setattr("numerics.learning_curve", scalar_curve)
     status, output, _ = run("--alphas", "20", "--dim", "40")
     assert status == 4
     assert "differ in covariance" in " ".join(output.split())

@@ -17,10 +17,10 @@ from numerics import generate
 from tests.codegen.test_accuracy import draw_term
 from theory import Equations, Potential, SquaredError, catalog, optimal, parent
 from theory.errors import InputError
+from theory.naming import LINE, size
 from theory.precise import reference
 from theory.precise.nodes import precise
 from theory.symbols import beta, kappa, lam, t, x
-from theory.writing.names import LINE, size
 
 QUANTITIES = (None, "modulation", "curvature")
 POINTS = [{"t": -0.37, "x": 0.61}, {"t": 1.3, "x": 2.9}]

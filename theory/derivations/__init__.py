@@ -4,13 +4,10 @@ from functools import lru_cache
 
 import sympy as sp
 
-from theory.derivations.base import Derivation
-from theory.derivations.cases import Cases
-from theory.derivations.envelope import Envelope
+from theory.derivations.base import Cases, Derivation
+from theory.derivations.envelope import Envelope, Lambert
 from theory.derivations.implicit import Implicit
-from theory.derivations.lambert import Lambert
-from theory.derivations.probit import Probit
-from theory.derivations.thermal import Thermal
+from theory.derivations.thermal import Probit, Thermal
 from theory.potential.function import PiecewiseSmooth
 
 MOST_CLOSED_PIECES = 16

@@ -1,8 +1,8 @@
-"""CO eqs. 15-17 for a piecewise-quadratic potential: the global minimum of g, case by case.
+"""Closed forms of CO eqs. 15-17: E at β = ∞ is the global minimum of g(λ) = V(λ) + (λ − t)²/2x.
 
-A local minimum is either the root of eq. 15 inside a piece, or a breakpoint, where eq. 15 has no
-root. Each is one for a range of t. Where V is convex these ranges tile the line; elsewhere they
-overlap, and the lowest candidate wins.
+For a piecewise-quadratic V, a local minimum is either the root of eq. 15 inside a piece, or a
+breakpoint, where eq. 15 has no root. Each is one for a range of t. Where V is convex these ranges
+tile the line; elsewhere they overlap, and the lowest candidate wins.
 """
 
 from collections.abc import Sequence
@@ -13,20 +13,21 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.core.relational import Relational
 
-from theory.derivations.base import Derivation, Namer, Parabola
-from theory.derivations.formula import Formula
+from theory.derivations.base import Derivation, Formula, Namer, Parabola, call
 from theory.notation import tidy
 from theory.potential.splitting import gap
-from theory.precise.piece import Piece
+from theory.precise import special
+from theory.precise.intervals import Piece
 from theory.symbols import lam, t, x
 
 
 class Candidate(NamedTuple):
-    """A local minimum of g, which exists while `after` and `before` hold."""
+    """A local minimum of g. It exists for t above one threshold, `after`, and `before` another."""
 
     position: sp.Expr
     height: sp.Expr
     ratio: sp.Expr
+    """The variance ratio 1 − x ∂²E/∂t²."""
     after: sp.Basic
     before: sp.Basic
     pieces: tuple[Piece, ...]
@@ -38,18 +39,20 @@ STRICT = (sp.StrictLessThan, sp.StrictGreaterThan)
 
 def _threshold(piece: Piece, edge: sp.Expr, let: Namer) -> sp.Expr:
     """The t at which the piece's root of eq. 15 reaches the edge."""
-    return let("threshold", edge + x * Parabola(piece.expr).force(edge))
+    return let("threshold", edge + x * Parabola(piece.expr).slope(edge))
 
 
 def _interior(piece: Piece, let: Namer) -> Candidate:
+    """The minimum inside a piece."""
     g = Parabola(piece.expr)
     after = sp.true if piece.lower.is_infinite else t >= _threshold(piece, piece.lower, let)
     before = sp.true if piece.upper.is_infinite else t <= _threshold(piece, piece.upper, let)
-    after &= g.stiffness > 0
-    return Candidate(g.vertex, g.depth, 1 / g.stiffness, after, before, (piece,))
+    after &= g.precision > 0
+    return Candidate(g.vertex, g.minimum, 1 / g.precision, after, before, (piece,))
 
 
-def _joint(left: Piece, right: Piece, let: Namer) -> Candidate | None:
+def _on_breakpoint(left: Piece, right: Piece, let: Namer) -> Candidate | None:
+    """The minimum on a breakpoint. There is none where V is smooth or has a concave kink."""
     edge = left.upper
     if left.is_wall or right.is_wall:
         jump = sp.S.One if right.is_wall else -sp.S.One
@@ -66,6 +69,7 @@ def _joint(left: Piece, right: Piece, let: Namer) -> Candidate | None:
 
 
 def _kink(left: Piece, right: Piece) -> sp.Expr:
+    """How much V′ rises from one piece to the next."""
     return gap(left.expr.diff(lam), right.expr.diff(lam), left.upper)
 
 
@@ -73,7 +77,7 @@ def candidates(pieces: Sequence[Piece], let: Namer = lambda _, expr: expr) -> li
     """The local minima of g from left to right."""
     found = []
     for previous, piece in zip([None, *pieces], pieces, strict=False):
-        if previous and (joint := _joint(previous, piece, let)):
+        if previous and (joint := _on_breakpoint(previous, piece, let)):
             found.append(joint)
         if not piece.is_wall:
             found.append(_interior(piece, let))
@@ -83,7 +87,7 @@ def candidates(pieces: Sequence[Piece], let: Namer = lambda _, expr: expr) -> li
 def _convex(pieces: Sequence[Piece]) -> bool:
     """Whether V is known to be convex across these consecutive pieces."""
     pieces = pieces[pieces[0].is_wall : len(pieces) - pieces[-1].is_wall]
-    return all(not p.is_wall and Parabola(p.expr).bend.is_nonnegative for p in pieces) and all(
+    return all(not p.is_wall and Parabola(p.expr).curvature.is_nonnegative for p in pieces) and all(
         gap(left.expr, right.expr, left.upper) == 0 and _kink(left, right).is_nonnegative
         for left, right in pairwise(pieces)
     )
@@ -109,7 +113,10 @@ def winners(
 
 
 def _absent(own: Candidate, later: Candidate) -> sp.Basic:
-    """When `later` is no rival. A distant breakpoint always is one: g has that value there."""
+    """The condition under which `own` need not be compared with the `later` candidate.
+
+    A breakpoint that does not border on `own` can always be compared, since g has that value there.
+    """
     distant = later.after is sp.true or own.pieces[-1] != later.pieces[0]
     return sp.false if len(later.pieces) == 2 and distant else ~later.after | ~later.before
 
@@ -135,6 +142,7 @@ class Envelope(Derivation):
 
     @cached_property
     def conditions(self) -> list[sp.Basic]:
+        """For each candidate, the condition that it is the global minimum."""
         heights = [candidate.height for candidate in self.candidates]
         return winners(self.pieces, self.candidates, heights)
 
@@ -143,36 +151,25 @@ class Envelope(Derivation):
         """Whether each condition is short enough to read."""
         return all(len(condition.atoms(Relational)) <= 2 for condition in self.conditions)
 
-    def _derivative(self, order: int) -> sp.Expr:
+    def derivative(self, order: int) -> sp.Expr:
+        if not order:
+            return _cases([candidate.height for candidate in self.candidates], self.conditions)
         values = [sp.factor(c.height.diff(t, order)) for c in self.candidates]
         # SymPy would merge neighbours of equal value, and multiply their conditions out.
         return sp.Piecewise(*zip(values, self.conditions, strict=True), evaluate=self.is_simple)
 
-    @cached_property
-    def value(self) -> sp.Expr:
-        return _cases([candidate.height for candidate in self.candidates], self.conditions)
-
-    @cached_property
-    def slope(self) -> sp.Expr:
-        return self._derivative(1)
-
-    @cached_property
-    def curvature(self) -> sp.Expr:
-        return self._derivative(2)
-
-    @cached_property
     def saddle(self) -> sp.Expr:
         return _cases([candidate.position for candidate in self.candidates], self.conditions)
 
-    def for_reading(self, quantity: str, let: Namer) -> sp.Expr:
+    def for_reading(self, name: str, let: Namer) -> sp.Expr:
         """Where the conditions grow long, the local minima are listed and the lowest is taken."""
         values = [
             {
                 "value": each.height,
                 "modulation": tidy(-each.height.diff(t)),
                 "curvature": tidy(each.height.diff(t, 2)),
-                "saddle": each.position,
-            }[quantity]
+                "saddle_point": each.position,
+            }[name]
             for each in self.candidates
         ]
         if self.is_simple:
@@ -181,16 +178,11 @@ class Envelope(Derivation):
             let("E_", sp.Piecewise((each.height, each.after & each.before), (sp.oo, True)))
             for each in self.candidates
         ]
-        if quantity == "value":
+        if name == "value":
             return sp.Min(*heights)
         lowest = let("E", sp.Min(*heights))
-        return sp.Piecewise(
-            *(
-                (value, sp.Eq(lowest, height))
-                for value, height in zip(values, heights, strict=True)
-            ),
-            evaluate=False,
-        )
+        is_lowest = (sp.Eq(lowest, height) for height in heights)
+        return sp.Piecewise(*zip(values, is_lowest, strict=True), evaluate=False)
 
     @cached_property
     def formula(self) -> Formula:
@@ -207,5 +199,54 @@ class Envelope(Derivation):
         )
         for piece in (self.pieces[0], self.pieces[-1]):
             if not piece.is_wall:
-                formula.exists &= Parabola(piece.expr).stiffness > 0
+                formula.exists &= Parabola(piece.expr).precision > 0
+        return formula
+
+
+class Lambert(Derivation):
+    """E at β = ∞ for V = A exp(cλ) + q(λ), with A > 0 and a convex q of at most second degree.
+
+    With m the saddle point of q alone and W = c(m − λ₀), eq. 15 reads W exp(W) = u exp(cm).
+    """
+
+    def __init__(self, amplitude: sp.Expr, rate: sp.Expr, rest: Parabola) -> None:
+        self.rate, self.rest = rate, rest
+        self.scale = x * amplitude * rate**2 / rest.precision
+        self.w = sp.LambertW(self.scale * sp.exp(rate * rest.vertex))
+
+    @classmethod
+    def match(cls, potential: sp.Expr) -> "Lambert | None":
+        """The derivation, if V has this form."""
+        rest, term = potential.as_independent(sp.exp, as_Add=True)
+        rate = sp.cancel(term.diff(lam) / term) if term.has(lam) else lam
+        if rate.has(lam) or not rate.is_nonzero or not rest.is_polynomial(lam):
+            return None
+        amplitude, curvature = term.subs(lam, 0), Parabola(rest).curvature
+        fits = amplitude.is_positive and not curvature.has(lam) and curvature.is_nonnegative
+        return cls(amplitude, rate, Parabola(rest)) if fits else None
+
+    def _results(self, w: sp.Expr) -> tuple[sp.Expr, ...]:
+        """E and its derivatives, from dW/dt = cW/((1 + W)(1 + xq″)), and the variance ratio."""
+        unknown = sp.Dummy(positive=True)
+        precision = self.rest.precision
+        exponential = unknown * precision / (x * self.rate**2)  # A exp(cλ₀), by eq. 15
+        quadratic = self.rest.minimum + precision * (unknown / self.rate) ** 2 / (2 * x)
+        results = [exponential + quadratic]
+        for _ in range(2):
+            chain = results[-1].diff(unknown) * self.rate * unknown / (1 + unknown) / precision
+            results.append(results[-1].diff(t) + sp.factor(chain))
+        results.append(sp.factor(1 - x * results[-1]))
+        return tuple(result.xreplace({unknown: w}) for result in results)
+
+    def derivative(self, order: int) -> sp.Expr:
+        return self._results(self.w)[order]
+
+    def saddle(self) -> sp.Expr:
+        return self.rest.vertex - self.w / self.rate
+
+    @cached_property
+    def formula(self) -> Formula:
+        formula = Formula()
+        (w,) = call(special.wright_omega, 1, sp.log(self.scale) + self.rate * self.rest.vertex)
+        formula.outputs = self._results(formula.let("w", w))
         return formula

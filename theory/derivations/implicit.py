@@ -1,6 +1,6 @@
 """CO eqs. 12 and 16 left as they stand: an integral or a minimum that SymPy can work with."""
 
-from functools import cache, cached_property, lru_cache
+from functools import cache
 from hashlib import sha256
 from typing import Any, ClassVar
 
@@ -12,26 +12,20 @@ from theory.errors import InputError
 from theory.notation import ArgMin, Writer, smoothed
 from theory.potential.function import PiecewiseSmooth
 from theory.precise import reference
-from theory.precise.nodes import Implied, precise, working_digits
+from theory.precise.nodes import Implied, cached_per_precision, precise, working_digits
 from theory.symbols import lam, t, x
 
 
-@lru_cache(maxsize=256)
-def _solve(potential: PiecewiseSmooth, values: tuple[mp.mpf, ...], prec: int) -> reference.Solution:
-    at, stiffness, beta, *parameters = values
-    if not (stiffness > 0 and beta > 0):
-        raise InputError(f"x and β must be positive, but they are {stiffness} and {beta}.")
-    pieces = potential.pieces_at(
-        tuple(sp.Rational(sp.Float(v, precision=prec)) for v in parameters)
-    )
-    return reference.solve(pieces, at, stiffness, beta)
-
-
+@cached_per_precision
 def solve(potential: PiecewiseSmooth, *values: mp.mpf) -> reference.Solution:
     """E at (t, x, β, parameters), to the working precision."""
     if any(mp.isnan(value) for value in values):
         return reference.Solution(*[mp.nan] * 5)
-    return _solve(potential, values, mp.mp.prec)
+    at, stiffness, beta, *parameters = values
+    if not (stiffness > 0 and beta > 0):
+        raise InputError(f"x and β must be positive, but they are {stiffness} and {beta}.")
+    numbers = tuple(sp.Rational(sp.Float(value, precision=mp.mp.prec)) for value in parameters)
+    return reference.solve(potential.pieces_at(numbers), at, stiffness, beta)
 
 
 class ImplicitFunction(Implied):
@@ -42,7 +36,7 @@ class ImplicitFunction(Implied):
     """How often it has been differentiated with respect to each argument."""
     kind: ClassVar[type["ImplicitFunction"]]
 
-    def _raised(self, index: int, times: int = 1) -> sp.Expr:
+    def _differentiated(self, index: int, times: int = 1) -> sp.Expr:
         orders = tuple(order + times * (i == index) for i, order in enumerate(self.orders))
         return node(self.kind, self.potential, orders, *self.args)
 
@@ -51,14 +45,15 @@ class ImplicitFunction(Implied):
         chosen = dict(zip(self.potential.parameters, self.args[3:], strict=True))
         return self.potential.expr.xreplace(chosen | {lam: variable})
 
-    def _spring(self, variable: sp.Symbol) -> sp.Expr:
+    def _gaussian_term(self, variable: sp.Symbol) -> sp.Expr:
+        """(λ − t)²/2x, with the t and x of these arguments."""
         return (variable - self.args[0]) ** 2 / (2 * self.args[1])
 
     def _objective(self, writer: Writer) -> tuple[sp.Expr, sp.Symbol]:
         """V(λ) + (λ − t)²/2x as it is written, and its λ."""
         variable = writer.variable(lam, self)
         potential = writer.let("V", writer.spell(self._potential(variable)), variable)
-        return potential + writer.spell(self._spring(variable)), variable
+        return potential + writer.spell(self._gaussian_term(variable)), variable
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return node, (self.kind, self.potential, self.orders, *self.args)
@@ -85,14 +80,16 @@ class Energy(ImplicitFunction):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         if argindex != 2 or any(self.orders[1:]):
-            return self._raised(argindex - 1)
+            return self._differentiated(argindex - 1)
         # exp(−βE) obeys the heat equation, so ∂E/∂x = E″/2β − E′²/2.
         order = self.orders[0]
         products = (
-            sp.binomial(order, k) * self._raised(0, 1 - k) * self._raised(0, 1 + k - order)
+            sp.binomial(order, k)
+            * self._differentiated(0, 1 - k)
+            * self._differentiated(0, 1 + k - order)
             for k in range(order + 1)
         )
-        return self._raised(0, 2) / (2 * self.args[2]) - sp.Add(*products) / 2
+        return self._differentiated(0, 2) / (2 * self.args[2]) - sp.Add(*products) / 2
 
     def _eval_rewrite_as_Integral(self, *args: sp.Expr, **hints: Any) -> sp.Expr | None:
         _, stiffness, beta = args[:3]
@@ -100,7 +97,7 @@ class Energy(ImplicitFunction):
             return None
         at = sp.Dummy("t", real=True)
         moved = self.func(at, *args[1:])
-        value = smoothed(moved._potential(lam) + moved._spring(lam), lam, stiffness, beta)
+        value = smoothed(moved._potential(lam) + moved._gaussian_term(lam), lam, stiffness, beta)
         return value.diff(at, self.orders[0]).xreplace({at: args[0]})
 
     def written(self, writer: Writer) -> sp.Expr:
@@ -116,7 +113,7 @@ class Energy(ImplicitFunction):
             saddle = writer.let("lam_0", ArgMin(objective, variable))
             if order == 1:
                 return (at - saddle) / stiffness
-            potential = objective - writer.spell(self._spring(variable))
+            potential = objective - writer.spell(self._gaussian_term(variable))
             bend = sp.Subs(sp.Derivative(potential, variable, 2), variable, saddle)
             return bend / (1 + stiffness * bend)
         weight = writer.let("w", sp.exp(-beta * objective), variable)
@@ -127,8 +124,8 @@ class Energy(ImplicitFunction):
         scale = stiffness * writer.let("Z", mass)
         if order == 1:
             return -first / scale
-        force = writer.let("F", first / scale)
-        return 1 / stiffness + beta * force**2 - beta * second / (stiffness * scale)
+        modulation = writer.let("F", first / scale)
+        return 1 / stiffness + beta * modulation**2 - beta * second / (stiffness * scale)
 
     def _written_derivative(self, writer: Writer) -> sp.Expr:
         """The derivative of E, which is defined as a function of the arguments that vary."""
@@ -167,7 +164,7 @@ class Saddle(ImplicitFunction):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         """By eq. 17, λ₀ = t − x ∂E/∂t."""
-        slope = node(Energy, self.potential, self.orders, *self.args)._raised(0)
+        slope = node(Energy, self.potential, self.orders, *self.args)._differentiated(0)
         explicit = {1: 1, 2: -slope}.get(argindex, 0)
         return explicit - self.args[1] * slope.fdiff(argindex)
 
@@ -200,10 +197,8 @@ class Implicit(Derivation):
         self.method = "minimisation" if beta is sp.oo else "quadrature"
         self.args = (t, x, beta, *potential.real_parameters)
 
-    @cached_property
-    def value(self) -> sp.Expr:
-        return node(Energy, self.potential, (0,) * len(self.args), *self.args)
+    def derivative(self, order: int) -> sp.Expr:
+        return node(Energy, self.potential, (order,) + (0,) * len(self.args[1:]), *self.args)
 
-    @cached_property
     def saddle(self) -> sp.Expr:
         return node(Saddle, self.potential, (0,) * len(self.args), *self.args)

@@ -9,7 +9,7 @@ from theory.derivations import derive
 from theory.derivations.envelope import Envelope
 from theory.potential import branches
 from theory.potential.function import PiecewiseSmooth
-from theory.precise.piece import Piece
+from theory.precise.intervals import Piece
 from theory.symbols import lam, t, x
 
 V = sp.Function("V")
@@ -45,7 +45,7 @@ def _log_series(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
 
 @cache
 def _laplace(order: int) -> list[sp.Expr]:
-    """The coefficients of T, T², … about a smooth minimum, from the Gaussian moments of λ − λ₀."""
+    """The coefficients of T = 1/β, T², … about a smooth minimum, from the moments of λ − λ₀."""
     z, variance = sp.Dummy("z"), sp.Dummy("variance")
     cubic_on = [
         -V(lam).diff(lam, k + 2) * z ** (k + 2) / sp.factorial(k + 2) for k in range(2 * order)
@@ -57,13 +57,16 @@ def _laplace(order: int) -> list[sp.Expr]:
         sum(c * sp.factorial2(n - 1) * variance ** (n // 2) for (n,), c in sp.Poly(p, z).terms())
         for p in powers[::2]
     ]
-    stiffness = 1 + x * V(lam).diff(lam, 2)
-    higher = (-sp.expand(log).subs(variance, x / stiffness) for log in _log_series(averages)[1:])
-    return [sp.log(stiffness) / 2, *higher][:order]
+    precision = 1 + x * V(lam).diff(lam, 2)
+    higher = (-sp.expand(log).subs(variance, x / precision) for log in _log_series(averages)[1:])
+    return [sp.log(precision) / 2, *higher][:order]
 
 
 def _watson(left: Piece, right: Piece, beta: sp.Expr, order: int) -> list[sp.Expr]:
-    """The same about a minimum on a breakpoint, by parts on each side that reaches down to it."""
+    """The coefficients of T, T², … about a minimum on a breakpoint, by Watson's lemma.
+
+    Each side on which V reaches down to the minimum is integrated by parts.
+    """
     edge, terms = left.upper, [sp.S.Zero] * order
     heights = [piece.expr.subs(lam, edge) for piece in (left, right)]
     for piece, side in ((left, -1), (right, 1)):
@@ -83,7 +86,7 @@ def _watson(left: Piece, right: Piece, beta: sp.Expr, order: int) -> list[sp.Exp
 
 def low_temperature(potential: PiecewiseSmooth, beta: sp.Expr, order: int) -> sp.Expr:
     """E up to 1/βᵒʳᵈᵉʳ, by Laplace's method about the saddle point of eq. 15."""
-    frozen, pieces = derive(potential, sp.oo), potential.pieces
+    limit, pieces = derive(potential, sp.oo), potential.pieces
 
     def correction(place: Sequence[Piece], position: sp.Expr) -> sp.Expr:
         if len(place) == 2:
@@ -92,16 +95,14 @@ def low_temperature(potential: PiecewiseSmooth, beta: sp.Expr, order: int) -> sp
             terms = [_at(term, place[0].expr).xreplace({lam: position}) for term in _laplace(order)]
         return sp.Add(*(term / beta**n for n, term in enumerate(terms, 1)))
 
-    if isinstance(frozen, Envelope):
-        values = (c.height + correction(c.pieces, c.position) for c in frozen.candidates)
-        return sp.Piecewise(*zip(values, frozen.conditions, strict=True))
-    cases = []
+    if isinstance(limit, Envelope):
+        values = (c.height + correction(c.pieces, c.position) for c in limit.candidates)
+        return sp.Piecewise(*zip(values, limit.conditions, strict=True))
+    cases, saddle = [], limit.saddle()
     for piece, following in zip(pieces, [*pieces[1:], None], strict=True):
         if not piece.is_wall:
-            inside = frozen.saddle < piece.upper if following else True
-            cases.append((correction([piece], frozen.saddle), inside))
+            inside = saddle < piece.upper if following else True
+            cases.append((correction([piece], saddle), inside))
         if following and not (piece.is_wall and following.is_wall):
-            cases.append(
-                (correction([piece, following], piece.upper), frozen.saddle <= piece.upper)
-            )
-    return frozen.value + sp.Piecewise(*cases)
+            cases.append((correction([piece, following], piece.upper), saddle <= piece.upper))
+    return limit.derivative(0) + sp.Piecewise(*cases)

@@ -1,8 +1,9 @@
-"""CO eq. 12 for a piecewise-quadratic potential: a mixture of truncated Gaussians.
+"""Closed forms of CO eq. 12, for E at a finite β. Here g(λ) = V(λ) + (λ − t)²/2x.
 
-On each piece, completing the square turns exp(−βg) into a Gaussian of variance x/(β x g″) about
-the vertex of g. The piece's weight is that Gaussian's mass inside the piece. The modulation is the
-weighted mean of the pieces' own, and the curvature follows from the law of total variance.
+A piecewise-quadratic V gives a mixture of truncated Gaussians. On each piece, completing the square
+turns exp(−βg) into a Gaussian of variance 1/(βg″) about the vertex of g. The piece's weight is that
+Gaussian's mass inside the piece. The modulation is the weighted mean of the pieces' own, and the
+curvature follows from the law of total variance.
 """
 
 from collections.abc import Sequence
@@ -13,11 +14,10 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
-from theory.derivations.base import Derivation, Parabola
-from theory.derivations.formula import Formula, call
+from theory.derivations.base import Derivation, Formula, Parabola, call
 from theory.mixtures import LogSumExp, WeightedMean, WeightedVariance
 from theory.precise import special
-from theory.precise.piece import Piece
+from theory.precise.intervals import Piece
 from theory.symbols import beta, lam, t, x
 from theory.tails import LogPhi, LogWindow, UnitLogMass
 
@@ -25,29 +25,29 @@ from theory.tails import LogPhi, LogWindow, UnitLogMass
 def log_weight(piece: Piece, beta: sp.Expr) -> sp.Expr:
     """ln ∫ exp(−βg) dλ / √(2πx/β) over one piece."""
     g, width = Parabola(piece.expr), piece.upper - piece.lower
-    if not width.is_infinite and not g.stiffness.is_positive:
-        pull = g.force(piece.lower) + (piece.lower - t) / x
-        mass = UnitLogMass(beta * width * pull, beta * width**2 * g.stiffness / x)
+    if not width.is_infinite and not g.precision.is_positive:
+        gradient = g.slope(piece.lower) + (piece.lower - t) / x
+        mass = UnitLogMass(beta * width * gradient, beta * width**2 * g.precision / x)
         return (
             -beta * g.height(piece.lower) + sp.log(width * sp.sqrt(beta / (2 * sp.pi * x))) + mass
         )
-    whole = -beta * g.depth - sp.log(g.stiffness) / 2
-    scale = sp.sqrt(beta) / (sp.sqrt(x) * sp.sqrt(g.stiffness))
+    whole = -beta * g.minimum - sp.log(g.precision) / 2
+    scale = sp.sqrt(beta) / (sp.sqrt(x) * sp.sqrt(g.precision))
     edges = [(e, side) for e, side in ((piece.lower, 1), (piece.upper, -1)) if not e.is_infinite]
     if not edges:
         return whole
     edge, side = edges[0]
-    inside = scale * sp.expand(side * (t - edge - x * g.force(edge)))
+    inside = scale * sp.expand(side * (t - edge - x * g.slope(edge)))
     if len(edges) == 1:
         return whole + LogPhi(inside)
-    return whole + LogWindow(inside, scale * width * g.stiffness)
+    return whole + LogWindow(inside, scale * width * g.precision)
 
 
 class _Part(NamedTuple):
-    """A piece's share, as its lowest point plus thermal corrections."""
+    """The Gaussian of one piece: the lowest point of g there, and the moments about that point."""
 
     height: sp.Expr
-    force: sp.Expr  # (t − λ)/x at the lowest point
+    modulation: sp.Expr  # (t − λ)/x at the lowest point
     log_mass: sp.Expr
     offset: sp.Expr  # ⟨λ⟩ from the lowest point, in units of √(x/β)
     ratio: sp.Expr  # the variance in units of x/β
@@ -57,31 +57,31 @@ class _Part(NamedTuple):
 def _part(piece: Piece, formula: Formula, width: sp.Expr) -> _Part:
     """The moments of one piece, given the Gaussian's `width` √(x/β)."""
     let, g = formula.let, Parabola(piece.expr)
-    excess = x * g.bend
-    stiffness = let("stiffness", g.stiffness)
-    vertex = (g.depth, g.depth.diff(t))
+    excess = x * g.curvature
+    precision = let("precision", g.precision)
+    vertex = (g.minimum, g.minimum.diff(t))
 
     def edge(point: sp.Expr) -> tuple[sp.Expr, tuple[sp.Expr, sp.Expr]]:
-        """βg′·width at an edge, and the height and force of a lowest point there."""
+        """βg′·width at an edge, and the height and the modulation if g is lowest there."""
         distance = let("distance", t - point)
         height = g.potential.subs(lam, point) + distance**2 / (2 * x)
-        return let("pull", (x * g.force(point) - distance) / width), (height, distance / x)
+        return let("gradient", (x * g.slope(point) - distance) / width), (height, distance / x)
 
     if piece.lower.is_infinite or piece.upper.is_infinite:
-        if not g.stiffness.is_positive:
-            formula.exists &= g.stiffness > 0
+        if not g.precision.is_positive:
+            formula.exists &= g.precision > 0
         whole = -log1p(excess) / 2
         if piece.lower.is_infinite and piece.upper.is_infinite:
-            return _Part(*vertex, whole, sp.S.Zero, 1 / stiffness, excess / stiffness)
+            return _Part(*vertex, whole, sp.S.Zero, 1 / precision, excess / precision)
         side, point = (-1, piece.upper) if piece.lower.is_infinite else (1, piece.lower)
-        pull, at_edge = edge(point)
-        inside = let("u", -side * pull / sp.sqrt(stiffness))
+        gradient, at_edge = edge(point)
+        inside = let("u", -side * gradient / sp.sqrt(precision))
         _, _, shrinkage, log_mass, offset, variance = call(special.normal_tail, 6, inside)
         lowest = [
             sp.Piecewise((a, inside < 0), (b, True)) for a, b in zip(at_edge, vertex, strict=True)
         ]
-        thermal = [log_mass + whole, side * offset / sp.sqrt(stiffness), variance / stiffness]
-        thermal.append((excess + shrinkage) / stiffness)
+        thermal = [log_mass + whole, side * offset / sp.sqrt(precision), variance / precision]
+        thermal.append((excess + shrinkage) / precision)
     else:
         (left, at_left), (right, at_right) = edge(piece.lower), edge(piece.upper)
         length = (piece.upper - piece.lower) / width
@@ -117,14 +117,15 @@ def mixture(pieces: Sequence[Piece]) -> Formula:
     def mean(values: Sequence[sp.Expr]) -> sp.Expr:
         return sp.Add(*(share * value for share, value in zip(shares, values, strict=True)))
 
-    between = sp.S.Zero
+    between = sp.S.Zero  # This is the variance between the pieces' means, in units of x/β.
     for (p, a), (q, b) in combinations(zip(shares, parts, strict=True), 2):
-        apart = x * let("apart", b.force - a.force) / width + let("shift", a.offset - b.offset)
-        between += p * q * apart**2
+        apart, shift = let("apart", b.modulation - a.modulation), let("shift", a.offset - b.offset)
+        between += p * q * (x * apart / width + shift) ** 2
     between = let("between", between)
+    modulation, offset = mean([p.modulation for p in parts]), mean([p.offset for p in parts])
     formula.outputs = (
         height - log_mass / beta,
-        mean([part.force for part in parts]) - width / x * mean([part.offset for part in parts]),
+        modulation - width / x * offset,
         (mean([part.shrinkage for part in parts]) - between) / x,
         mean([part.ratio for part in parts]) + between,
     )
@@ -141,26 +142,60 @@ class Thermal(Derivation):
     def _logs(self) -> list[sp.Expr]:
         return [log_weight(piece, self.beta) for piece in self.pieces if not piece.is_wall]
 
-    def _derivatives(self, order: int) -> list[sp.Expr]:
-        """The derivative of each piece's own effective potential."""
-        return [self._per_beta(log.diff(t, order)) for log in self._logs]
-
-    def _per_beta(self, log: sp.Expr) -> sp.Expr:
+    def _energy(self, log: sp.Expr) -> sp.Expr:
+        """−log/β, term by term."""
         return sp.Add(*(-term / self.beta for term in sp.Add.make_args(log)))
 
-    @cached_property
-    def value(self) -> sp.Expr:
-        return self._per_beta(LogSumExp(*self._logs))
-
-    @cached_property
-    def slope(self) -> sp.Expr:
-        return -WeightedMean(*self._logs, *(-slope for slope in self._derivatives(1)))
-
-    @cached_property
-    def curvature(self) -> sp.Expr:
-        spread = WeightedVariance(*self._logs, *(-slope for slope in self._derivatives(1)))
-        return WeightedMean(*self._logs, *self._derivatives(2)) - self.beta * spread
+    def derivative(self, order: int) -> sp.Expr:
+        logs = self._logs
+        if order == 0:
+            return self._energy(LogSumExp(*logs))
+        modulations = [-self._energy(log.diff(t)) for log in logs]
+        if order == 1:
+            return -WeightedMean(*logs, *modulations)
+        curvatures = [self._energy(log.diff(t, 2)) for log in logs]
+        return WeightedMean(*logs, *curvatures) - self.beta * WeightedVariance(*logs, *modulations)
 
     @cached_property
     def formula(self) -> Formula:
         return mixture(self.pieces)
+
+
+class Probit(Derivation):
+    """E for βV = constant − ln Φ(aλ + b).
+
+    Φ(aλ + b) is the chance that aλ + b exceeds a standard normal variable, so its average over
+    λ ~ Normal(t, x/β) is Φ((at + b)/√(1 + a²x/β)).
+    """
+
+    def __init__(self, constant: sp.Expr, argument: sp.Expr, beta: sp.Expr) -> None:
+        self.constant, self.argument, self.beta = constant, argument, beta
+
+    @classmethod
+    def match(cls, potential: sp.Expr, beta: sp.Expr) -> "Probit | None":
+        """The derivation, if βV has this form."""
+        constant, term = potential.as_independent(lam, as_Add=True)
+        tail = -beta * term
+        if isinstance(tail, LogPhi) and not tail.args[0].diff(lam).has(lam):
+            return cls(constant, tail.args[0], beta)
+        return None
+
+    def _variance(self, beta: sp.Expr) -> sp.Expr:
+        """The variance of aλ + b."""
+        return self.argument.diff(lam) ** 2 * x / beta
+
+    def _argument(self, beta: sp.Expr) -> sp.Expr:
+        """The argument of Φ after the average."""
+        return self.argument.subs(lam, t) / sp.sqrt(1 + self._variance(beta))
+
+    def derivative(self, order: int) -> sp.Expr:
+        if order:
+            return self.derivative(order - 1).diff(t)
+        return self.constant - LogPhi(self._argument(self.beta)) / self.beta
+
+    @cached_property
+    def formula(self) -> Formula:
+        value = self.constant - LogPhi(self._argument(beta)) / beta
+        truncated_variance = call(special.normal_tail, 6, self._argument(beta))[5]
+        ratio = (1 + self._variance(beta) * truncated_variance) / (1 + self._variance(beta))
+        return Formula(outputs=(value, value.diff(t), value.diff(t, 2), ratio))

@@ -1,18 +1,59 @@
 """What follows from the expression of V alone: its pieces, its slope and its shape."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
+import mpmath as mp
 import sympy as sp
 
 from theory import spelling
-from theory.potential import branches, shape
-from theory.potential.signs import UndecidedError, cases
-from theory.potential.splitting import split
-from theory.precise import reference
-from theory.precise.piece import Piece
+from theory.potential import branches
+from theory.potential.splitting import UndecidedError, cases, gap, split
+from theory.precise import intervals, reference
+from theory.precise.intervals import Piece, bounds, evaluator, far_limit, one_sided_limit
+from theory.precise.nodes import working_digits
 from theory.symbols import lam
+
+DIGITS = 30
+MOST_BOXES = 400
+SMALLEST_JUMP = 1e-14  # A smaller one comes from the rounding of a user's floats.
+
+
+def rises(pieces: Sequence[Piece], order: int) -> Iterator[float]:
+    """How much V's derivative of that order rises across each edge between finite pieces."""
+    for left, right in pairwise(pieces):
+        if left.is_wall or right.is_wall:
+            continue
+        before, after = left.expr.diff(lam, order), right.expr.diff(lam, order)
+        if left.is_quadratic and right.is_quadratic:
+            yield float(gap(before, after, left.upper))
+        else:
+            low = one_sided_limit(before, left.upper, -1)
+            high = one_sided_limit(after, left.upper, 1)
+            yield 0.0 if mp.almosteq(low, high, SMALLEST_JUMP, SMALLEST_JUMP) else float(high - low)
+
+
+def bends_upwards(piece: Piece) -> bool:
+    """Whether V is shown to be convex on this piece."""
+    curvature = piece.expr.diff(lam, 2)
+    if curvature.is_nonnegative or piece.is_self_bounding:
+        return bool(curvature.is_nonnegative)
+    with working_digits(DIGITS):
+        forms, pending = (curvature, intervals.factored(curvature)), [piece.box]
+        for _ in range(MOST_BOXES):
+            box = pending.pop()
+            if all(bounds(form, box)[0] < 0 for form in forms):
+                middle = intervals.midpoint(*box)
+                if evaluator(forms[1])(middle) < 0:
+                    return False
+                pending = [(box[0], middle), (middle, box[1]), *pending]
+            if not pending:
+                return True
+    return False
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,17 +148,30 @@ class PiecewiseSmooth:
     @cached_property
     def has_jump(self) -> bool:
         """Whether V is discontinuous between two finite values."""
-        return shape.has_jump(self._set_pieces)
+        return any(rises(self._set_pieces, 0))
 
     @cached_property
     def is_convex(self) -> bool:
         """Whether V is shown to be convex."""
-        return shape.is_convex(self._set_pieces)
+        pieces = self._set_pieces
+        allowed = [index for index, piece in enumerate(pieces) if not piece.is_wall]
+        return (
+            len(allowed) == allowed[-1] - allowed[0] + 1
+            and not self.has_jump
+            and all(step >= 0 for step in rises(pieces, 1))
+            and all(bends_upwards(pieces[index]) for index in allowed)
+        )
 
     @cached_property
     def asymptotic_slopes(self) -> tuple[float, float]:
         """dV/dλ as λ → −∞ and +∞. A wall's is infinite, and an oscillating one NaN."""
-        return shape.asymptotic_slopes(self._set_pieces)
+
+        def slope(piece: Piece, side: int) -> float:
+            if piece.is_self_bounding:
+                return piece.expr.far_slopes()[side > 0]
+            return side * math.inf if piece.is_wall else far_limit(piece.expr.diff(lam), side)
+
+        return slope(self._set_pieces[0], -1), slope(self._set_pieces[-1], 1)
 
     @cached_property
     def minimum(self) -> float:

@@ -1,10 +1,12 @@
-"""Values, bounds and sign changes of a smooth expression in λ, in mpmath arithmetic.
+"""A smooth expression in λ on an interval: its values, bounds, sign changes and limits, in mpmath.
 
 Bounds over a whole interval let a search discard it with certainty, however narrow a feature is.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial, reduce
+from dataclasses import dataclass
+from functools import cache, partial, reduce
 from typing import Any
 
 import mpmath as mp
@@ -12,7 +14,7 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from theory.errors import ConvergenceError, UnsupportedError
-from theory.precise.nodes import Named, SelfBounding, precise
+from theory.precise.nodes import Named, SelfBounding, cached_per_precision, precise, working_digits
 from theory.symbols import lam
 
 Range = tuple[mp.mpf, mp.mpf]
@@ -36,6 +38,10 @@ DOMAINS = {
 LARGEST_EXPONENT = 1e100  # The exponential of more than this would exhaust memory.
 NARROWEST = 1e-20  # A box this narrow, as a share of its position, counts as a point.
 MOST_BOXES = 20_000
+PROBE = sp.Rational(41421356, 10**8)  # A fraction at which nothing special is likely to happen.
+LIMIT_DIGITS = 150
+SETTLED = 1e-10  # Values on the way to a limit have settled once they differ by less.
+ZERO_LIMIT = 1e-40  # A limit at an edge that is nearer to 0 than this is 0.
 MOST_DEGREE = 20  # SymPy would take minutes to factor a polynomial of much higher degree.
 
 
@@ -57,6 +63,7 @@ def require_supported(expr: sp.Expr) -> None:
 
 
 def _function(head: Any) -> Callable[[mp.mpf], mp.mpf]:
+    """The mpmath function that stands for a function of SymPy."""
     if issubclass(head, Named):
         return head.precise
     function = getattr(mp, head.__name__.lower())
@@ -69,14 +76,14 @@ def _power(base: mp.mpf, exponent: mp.mpf) -> mp.mpf:
     return mp.inf if base == 0 and exponent < 0 else base**exponent
 
 
-@lru_cache(maxsize=4096)
-def _compiled(expr: sp.Expr, prec: int) -> Callable[[mp.mpf], Any]:
+@cached_per_precision
+def _compiled(expr: sp.Expr) -> Callable[[mp.mpf], Any]:
     if expr == lam:
         return lambda point: point
     if not expr.has(lam):
         constant = precise(expr)
         return lambda point: constant
-    parts = [_compiled(arg, prec) for arg in expr.args]
+    parts = [_compiled(arg) for arg in expr.args]
     if expr.is_Add:
         return lambda point: mp.fsum(part(point) for part in parts)
     if expr.is_Mul:
@@ -87,11 +94,12 @@ def _compiled(expr: sp.Expr, prec: int) -> Callable[[mp.mpf], Any]:
 
 def evaluator(expr: sp.Expr) -> Callable[[mp.mpf], mp.mpf]:
     """λ ↦ expr at the working precision, with NaN where it is not real."""
-    compiled = _compiled(expr, mp.mp.prec)
+    compiled = _compiled(expr)
     return lambda point: mp.nan if isinstance(value := compiled(point), mp.mpc) else value
 
 
 def _hull(*values: Any) -> Range:
+    """The least interval that holds the values. It is the whole line if any is not real."""
     if any(isinstance(value, mp.mpc) or mp.isnan(value) for value in values):
         return -mp.inf, mp.inf
     return min(values), max(values)
@@ -122,17 +130,13 @@ def _sine_bounds(low: mp.mpf, high: mp.mpf) -> Range:
     return _hull(mp.sin(low), mp.sin(high), *(mp.mpf(1 - 2 * (turn % 2)) for turn in turns))
 
 
+@cached_per_precision  # A derivative repeats the same parts many times.
 def bounds(expr: sp.Expr, box: Range) -> Range:
     """A lower and an upper bound of `expr` for λ in `box`."""
-    return _bounds(expr, box, mp.mp.prec)
-
-
-@lru_cache(maxsize=1024)  # A derivative repeats the same parts many times.
-def _bounds(expr: sp.Expr, box: Range, prec: int) -> Range:
     if expr == lam:
         return box
     if not expr.has(lam):
-        return _hull(_compiled(expr, prec)(box[0]))
+        return _hull(_compiled(expr)(box[0]))
     parts = [bounds(arg, box) for arg in expr.args]
     if expr.is_Add:
         return _hull(*map(mp.fsum, zip(*parts, strict=True)))
@@ -179,15 +183,16 @@ def root(function: Callable[[mp.mpf], mp.mpf], low: mp.mpf, high: mp.mpf) -> mp.
 
 
 def simple_boxes(
-    slope: Callable[[Range], Range],
-    bend: Callable[[Range], Range],
+    value_bounds: Callable[[Range], Range],
+    slope_bounds: Callable[[Range], Range],
     box: Range,
     irrelevant: Callable[[Range], bool] = lambda box: False,
     budget: int = MOST_BOXES,
 ) -> Iterator[tuple[Range, bool]]:
     """Cover `box`, left to right, with boxes in which a function has at most one sign change.
 
-    `slope` bounds the function and `bend` its derivative. Each box comes with whether it matters.
+    A box is halved until the bounds show that the function or its slope keeps one sign there, or
+    until it is `irrelevant`. Each box comes with whether it is relevant.
     """
     pending = [box]
     for _ in range(budget):
@@ -197,7 +202,8 @@ def simple_boxes(
         if irrelevant(box):
             yield box, False
         elif high - low < NARROWEST * max(abs(low), NARROWEST) or any(
-            not least < 0 < most for least, most in (bound(box) for bound in (slope, bend))
+            not least < 0 < most
+            for least, most in (bound(box) for bound in (value_bounds, slope_bounds))
         ):
             yield box, True
         else:
@@ -255,3 +261,74 @@ def sign_changes(expr: sp.Expr, box: Range) -> list[Range]:
         return _sign_changes(expr, box, highest=1, budget=1000)
     except ConvergenceError:
         return _sign_changes(expr, box, highest=3, budget=4000)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """V = `expr`, which is smooth or infinite, for `lower` < λ < `upper`."""
+
+    lower: sp.Expr
+    upper: sp.Expr
+    expr: sp.Expr
+    choice: tuple[int, ...] = ()
+    """Which leaf of each tree applies."""
+
+    @property
+    def is_wall(self) -> bool:
+        return self.expr is sp.oo
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether V is a polynomial of at most second degree here."""
+        return bool(self.expr.is_polynomial(lam)) and sp.expand(self.expr.diff(lam, 3)) == 0
+
+    @property
+    def is_self_bounding(self) -> bool:
+        """Whether V here is one function that knows its own shape."""
+        return isinstance(self.expr, SelfBounding) and self.expr.args == (lam,)
+
+    @property
+    def box(self) -> Range:
+        """The part of the piece that searches cover."""
+        return max(precise(self.lower), mp.mpf(-HORIZON)), min(precise(self.upper), mp.mpf(HORIZON))
+
+    def limit(self, side: int) -> mp.mpf:
+        """V's limit at the finite lower (side = 1) or upper (side = −1) edge."""
+        return one_sided_limit(self.expr, self.lower if side > 0 else self.upper, side)
+
+    @property
+    def probe(self) -> sp.Expr:
+        """A point inside."""
+        if self.lower.is_infinite:
+            return PROBE if self.upper.is_infinite else self.upper - PROBE
+        return self.lower + PROBE * (1 if self.upper.is_infinite else self.upper - self.lower)
+
+
+def one_sided_limit(expr: sp.Expr, edge: sp.Expr, side: int) -> mp.mpf:
+    """The limit of `expr` as λ approaches `edge` from above (side = 1) or below; maybe ±∞."""
+    with working_digits(LIMIT_DIGITS):
+        point, value = precise(edge), evaluator(expr)
+        if expr.is_polynomial(lam):
+            return value(point)
+        far, middle, near = (value(point + side * mp.mpf(10) ** -power) for power in (20, 40, 60))
+        first, second = middle - far, near - middle
+        if abs(second) > max(abs(first) / 2, SETTLED):
+            return mp.sign(second) * mp.inf
+        tail = second**2 / (first - second) if first != second else 0  # This is exact for a power.
+        return mp.chop(near + tail, ZERO_LIMIT)
+
+
+def far_limit(expr: sp.Expr, side: int) -> float:
+    """The limit of `expr` as λ → side·∞, read off at the horizon; NaN if it oscillates."""
+    with working_digits(LIMIT_DIGITS):
+        first, second, third = (
+            evaluator(expr)(side * mp.mpf(HORIZON) ** power) for power in (0.5, 0.75, 1)
+        )
+        if mp.almosteq(second, third, SETTLED, SETTLED):
+            return float(mp.chop(third, SETTLED))
+        if not (first < second < third or first > second > third):
+            return math.nan
+        ratio = (third - second) / (second - first)
+        if ratio < 0.5:  # It converges like a power, so the rest is a geometric series.
+            return float(mp.chop(third + (third - second) * ratio / (1 - ratio), SETTLED))
+        return math.copysign(math.inf, third - second)

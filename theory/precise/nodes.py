@@ -4,8 +4,8 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, ClassVar
+from functools import lru_cache, wraps
+from typing import Any, ClassVar, TypeVar
 
 import mpmath as mp
 import sympy as sp
@@ -13,6 +13,7 @@ import sympy as sp
 from theory.errors import EquilearnError
 from theory.notation import Writer
 
+Result = TypeVar("Result")
 GUARD_BITS = 40
 _PRECISION = threading.RLock()
 
@@ -22,6 +23,12 @@ def working_digits(digits: int) -> Iterator[None]:
     """Set mpmath's precision. It is global, so threads take turns."""
     with _PRECISION, mp.workdps(digits):
         yield
+
+
+def cached_per_precision(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache a function whose result depends on mpmath's working precision too."""
+    cached = lru_cache(maxsize=4096)(lambda prec, *args: function(*args))
+    return wraps(function)(lambda *args: cached(mp.mp.prec, *args))
 
 
 def precise(number: sp.Expr) -> mp.mpf:

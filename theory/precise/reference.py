@@ -14,9 +14,8 @@ import mpmath as mp
 
 from theory.errors import ConvergenceError, NoSolutionError
 from theory.precise import intervals
-from theory.precise.intervals import HORIZON, Range, bounds, evaluator
+from theory.precise.intervals import HORIZON, Piece, Range, bounds, evaluator, far_limit
 from theory.precise.nodes import precise, working_digits
-from theory.precise.piece import Piece, far_limit
 from theory.symbols import lam
 
 GUARD_DIGITS = 10
@@ -57,7 +56,7 @@ class _Objective:
     def __init__(self, piece: Piece, t: mp.mpf, x: mp.mpf) -> None:
         self.piece, self.t, self.x = piece, t, x
         self.forms = [piece.expr.diff(lam, order) for order in range(3)]
-        self.value, self.slope, self.bend = map(evaluator, self.forms)
+        self.value, self.slope, self.curvature = map(evaluator, self.forms)
         low, high = piece.box
         self.box = self._inside(low, high), self._inside(high, low)
 
@@ -78,14 +77,14 @@ class _Objective:
         least, most = bounds(self.forms[1], box)
         return least + (box[0] - self.t) / self.x, most + (box[1] - self.t) / self.x
 
-    def _bend_bounds(self, box: Range) -> Range:
+    def _curvature_bounds(self, box: Range) -> Range:
         least, most = bounds(self.forms[2], box)
         return least + 1 / self.x, most + 1 / self.x
 
     def turning_points(self, lowest: mp.mpf, margin: mp.mpf) -> list[_Point]:
         """Points between which g is monotonic, or more than `margin` above `lowest`."""
 
-        def irrelevant(box: Range) -> bool:
+        def is_too_high(box: Range) -> bool:
             nonlocal lowest
             lowest = min(lowest, self.height(intervals.midpoint(*box)))
             distance = max(box[0] - self.t, self.t - box[1], 0)
@@ -93,10 +92,10 @@ class _Objective:
             return bool(floor > lowest + margin + mp.sqrt(mp.eps) * abs(lowest) * mp.sign(margin))
 
         points = []
-        for (low, high), matters in intervals.simple_boxes(
-            self._gradient_bounds, self._bend_bounds, self.box, irrelevant
+        for (low, high), is_relevant in intervals.simple_boxes(
+            self._gradient_bounds, self._curvature_bounds, self.box, is_too_high
         ):
-            if not matters:
+            if not is_relevant:
                 points += [low, high]
             elif (self.gradient(low) < 0) != (self.gradient(high) < 0):
                 points.append(intervals.root(self.gradient, low, high))
@@ -188,9 +187,9 @@ def _solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Solut
     if beta == mp.inf:
         if lowest.on_edge and objective.gradient(saddle):
             return Solution(lowest.height, (t - saddle) / x, 1 / x, mp.mpf(0), saddle)
-        bend = objective.bend(saddle)
-        ratio = 1 / (1 + x * bend)
-        curvature = bend * ratio if ratio else 1 / x
+        curvature = objective.curvature(saddle)
+        ratio = 1 / (1 + x * curvature)
+        curvature = curvature * ratio if ratio else 1 / x
         return Solution(lowest.height, objective.slope(saddle), curvature, ratio, saddle)
     panels = [row for each, points in found for row in _moments(each, points, lowest, beta, depth)]
     mass, first, second = map(mp.fsum, zip(*panels, strict=True))

@@ -27,7 +27,7 @@ from theory.macroscopic import equations, full_covariance, online
 from theory.macroscopic.symbols import T, c
 from theory.macroscopic.system import System
 from theory.symbols import x
-from theory.writing.equations import Equations
+from theory.writing import Equations
 
 
 @public

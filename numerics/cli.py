@@ -1,4 +1,7 @@
-"""The ``equilearn`` command: its options and its errors. `report` does the work."""
+"""The ``equilearn`` command: its options, what it prints and draws, and its errors.
+
+`numerics` and matplotlib load on first use, so that a bad option fails at once.
+"""
 
 import argparse
 import inspect
@@ -8,19 +11,28 @@ import math
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
+import numerics
 from theory import EffectivePotential, catalog
 from theory.errors import EquilearnError, InputError
 
 FORMATS = (".png", ".pdf", ".svg")
 STATUS, NO_VERDICT = {"agree": 0, "disagree": 3}, 4  # 1 and 2 are errors
 SHAPES = {"kappa": "margin", "width": "width", "delta": "half-width of the quadratic part"}
+LEARNER = ("covariance", "ridge", "initial_norm")
+WIDTH = 100
+SIGMAS = 4
+NOTATION = """V is the loss of the stability lam, and E its effective potential.
+F = -dE/dt and K = d2E/dt2, where t is the stability before learning and x/beta its variance.
+Phi and phi are the normal distribution function and density."""
 
 
 def _bounded(kind: Callable[[str], Any], wanted: str, accept: Callable[[Any], bool]) -> Any:
@@ -142,6 +154,82 @@ def _in_options(error: Exception) -> str:
     )
 
 
+def _report(rule: EffectivePotential, options: argparse.Namespace) -> str:
+    """Print the derived functions and the comparison, save the figure, and give the verdict."""
+    teacher = numerics.Teacher(flip=options.flip, noise=options.noise)
+    shared = {"teacher": teacher} | {name: getattr(options, name) for name in LEARNER}
+    heading = f"{options.potential} at beta = {rule.beta} ({rule.method})"
+    print(f"{heading}\n\n{_formulas(rule)}\n", flush=True)
+
+    points = np.unique(np.array(options.alphas, dtype=float))
+    dense = np.union1d(points, np.geomspace(points[0] / 2, points[-1], 40)[:-1])
+    curve = numerics.learning_curve(rule, dense, **shared)
+    larger, smaller = (
+        numerics.simulate(rule, points, dim=size, runs=options.runs, seed=options.seed, **shared)
+        for size in (options.dim, options.dim // 2)
+    )
+    comparison = numerics.compare(curve, [smaller, larger])
+    names = (*LEARNER, "flip", "noise", "runs", "seed")
+    print("Generalisation error:", ", ".join(f"{name} {getattr(options, name)}" for name in names))
+    print(f"\n{_table(comparison, smaller, larger)}\n\n{_verdict(comparison)}", flush=True)
+
+    title = f"{options.potential}, β = {rule.beta}".replace("= oo", "= ∞")
+    _draw(options.output, title, rule, comparison)
+    print(f"\nSaved {options.output}")
+    return comparison.verdict(sigmas=SIGMAS)
+
+
+def _formulas(rule: EffectivePotential) -> str:
+    quantities = [None, "modulation", "curvature", *["saddle_point"] * (rule.beta == sp.oo)]
+    formulas = [rule.potential.formula(), *map(rule.formula, quantities)]
+    return textwrap.indent("\n".join([*map(str, formulas), "", NOTATION]), "  ")
+
+
+def _table(comparison: "numerics.Comparison", *simulations: "numerics.Simulation") -> str:
+    columns = {
+        "alpha": (comparison.grid, "g"),
+        "theory": (comparison.predicted, "#.4g"),
+        **{f"N={run.dim}": (run.error, "#.4g") for run in simulations},
+        "N->inf": (comparison.measured, "#.4g"),
+        "stderr": (comparison.stderr, "#.2g"),
+        "z": (comparison.z, "z.1f"),
+    }
+    cells = [[head, *(format(v, spec) for v in values)] for head, (values, spec) in columns.items()]
+    return "\n".join("".join(f" {cell:>10}" for cell in row) for row in zip(*cells, strict=True))
+
+
+def _verdict(comparison: "numerics.Comparison") -> str:
+    text = (
+        "The theory holds for N -> inf, and a simulation differs from it by O(1/N). So the two "
+        "sizes are extrapolated in 1/N, and z = (extrapolated - theory)/stderr. "
+    )
+    reason = comparison.reason(sigmas=SIGMAS)
+    conclusions = {
+        "agree": f"They agree: every |z| is at most {SIGMAS}.",
+        "disagree": f"They DISAGREE. {reason} Terms in 1/N^2 cause that if --dim is too small.",
+    }
+    conclusion = conclusions.get(comparison.verdict(sigmas=SIGMAS), f"NO VERDICT. {reason}")
+    return textwrap.fill(text + conclusion, WIDTH)
+
+
+def _draw(path: Path, title: str, rule: EffectivePotential, result: "numerics.Comparison") -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 3.8), dpi=150, layout="constrained")
+    figure.suptitle(title)
+    energy, modulation, errors = figure.subplots(1, 3, width_ratios=[1, 1, 1.3])
+    function, t = numerics.generate(rule), np.linspace(-3, 3, 241)
+    for x in (1.0, 0.3):
+        value, slope, _ = function(t, x)
+        energy.plot(t, value, label=f"x = {x:g}")
+        modulation.plot(t, -slope, label=f"x = {x:g}")
+    for ax, label in ((energy, "effective potential E"), (modulation, "modulation −∂E/∂t")):
+        ax.set(xlabel="stability t", ylabel=label)
+        ax.legend()
+    result.plot(ax=errors)
+    figure.savefig(path)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     options = _parser().parse_args(arguments)
@@ -150,18 +238,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _check_alphas(options.alphas, options.dim)
         _check_output(options.output)
-        rule = _rule(options)
-        from numerics.cli.report import report  # slow to import, so a bad option fails first
-
-        verdict = report(
-            options.potential,
-            rule,
-            **{
-                name: value
-                for name, value in vars(options).items()
-                if name not in ("potential", "beta", *SHAPES)
-            },
-        )
+        verdict = _report(_rule(options), options)
     except (EquilearnError, OSError) as error:
         print(f"equilearn: error: {_in_options(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

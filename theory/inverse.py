@@ -1,37 +1,43 @@
-"""The parent of an on-line potential as an implicit function of λ."""
+"""From an on-line potential E(t) back to its off-line parent V(λ), by inverting CO eqs. 15-17.
+
+The parent of a piecewise-quadratic E is explicit. Any other is an implicit function of λ.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import mpmath as mp
 import sympy as sp
 
+from theory import spelling, symbols
 from theory.derivations.implicit import solve
 from theory.effective import EffectivePotential, Potential
-from theory.errors import ConvergenceError, NoSolutionError
+from theory.errors import ConvergenceError, InputError, NoSolutionError
+from theory.figures import setting
 from theory.notation import Maximum, Writer
+from theory.potential.function import rises
+from theory.potential.splitting import sign
 from theory.precise import intervals
-from theory.precise.intervals import evaluator
-from theory.precise.nodes import SelfBounding, precise, working_digits
-from theory.precise.piece import far_limit
-from theory.spelling import readable
+from theory.precise.intervals import evaluator, far_limit
+from theory.precise.nodes import SelfBounding, cached_per_precision, precise, working_digits
 from theory.symbols import lam, t, x
 
 Turn = tuple[float, float, float]
-"""Between two values of λ a function turns, and stays on this side of the third number."""
+"""Two values of λ that bracket a local extremum, and a bound on the value of that extremum."""
 MOST_GROWTH = 1e6  # While a root is being bracketed, a step grows by no more than this.
 
 
-def invert(at: Any, x: Any, value: Any, slope: Any, bend: Any, ratio: Any) -> tuple[Any, ...]:
+def invert(at: Any, x: Any, value: Any, slope: Any, curvature: Any, ratio: Any) -> tuple[Any, ...]:
     """λ, V, V′ and V″ from t, x, E, E′, E″ and 1 − x E″, by inverting CO eqs. 15-17.
 
     It is plain arithmetic, so that it serves SymPy, mpmath and compiled code alike.
     """
-    return at - x * slope, value - x * slope * slope / 2, slope, bend / ratio
+    return at - x * slope, value - x * slope * slope / 2, slope, curvature / ratio
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,7 @@ class Online:
             return [(p.upper, [p.expr.diff(lam, order) for order in range(3)]) for p in pieces]
         if self.subject.method != "closed form":
             return None
-        derived = self.subject.derivation
-        forms = (derived.value, derived.slope, derived.curvature)
+        forms = map(self.subject.derivation.derivative, range(3))
         return [(sp.oo, [form.xreplace({t: lam, x: self.x}) for form in forms])]
 
     def derivatives(self, at: mp.mpf, orders: Sequence[int] = (0, 1, 2)) -> list[mp.mpf]:
@@ -101,7 +106,7 @@ class Online:
         return sorted({c + self.scale * math.sinh(k / density) for c in centres for k in steps})
 
     def turns(self, table: Sequence[Sequence[float]]) -> list[list[Turn]]:
-        """Where V, V′ and V″ turn, from rows of t, E, E′, E″ and 1 − xE″ on a `grid`."""
+        """The local extrema of V, V′ and V″, from rows of t, E, E′, E″ and 1 − xE″ on a `grid`."""
         rows = [invert(at, float(self.x), *values) for at, *values in table if values[-1] > 0]
         return [
             [
@@ -121,6 +126,7 @@ class Online:
 
     @cached_property
     def precise_turns(self) -> list[list[Turn]]:
+        """The local extrema of V, V′ and V″, from mpmath."""
         return self.turns(self.table)
 
     def _argument(self, position: mp.mpf) -> mp.mpf:
@@ -139,25 +145,21 @@ class Online:
                 raise ConvergenceError(f"No t leads to λ = {position}. Raise the precision.")
         return intervals.root(miss, *sorted((near, near + step))) if miss(near) else near
 
+    @cached_per_precision
     def parent(self, position: mp.mpf) -> tuple[mp.mpf, mp.mpf, mp.mpf]:
         """V, V′ and V″ at the working precision."""
-        return _parent(self, position, mp.mp.prec)
-
-
-@lru_cache(maxsize=4096)
-def _parent(online: Online, position: mp.mpf, prec: int) -> tuple[mp.mpf, mp.mpf, mp.mpf]:
-    low, high = map(precise, online.domain)
-    if not low < position < high:
-        return mp.inf, (-mp.inf if position <= low else mp.inf), mp.inf
-    try:
-        with mp.extraprec(20):
-            at = online._argument(position)
-        with mp.extraprec(20 + 4 * max(0, mp.mag(at))):
-            stiffness, (value, _, bend) = precise(online.x), online.derivatives(at)
-            slope = (at - position) / stiffness
-            return invert(at, stiffness, value, slope, bend, 1 - stiffness * bend)[1:]
-    except NoSolutionError:  # beyond the reach of E's own quadrature
-        return mp.nan, mp.nan, mp.nan
+        low, high = map(precise, self.domain)
+        if not low < position < high:
+            return mp.inf, (-mp.inf if position <= low else mp.inf), mp.inf
+        try:
+            with mp.extraprec(20):
+                at = self._argument(position)
+            with mp.extraprec(20 + 4 * max(0, mp.mag(at))):
+                stiffness, (value, _, curvature) = precise(self.x), self.derivatives(at)
+                slope = (at - position) / stiffness
+                return invert(at, stiffness, value, slope, curvature, 1 - stiffness * curvature)[1:]
+        except NoSolutionError:  # This t is beyond the reach of E's own quadrature.
+            return mp.nan, mp.nan, mp.nan
 
 
 class Parent(SelfBounding):
@@ -233,7 +235,7 @@ class Parent(SelfBounding):
         return sp.Subs(sp.Derivative(writer.let("V", value, lam), lam, self.order), lam, position)
 
     def _sympystr(self, printer: Any) -> str:
-        number = readable(self.online.x)
+        number = spelling.readable(self.online.x)
         parts = self._energy(t, number), number, self.args[0]
         energy, stiffness, position = map(printer._print, parts)
         return f"Parent({energy}, x={stiffness}){chr(39) * self.order}({position})"
@@ -253,3 +255,87 @@ def parent_function(online: Online, order: int, position: sp.Expr) -> sp.Expr:
 
 
 parent_function.__module__ = "theory"
+
+
+def _no_parent(reason: str) -> NoSolutionError:
+    return NoSolutionError(
+        f"This on-line potential has no off-line parent: {reason}, and eq. 16 always gives "
+        "x ∂²E/∂t² ≤ 1. Smooth the potential, or use a smaller x."
+    )
+
+
+def _quadratic_parent(energy: Potential, x: sp.Expr) -> Potential:
+    """Invert λ = t − x E′(t) piece by piece. Where λ jumps, t rests on a concave kink of E."""
+    cases, reached = [], None
+    for piece in energy.pieces:
+        slope, curvature = piece.expr.diff(lam), piece.expr.diff(lam, 2)
+        rate = sp.expand(1 - x * curvature)
+        position, value, _, _ = map(sp.expand, invert(lam, x, piece.expr, slope, curvature, rate))
+        if sign(rate) < 0:
+            raise _no_parent(f"its curvature is {curvature} above t = {piece.lower}")
+        start, end = (position.subs(lam, edge) for edge in (piece.lower, piece.upper))
+        if reached is None:
+            cases.append((sp.oo, lam < start))
+        elif sign(start - reached) > 0:
+            resting = piece.expr.subs(lam, piece.lower) - (lam - piece.lower) ** 2 / (2 * x)
+            cases.append((resting, lam < start))
+        if sign(rate):
+            inverse = (lam - position.subs(lam, 0)) / rate
+            cases.append((sp.factor(value.subs(lam, inverse)), lam <= end))
+        reached = end
+    return Potential(spelling.readable(sp.Piecewise(*cases, (sp.oo, True))))
+
+
+def _as_function(online: Any, x: sp.Expr) -> Potential:
+    """E(t) at the given x, with `lam` in the place of t."""
+    expr = spelling.expression("An on-line potential", online)
+    shared = {symbols.t.name: lam, symbols.x.name: x}
+    spelling.require_set(spelling.by_name({s for s in expr.free_symbols if s.name not in shared}))
+    energy = Potential(expr.xreplace({s: shared[s.name] for s in expr.free_symbols}))
+    if energy.has_wall or energy.has_jump:
+        raise _no_parent("it jumps or is infinite")
+    kinks = zip(pairwise(energy.pieces), rises(energy.pieces, 1), strict=True)
+    for (piece, _), rise in kinks:
+        if rise > 0:
+            raise _no_parent(f"it has a convex kink at t = {piece.upper}")
+    return energy
+
+
+def parent(online: Any, x: Any) -> Potential:
+    """The off-line loss V whose effective potential at β = ∞ is a given E(t) (CO eq. 16).
+
+    V is infinite where no t leads to λ, and elsewhere::
+
+        V(λ) = max of E(t) − (λ − t)²/2x  over t
+
+    Args:
+        online: An effective potential, or an expression in `t` and `x`.
+        x: The stiffness, a positive number.
+
+    Example:
+        >>> import sympy as sp
+        >>> from theory import parent
+        >>> from theory.symbols import t
+        >>> print(parent(t**2, x=0.25).formula())
+        V(lam) = 2*lam**2
+    """
+    stiffness = spelling.exact(spelling.expression("x", x))
+    if not (stiffness.is_number and stiffness.is_positive):
+        raise InputError(f"x must be a positive number, not {x}.")
+    if isinstance(online, EffectivePotential):
+        spelling.require_set(online.parameters)
+        if online.beta is sp.oo:
+            return online.potential
+        source = Online(online.potential.effective(spelling.exact(online.beta)), stiffness)
+    else:
+        energy = _as_function(online, stiffness)
+        if all(piece.is_quadratic for piece in energy.pieces):
+            return _quadratic_parent(energy, stiffness)
+        source = Online(energy, stiffness)
+        for at, _, _, curvature, ratio in source.table:
+            if not ratio > 0:
+                raise _no_parent(f"its curvature is {curvature:.4g} at {t} = {at:.4g}")
+    low, high = source.domain
+    outside = sp.Or(lam <= low, lam >= high)  # An infinite end gives False.
+    result = Potential(sp.Piecewise((sp.oo, outside), (parent_function(source, 0, lam), True)))
+    return result.named(f"parent of {source.potential.name} at {setting('x', stiffness)}")

@@ -1,5 +1,0 @@
-"""The ``equilearn`` command."""
-
-from numerics.cli.options import main
-
-__all__ = ["main"]

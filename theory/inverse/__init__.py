@@ -1,1 +1,0 @@
-"""From an on-line potential back to its off-line parent."""
