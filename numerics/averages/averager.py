@@ -26,6 +26,8 @@ from theory import EffectivePotential
 from theory.errors import ConvergenceError, InputError
 
 TOLERANCE = 1e-9
+NO_WIDTH, FEW_ON_KINK = 1e-40, 1e-8
+"""An x that stands for 0, and the share of examples on a kink of V below which it may."""
 
 
 class Averages(NamedTuple):
@@ -174,6 +176,12 @@ class Averager:
         options = self.breakpoints, self.has_curvature, self.has_energy, self.tolerance
         integrand = quadrature.Integrand(self.kernel, float(x), *options)
         status, t, sums, nodes = quadrature.solve(integrand, law, with_nodes)
+        if status == quadrature.EXHAUSTED and self.has_curvature:
+            # F crosses a kink of V within a range of t that is as short as x. Where rounding blurs
+            # that range, so few examples fall in it that it is the jump which x → 0 leaves.
+            found, _, *limit = quadrature.solve(integrand._replace(x=NO_WIDTH), law, with_nodes)
+            if found == quadrature.CONVERGED and 0 < x * limit[0].jump < FEW_ON_KINK:
+                return tuple(limit)
         if status != quadrature.CONVERGED:
             raise_unconverged(status, self.kernel, t, x)
         return sums, nodes

@@ -16,6 +16,8 @@ from theory.macroscopic.closures import Structure
 from theory.macroscopic.symbols import D, K, R, hF, signal
 from theory.macroscopic.system import System
 
+NO_WEIGHTS = 1e-40
+"""Stands for the D = 0 and the x = 0 of weights that are all held on kinks."""
 BY_PARTS = 1e-5
 """⟨K⟩ is integrated by parts if F changes by at least this share over the student's field."""
 

@@ -113,6 +113,12 @@ def test_an_even_loss_for_signs_points_to_a_regression(beta):
     assert "finite beta" not in str(caught.value)
 
 
+def test_a_kink_too_narrow_to_resolve_counts_as_a_jump():
+    state = equilibrium(catalog.hinge(), [1e8, 1e12], teacher=Teacher(flip=0.1))
+    assert_allclose(state.error[0] / state.error[1], 100, rtol=1e-4)
+    assert_allclose(state.instability[0], state.instability[1], rtol=1e-3)
+
+
 def test_a_loss_stands_for_its_effective_potential():
     V = catalog.logistic()
     assert equilibrium(V, 2).error == equilibrium(V.effective(beta=sp.oo), 2).error

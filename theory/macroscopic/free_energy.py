@@ -13,8 +13,6 @@ from theory.macroscopic.averages import (
     Mean,
     ModeMean,
     Smoothed,
-    collected,
-    in_solver_averages,
     solve_linear,
 )
 from theory.macroscopic.symbols import (
@@ -112,12 +110,6 @@ def instability() -> sp.Expr:
     force = -EXAMPLE.derivative(E, z) / EXAMPLE.t.diff(z)
     of_examples = alpha * Mean.of((EXAMPLE.derivative(force, z) / EXAMPLE.t.diff(z)) ** 2)
     return of_examples * ModeMean.of(s * _response() ** 2 / g)
-
-
-def solver_conjugates() -> tuple[sp.Expr, ...]:
-    """`drift`, k and g from the solver's averages, for a field y of variance 1."""
-    values = alpha * Mean(sigma * y * F), conjugates()[k], conjugates()[g]
-    return tuple(collected(value.xreplace(in_solver_averages())) for value in values)
 
 
 def point_constraint(position: float) -> tuple[sp.Expr, ...]:

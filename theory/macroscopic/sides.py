@@ -96,6 +96,11 @@ def in_drift(system: System) -> sp.Expr:
     return drift + sp.cancel(next(slopes) / next(slopes)) * k
 
 
+def signal(system: System) -> Program:
+    """m from `drift` and k. Given R − R₀ for R, that is the `drift` at R₀."""
+    return Program([], (in_drift(system),))
+
+
 def weight_fields(system: System) -> Program:
     """On each mode, the factors of w* and of z in t′, and x′."""
     field = system.right(t_prime).xreplace({m: in_drift(system)})

@@ -15,15 +15,15 @@ from numerics.core.checks import Floats
 from numerics.model.model import Model
 from numerics.model.outputs import Outputs
 from numerics.offline.replica.roots import Change, Map
-from numerics.sides.example import ExampleSide, Student, structure_of
+from numerics.sides.example import NO_WEIGHTS, ExampleSide, Student, structure_of
 from numerics.sides.weight import Description, Response, WeightSide
 from theory.errors import ConvergenceError, NoSolutionError
 from theory.macroscopic import closures
 
 FARTHEST = 150.0
 """The range of the variables, within which q and x can be squared."""
-NO_WEIGHTS, UNRESOLVED = 1e-40, 1e-28
-"""The least D and x, and the least D/excess². They stand for the 0 of weights held on kinks."""
+UNRESOLVED = 1e-28
+"""A smaller D/excess² is rounding."""
 DATA_TOLERANCE = 1e-6
 """Of the averages and the roots for real data, whose theory is good to a few percent."""
 BALANCED = 1e-13
@@ -172,11 +172,11 @@ class FixedPoint:
     def describe(self, alpha: float, student: Student) -> Description:
         """Γ, the free energy and the mean of w² at a fixed point."""
         mean, given = self.example.means(*student), self.example(student, alpha)
-        rest = alpha, student.D, student.x, mean.E, mean.KK
-        found = self.weight.describe(given, self._intercept(student), *rest)
-        # A jump of F is a δ-function in K, whose square has no finite mean.
-        has_jump = mean.jump and not self.model.potential.is_convex
-        return found._replace(instability=math.inf) if has_jump else found
+        # A jump of F is a δ-function in K, whose square has no finite mean. For a convex V it is a
+        # kink, on which K = 1/x, and which is too narrow to resolve.
+        in_jumps = mean.jump / student.x if self.model.potential.is_convex else math.inf
+        rest = alpha, student.D, student.x, mean.E, mean.KK + (mean.jump and in_jumps)
+        return self.weight.describe(given, self._intercept(student), *rest)
 
     def solution(self, alpha: float, student: Student) -> Solution:
         """All that is reported of a fixed point, with zeros for the floors of D and x."""
@@ -184,9 +184,8 @@ class FixedPoint:
         if self.weight.denoiser:
             support = self.weight.support(self.example(student, alpha))
         excess, D, x, _ = student
+        if D < 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) and found.norm < NO_WEIGHTS**0.5:
+            excess, D = -self.channel.baseline, 0.0
         if x < 2 * NO_WEIGHTS:  # The penalty holds every weight on a kink.
             x = 0.0
-            if 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) > D:
-                is_zero = found.norm < NO_WEIGHTS**0.5
-                excess, D = -self.channel.baseline if is_zero else excess, 0.0
         return Solution(alpha, excess, D, x, self._intercept(student), *found[:2], support)

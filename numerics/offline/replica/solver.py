@@ -16,16 +16,16 @@ from scipy.optimize import brentq
 from numerics.core.checks import Floats
 from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION
-from numerics.offline.replica.fixed_point import NO_WEIGHTS, FixedPoint, Solution
+from numerics.offline.replica.fixed_point import FixedPoint, Solution
 from numerics.offline.replica.roots import Outcome, extrapolated, find_root, size
-from numerics.sides.example import Conjugates, Student
+from numerics.sides.example import NO_WEIGHTS, Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
 
 Advance = Callable[[int], object]
 
 NEARLY_EXACT = 1e-8
 """The √D, as a share of the field's size, at which a student stands for one with D = 0."""
-COLLAPSED, DISPLACED = 1e-14, 1e-4
+COLLAPSED, DISPLACED = 1e-10, 1e-4
 """Walls cannot be met if x falls to this share of its guess, while αx²⟨F²⟩/D stays above this."""
 RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
@@ -116,7 +116,7 @@ class Solver(FixedPoint):
 
     def _has_collapsed(self, alpha: float, student: Student) -> bool:
         """Whether x has all but vanished, though walls still move the examples' fields by xF."""
-        if not (self.has_wall and student.x < COLLAPSED * self.guess(alpha).x):
+        if not (self.has_wall and student.x < COLLAPSED * self.guess(alpha).x * min(student.D, 1)):
             return False
         return alpha * student.x**2 * self.example.means(*student).FF > DISPLACED * student.D
 

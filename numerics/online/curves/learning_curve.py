@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.averages import Averager
@@ -14,6 +13,7 @@ from numerics.core.keywords import explains_keywords
 from numerics.core.results import public
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.task import REGRESSION
+from numerics.online.curves.diagonal import Accumulation
 from numerics.online.curves.flow import Path, follow
 from numerics.online.curves.full import full_path
 from numerics.online.curves.matched import matched_path
@@ -21,10 +21,11 @@ from numerics.online.curves.scalar import OneStepSize
 from numerics.online.curves.spectral import ModeByMode
 from numerics.online.rules import GradientDescent, Rule
 from numerics.online.scenario import Scenario, check_scenario
+from numerics.sides.example import structure_of
 from theory import Potential
 from theory.errors import UnsupportedError
-from theory.macroscopic import equations, full_covariance, online
-from theory.macroscopic.symbols import T, c
+from theory.macroscopic import closures, equations, full_covariance, online
+from theory.macroscopic.symbols import c
 from theory.macroscopic.system import System
 from theory.symbols import x
 from theory.writing import Equations
@@ -63,16 +64,17 @@ class LearningCurve(Scenario, Prediction):
         """The equations that were solved, in SymPy."""
         rule, teacher = self.rule, self.teacher
         form = equations.Form(
-            teacher.task == REGRESSION, teacher.is_plain, outside=teacher.modes.outside
+            is_regression=teacher.task == REGRESSION,
+            is_isotropic=teacher.is_plain and not self.penalty,
+            outside=teacher.modes.outside,
+            penalty=self.penalty,
         )
         is_matched = self.covariance == "full" and _matched(self)
         system = full_covariance.matched() if is_matched else _system(self)
         if isinstance(rule, GradientDescent):
             system = system.where([(x if teacher.modes.is_isotropic else c, rule.formula())])
-        if teacher.is_plain and system.has(T):
-            system = system.where([(T, sp.S.One)])
-        rows, definitions = [row.args for row in system], teacher.channel.definitions()
-        return equations.stated(rows, self.model.loss, definitions, self.ridge, form)
+        definitions = teacher.channel.definitions()
+        return equations.stated(system, self.model.loss, definitions, self.ridge, form)
 
     def columns(self) -> dict[str, ArrayLike]:
         shown = ("error", "test_error", "R", "q", "x")
@@ -133,10 +135,10 @@ def learning_curve(
         initial_norm=initial_norm,
         on_failure=on_failure,
     )
-    if scenario.penalty:
-        raise UnsupportedError("learning_curve has no penalty yet. Use equilibrium.")
     if scenario.covariance == "full":
         path = _matched(scenario) or full_path(scenario, _system(scenario), progress)
+    elif _adds_up(scenario):
+        path = follow(Accumulation(scenario, _system(scenario)), progress)
     else:
         flow = OneStepSize if scenario.teacher.modes.is_isotropic else ModeByMode
         path = follow(flow(scenario, _system(scenario)), progress)
@@ -150,8 +152,27 @@ def _system(scenario: Scenario) -> System:
     """The equations of motion, unless the student is matched."""
     if scenario.covariance == "full":
         return full_covariance.equations()
+    if _adds_up(scenario):
+        return closures.one_pass(structure_of(scenario.model))
     derive = online.one_step_size if scenario.teacher.modes.is_isotropic else online.mode_by_mode
     return derive(scenario.covariance, has_decay=bool(scenario.ridge and not scenario.covariance))
+
+
+def _adds_up(scenario: Scenario) -> bool:
+    """Whether the conjugates, summed over the examples, say all about a diagonal covariance.
+
+    They do not where F jumps, since no example lands on the jump, nor for a random start.
+    """
+    model = scenario.model
+    if scenario.covariance != "diagonal":
+        return False
+    adds_up = (model.is_convex or model.loss.beta.is_finite) and not scenario.initial_norm
+    if scenario.penalty and not adds_up:
+        raise UnsupportedError(
+            "The curve with a penalty starts from the prior, and at β = ∞ needs a convex V and U. "
+            "Leave out initial_norm, use a finite β, or use simulate."
+        )
+    return bool(adds_up)
 
 
 def _matched(scenario: Scenario) -> Path | None:

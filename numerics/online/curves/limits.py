@@ -75,7 +75,7 @@ class SymmetricStart:
 
     def observe(self, alpha: float, spread: float, x: float) -> None:
         """Take in an accepted student with this D. For descent, x is the rate."""
-        if not (self.holds and x):
+        if not (self.holds and x and spread):
             return
         length = math.sqrt(spread)
         R = SMALL_COSINE * length * self.deviation

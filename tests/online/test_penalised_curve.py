@@ -1,0 +1,62 @@
+"""The one-pass curve under a penalty, against a known value and against the learner itself."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy import stats
+
+from numerics import Mixture, Teacher, UnsupportedError, compare, learning_curve, simulate
+from theory import Potential, catalog
+from theory.symbols import lam, y
+
+SQUARE, L1 = Potential(lam**2 / 2), Potential(abs(lam) / 10)
+BOX = Potential(sp.Piecewise((0, abs(lam) <= 1), (sp.oo, True)))
+SPARSE = Mixture((0.8, 0), (0.2, stats.norm()))
+
+
+def test_the_lasso_in_one_pass_has_its_known_errors():
+    teacher = Teacher(output=y, noise=0.1, weights=SPARSE)
+    options = {"teacher": teacher, "covariance": "diagonal", "ridge": 0.1, "penalty": L1}
+    curve = learning_curve(SQUARE, [0, 1, 3], beta=sp.oo, **options)
+    np.testing.assert_allclose(curve.error, [0.2, 0.05815308, 0.01117134], rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("V", "options"),
+    [
+        (
+            catalog.logistic(),
+            {"beta": 1, "ridge": 0.1, "penalty": BOX, "teacher": Teacher(flip=0.05, weights=1)},
+        ),
+        (
+            catalog.huber(0),
+            {
+                "beta": sp.oo,
+                "penalty": L1,
+                "teacher": Teacher(output=y, noise=0.3, spectrum=[0.2, 2], weights=[1.5, 0]),
+            },
+        ),
+    ],
+    ids=["box", "L1 with a spectrum"],
+)
+def test_the_curve_agrees_with_the_learner(V, options):
+    curve = learning_curve(V, [0.5, 3], covariance="diagonal", **options)
+    runs = simulate(V, [0.5, 3], covariance="diagonal", dim=400, runs=16, **options)
+    for quantity in ("error", "R"):
+        compare(curve, runs, quantity=quantity).check()
+
+
+@pytest.mark.parametrize("teacher", [Teacher(flip=0.1), Teacher(output=y, noise=0.5)], ids=str)
+def test_the_sums_give_the_scalar_filter_for_isotropic_inputs(teacher):
+    V = catalog.huber(0) if teacher.task == "regression" else catalog.hinge()
+    sums, scalar = (
+        learning_curve(V, [0.1, 5, 1e6], beta=2, teacher=teacher, covariance=covariance)
+        for covariance in ("diagonal", "scalar")
+    )
+    for name in ("error", "R", "x"):
+        np.testing.assert_allclose(getattr(sums, name), getattr(scalar, name), rtol=1e-6)
+
+
+def test_a_penalty_needs_a_diagonal_covariance():
+    with pytest.raises(UnsupportedError, match='learning_curve\\(covariance="diagonal"\\)'):
+        learning_curve(catalog.logistic(), 1, beta=1, penalty=L1)
