@@ -55,7 +55,7 @@ class Steps(NamedTuple):
     shrinkage: Floats
     push: Floats
     noise: Floats
-    per_pick: Callable[[Floats], Floats]
+    per_pick: Callable[[Floats], Any]
     longest: float
     is_free: bool
 
@@ -147,14 +147,11 @@ class FreeSteps:
         coarse = self._divide(self.ends, np.maximum(np.ceil(needed - COUNT_ROUNDING), 1), density)
         activity = self.activity + (IDLE * self.activity.mean() or 1)
         edges = self._divide(coarse, np.full(len(coarse) - 1, COARSEST), activity)
-        return Steps(
-            edges,
-            edges.searchsorted(self.times, "right") - 1,
-            *(np.diff(self._integral(values, edges)) for values in self.per_epoch),
-            partial(np.interp, xp=self.samples, fp=self.per_epoch.push),
-            float(np.max(bounds)),
-            is_free=True,
-        )
+        marks = edges.searchsorted(self.times, "right") - 1
+        shrinkage, push, noise = (np.diff(self._integral(each, edges)) for each in self.per_epoch)
+        per_pick = partial(np.interp, xp=self.samples, fp=self.per_epoch.push)
+        longest = float(np.max(bounds))
+        return Steps(edges, marks, shrinkage, push, noise, per_pick, longest, is_free=True)
 
 
 Picks = Callable[[Steps, int, Generator], Iterator[Floats]]
@@ -167,10 +164,11 @@ def _coins(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
 
 
 def _poisson(steps: Steps, paths: int, rng: Generator) -> Iterator[Floats]:
-    (clock,) = rng.spawn(1)
+    (clock,) = rng.spawn(1)  # The moments of the picks do not disturb the other draws.
     for start, end in pairwise(steps.edges):
         chosen = rng.integers(paths, size=rng.poisson((end - start) * paths))
-        yield np.bincount(chosen, steps.per_pick(clock.uniform(start, end, len(chosen))), paths)
+        pushes = steps.per_pick(clock.uniform(start, end, len(chosen)))
+        yield np.bincount(chosen, pushes, paths).astype(float)
 
 
 def _once_an_epoch(steps: Steps, paths: int, rng: Generator, shuffle: bool) -> Iterator[Floats]:

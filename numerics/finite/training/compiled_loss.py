@@ -28,7 +28,7 @@ def _sum_outputs(kernel: Kernel, fields: Floats, y: Floats) -> Floats:
     return sums
 
 
-class Sums(NamedTuple):
+class LossSums(NamedTuple):
     """The loss, ε² and the test error, summed over the examples, for each of several weights."""
 
     energy: Floats
@@ -43,15 +43,15 @@ class CompiledLoss(NamedTuple):
     measures: Kernel
     gain: float | None
 
-    def sums(self, data: TrainingSet, weights: Floats) -> Sums:
+    def sums(self, data: TrainingSet, weights: Floats) -> LossSums:
         """The sums over `data`, for each row of weights."""
         with np.errstate(all="ignore"):
             fields = weights @ data.X.T / np.sqrt(data.dim)
         return self.sums_at(fields, data.y)
 
-    def sums_at(self, fields: Floats, targets: Floats) -> Sums:
+    def sums_at(self, fields: Floats, targets: Floats) -> LossSums:
         """The sums for each row of fields."""
-        return Sums(*_sum_outputs(self.measures, fields, targets))
+        return LossSums(*_sum_outputs(self.measures, fields, targets))
 
 
 @lru_cache(maxsize=64)

@@ -16,7 +16,7 @@ from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import WHOLE, Selection, step_times
 from numerics.finite.training import steps
 from numerics.finite.training.bits import LANES, pack_signs
-from numerics.finite.training.compiled_loss import CompiledLoss, Sums
+from numerics.finite.training.compiled_loss import CompiledLoss, LossSums
 from numerics.model.training_set import TrainingSet
 from theory.errors import InputError
 
@@ -36,7 +36,7 @@ def _typical_gain(loss: CompiledLoss, y: Floats) -> float:
     return float(slopes[np.isfinite(slopes)].max(initial=1.0))
 
 
-def _sizes(sums: Sums) -> Floats:
+def _sizes(sums: LossSums) -> Floats:
     """The two sums that both grow in a run that diverges. One alone may, for a bounded slope."""
     return np.abs([sums.energy, sums.noise])
 
@@ -164,11 +164,11 @@ class Stepper:
             done, last = int(marks[-1]), block[-1]
             yield block
 
-    def _growth(self, sums: Sums) -> Floats:
+    def _growth(self, sums: LossSums) -> Floats:
         """How far both the energy and Σε² exceed their typical sizes."""
         return np.min(_sizes(sums) / self.typical, axis=0)
 
-    def measure(self, first: int, weights: Floats) -> Sums:
+    def measure(self, first: int, weights: Floats) -> LossSums:
         """The sums over the training set for the snapshots from record `first` on."""
         sums = self.loss.sums(self.data, weights)
         sound = np.isfinite(sums.energy) & np.isfinite(sums.noise)

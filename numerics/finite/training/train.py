@@ -160,7 +160,7 @@ class _Record(NamedTuple):
 
     @classmethod
     def zeros(cls, times: int, dim: int) -> "_Record":
-        return cls(*np.zeros((len(cls._fields) - 1, times)), weights=np.zeros((times, dim)))
+        return cls._make([*np.zeros((len(cls._fields) - 1, times)), np.zeros((times, dim))])
 
 
 def _with_constant(data: TrainingSet) -> TrainingSet:
