@@ -12,10 +12,9 @@ from numerics.analysis.measurements import GRID_ROUNDING, Estimate, estimate, of
 from numerics.analysis.settings import differences
 from numerics.core import checks, wording
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement, Prediction
 from numerics.core.declaration import Declaration, Quantity, Series
-from numerics.core.results import Result, public
-from numerics.core.series import Legend
+from numerics.core.results import Measurement, Prediction, Result, public
+from numerics.core.wording import Legend
 from numerics.finite import EnergyCurve
 from theory.errors import EquilearnError, InputError
 

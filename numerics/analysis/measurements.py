@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from numerics.analysis.settings import differences
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement
 from numerics.core.declaration import Declaration, Quantity
+from numerics.core.results import Measurement
 from numerics.core.runs import mean_and_stderr
 from theory.errors import InputError
 

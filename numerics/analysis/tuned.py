@@ -183,8 +183,7 @@ def _side_by_side(parts: Sequence[Quantity], table: bool) -> Quantity:
     if first.runs is None:
         return replace(first, source=lambda: np.hstack([p.values for p in parts]), table=table)
     runs = np.hstack([np.asarray(part.runs) for part in parts])
-    column = "stderr" if first.name == "error" else ""
-    return Quantity.measured(first.name, runs, label=first.label, table=table, stderr_column=column)
+    return Quantity.measured(first.name, runs, label=first.label, table=table)
 
 
 def _shared(settings: list[Any]) -> dict[str, Any]:

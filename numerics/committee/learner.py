@@ -14,7 +14,6 @@ from numerics.committee.steps import learn_block, learn_rows
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar, timed_spans
 from numerics.online.learner.blocked import block_size, mirror
@@ -81,7 +80,6 @@ class CommitteePosterior(Result):
         )
 
 
-@explains_keywords
 def learn(
     rule: EffectivePotential | Kalman,
     X: ArrayLike,

@@ -17,10 +17,8 @@ from numerics.committee.rules import Rule, StepError, response_of
 from numerics.committee.scenario import CommitteeScenario, check_scenario
 from numerics.committee.steps import learn_rows
 from numerics.core import checks
-from numerics.core.checks import Floats
+from numerics.core.checks import Floats, require_short
 from numerics.core.declaration import Declaration
-from numerics.core.keywords import explains_keywords
-from numerics.core.limits import require_short
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import Advance, map_runs, thread_count, timed_spans
 from numerics.online.learner.blocked import block_size
@@ -64,7 +62,6 @@ class CommitteeSimulation(CommitteeScenario, RunErrors):
         return super().declaration().adding(**self._named("dim", "runs", "seed"))
 
 
-@explains_keywords
 def simulate(
     rule: Rule,
     alphas: ArrayLike,

@@ -12,9 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from numerics.core import wording
 from numerics.core.checks import Floats
 from numerics.core.runs import mean_and_stderr
-from numerics.core.series import Legend, Series
-
-__all__ = ["Declaration", "Quantity", "Series"]
+from numerics.core.wording import Legend
 
 MOST_ENTRIES = 4  # A table shows this many columns of a matrix.
 
@@ -52,10 +50,11 @@ class Quantity:
 
     @classmethod
     def measured(cls, name: str, runs: Floats, **options: Any) -> "Quantity":
-        """The mean of `runs`, with its standard error."""
+        """The mean of `runs`, with its standard error. The table shows that of the "error"."""
         with np.errstate(invalid="ignore"):  # An infinite mean has no standard error.
             mean, stderr = mean_and_stderr(runs)
-        return cls(name, mean, stderr=stderr, runs=runs, **options)
+        column = "stderr" if name == "error" else ""
+        return cls(name, mean, stderr=stderr, stderr_column=column, runs=runs, **options)
 
     @cached_property
     def values(self) -> NDArray[Any]:
@@ -74,6 +73,30 @@ class Quantity:
             stderr, runs = (None if part is None else part[at] for part in (self.stderr, self.runs))
             entry = Quantity(self.name + suffix, self.values[at], label=self.words + suffix)
             yield index, replace(entry, stderr=stderr, runs=runs)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The `values` of a `quantity` at each point of the `grid` of a `variable`.
+
+    `wording.NAMES` turns both names into words. Any other text labels its axis as it
+    stands. With an empty grid, one value is drawn as a level across the axes.
+
+    Attributes:
+        stderr: The half width of the error bars, or of the band around a line.
+        points: Whether to draw points, as for a measurement, and not a line.
+        part: Words that set it apart from the other series of one result. Each part has a colour.
+        legend: Its legend, if that is not the result's.
+    """
+
+    variable: str
+    grid: ArrayLike
+    quantity: str
+    values: ArrayLike
+    stderr: ArrayLike | None = None
+    points: bool = False
+    part: str = ""
+    legend: Legend | None = None
 
 
 @dataclass(frozen=True, eq=False)

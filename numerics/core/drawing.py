@@ -14,7 +14,8 @@ from matplotlib.lines import Line2D
 
 from numerics.core import wording
 from numerics.core.checks import Floats
-from numerics.core.series import Legend, Series
+from numerics.core.declaration import Declaration, Series
+from numerics.core.wording import Legend
 from theory import figures
 
 LOG_RATIO = 30  # Values that span this factor may get a logarithmic axis.
@@ -38,6 +39,7 @@ class Drawn:
     artist: Any
     colour: Any
     label: str | None
+    linear: bool
 
 
 @dataclass
@@ -71,18 +73,19 @@ class _LogLabels(ticker.LogFormatterSciNotation):
 
 
 def draw(
-    series: Sequence[Series],
-    legend: Legend,
+    declared: Declaration,
+    quantity: str,
     ax: Axes | None,
     label: str | None,
     style: Mapping[str, Any],
 ) -> Axes:
-    """Add one result's series to `ax` or the current axes, and renew labels, scales and legend."""
+    """Draw a result's quantity on `ax` or the current axes, and renew labels, scales and legend."""
     if ax is None:
         import matplotlib.pyplot as plt  # It chooses a backend, which a given axes does not need.
 
         ax = plt.gca()
     contents, style = _contents(ax), cbook.normalize_kwargs(dict(style), Line2D)
+    series, legend = declared.series(quantity), declared.legend()
     colours: dict[str, Any] = {}
     before = _data(ax)
     for one in map(_sorted, series):
@@ -106,7 +109,7 @@ def draw(
         if label and is_first:
             artist.set_label(", ".join(filter(None, [label, one.part])))
         automatic = str(artist.get_label()) if label is None else None
-        contents.drawn.append(Drawn(one, own, artist, line.get_color(), automatic))
+        contents.drawn.append(Drawn(one, own, artist, line.get_color(), automatic, declared.linear))
     contents.artists |= _data(ax) - before
     _name_axes(ax, [drawn.series for drawn in contents.drawn])
     _scale_axes(ax, contents)
@@ -190,7 +193,7 @@ def _scale_axes(ax: Axes, contents: Contents) -> None:
     values = np.concatenate([np.asarray(one.values) for one in series])
     wide = any(_spans_decades(np.asarray(one.grid)) for one in series) and not (grid < 0).any()
     tall = _spans_decades(values) or (wide and _span(values) >= POWER_LAW_RATIO)
-    tall = tall and not any(one.linear for one in series)
+    tall = tall and not any(drawn.linear for drawn in contents.drawn)
     for name, data, logarithmic in (("x", grid, wide), ("y", values, tall)):
         if not _may_scale(ax, name, contents):
             continue

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from html import escape
 from numbers import Real
@@ -11,20 +10,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.core import checks, comparable, run_errors, wording
+from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Subject, Uncertainty
 from numerics.core.declaration import Declaration, Quantity
+from numerics.core.errors import needs_extra
 from numerics.core.keywords import explains_keywords
 from numerics.core.runs import mean_and_stderr
-from numerics.core.series import Legend, Series, Variable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import Dataset
 
 MOST_ROWS = 24
-GRIDS = ("alpha", "times", "eta")  # A first column with another name does not label the rows.
 
 Class = TypeVar("Class", bound=type)
 
@@ -48,6 +45,15 @@ def _cell(value: Any, format: str = ".5g") -> str:
     return f"{value:{format}}" if isinstance(value, float | np.floating) else str(value)
 
 
+def _rows(columns: Sequence[Quantity]) -> list[list[str]]:
+    """The text of a table with its header. A long one has its middle left out."""
+    rows = list(zip(*(np.atleast_1d(one.values) for one in columns), strict=True))
+    if len(rows) > MOST_ROWS:
+        rows[MOST_ROWS // 2 : -MOST_ROWS // 2] = [("...",) * len(columns)]
+    header, formats = [one.name for one in columns], [one.format for one in columns]
+    return [header, *(list(map(_cell, row, formats)) for row in rows)] if rows else []
+
+
 def _storable(value: Any) -> Any:
     """A setting in a type that netCDF can hold."""
     if isinstance(value, Real) and np.asarray(value).dtype.kind in "if":
@@ -58,20 +64,12 @@ def _storable(value: Any) -> Any:
 class Result:
     """Base of results, each a ``@dataclass(frozen=True, eq=False, repr=False)``.
 
-    A result gives its `settings` and `columns`. From those, and from its subject if it is a
-    `Prediction` or a `Measurement`, follow its display, `plot` and `to_xarray`. To refine them it
-    overrides `_grid`, `_quantities`, `_series`, `_legend`, `_arrays` or `_attributes`.
+    A result gives only its `declaration`. Its display, `plot` and `to_xarray` follow from that.
     """
 
     def declaration(self) -> Declaration:
         """What this result holds: its quantities with their axes and labels, and its settings."""
-        subject = self._subject()
-        assert subject
-        if isinstance(self, comparable.Measurement):
-            found = [Quantity.measured(n, *self.per_run(n).values()) for n in subject.quantities]
-            return subject.declared(found, self.settings())
-        assert isinstance(self, comparable.Prediction)
-        return self.as_declared(self.settings())
+        raise NotImplementedError
 
     def _declare(self, *names: str, **options: Any) -> list[Quantity]:
         """The attributes of these names as quantities. Each is read only if it is needed."""
@@ -81,18 +79,12 @@ class Result:
         """The attributes of these names, as settings."""
         return {name: getattr(self, name) for name in names}
 
-    @property
-    def _is_declared(self) -> bool:
-        return type(self).declaration is not Result.declaration
-
     def settings(self) -> Mapping[str, Any]:
         """The parameters and single values to show above the table."""
-        return self.declaration().settings if self._is_declared else {}
+        return self.declaration().settings
 
     def columns(self) -> Mapping[str, ArrayLike]:
         """The table, as columns of equal length; ``pandas.DataFrame`` accepts it."""
-        if not self._is_declared:
-            return {}
         return {one.name: np.atleast_1d(one.values) for one in self.declaration().columns()}
 
     def plot(
@@ -120,9 +112,10 @@ class Result:
         """
         from numerics.core.drawing import draw  # Matplotlib is slow to import.
 
-        offered = self._quantities()
+        declared = self.declaration()
+        offered = declared.plots()
         quantity = offered[0] if quantity is None else checks.choice("quantity", quantity, offered)
-        return draw(self._series(quantity), self._legend(), ax, label, style)
+        return draw(declared, quantity, ax, label, style)
 
     def to_xarray(self) -> "Dataset":
         """The result as an `xarray.Dataset`, with its settings as attributes.
@@ -130,166 +123,92 @@ class Result:
         A measured quantity such as `R` is the mean, beside `R_stderr` and `R_runs`, which has a
         row per run. The Dataset saves with `to_netcdf`. It needs the extra ``equilearn[sweep]``.
         """
-        import xarray as xr  # It is an extra.
+        with needs_extra("sweep"):
+            import xarray as xr
 
-        if self._is_declared:
-            declared = self.declaration()
-            arrays = {
-                one.name: (axes, np.array(one.values, ndmin=len(axes)), {"long_name": one.words})
-                for one, axes in declared.variables()
-            }
-            attributes = declared.attributes or declared.settings
-            attributes = {name: _storable(value) for name, value in attributes.items()}
-            return xr.Dataset(arrays, attrs={"result": type(self).__name__} | attributes)
+        declared = self.declaration()
         variables = {
-            name: (axes, np.array(values), {"long_name": wording.in_words(name)})
-            for name, (axes, values) in self._arrays().items()
+            one.name: (axes, np.array(one.values, ndmin=len(axes)), {"long_name": one.words})
+            for one, axes in declared.variables()
         }
-        settings = {name: _storable(value) for name, value in self._attributes().items()}
-        return xr.Dataset(variables, attrs={"result": type(self).__name__} | settings)
+        settings = declared.attributes or declared.settings
+        attributes = {name: _storable(value) for name, value in settings.items()}
+        return xr.Dataset(variables, attrs={"result": type(self).__name__} | attributes)
 
-    def _subject(self) -> Subject | None:
-        return (
-            self.subject()
-            if isinstance(self, comparable.Prediction | comparable.Measurement)
-            else None
-        )
-
-    def _grid(self) -> tuple[str, ArrayLike]:
-        """The name and the values of the variable that runs along the table's rows."""
-        name, column = next(iter(self.columns().items()), ("", ()))
-        return (name, column) if name in GRIDS else ("index", np.arange(np.size(column)))
-
-    def _quantities(self) -> Sequence[str]:
-        """What `plot` can draw. The first is the default."""
-        if self._is_declared:
-            return self.declaration().plots()
-        if subject := self._subject():
-            return subject.quantities
-        variable = self._grid()[0]
-        return [name for name in self.columns() if name != variable and "stderr" not in name]
-
-    def _series(self, quantity: str) -> Sequence[Series]:
-        """What `plot` draws for one of the `_quantities`."""
-        if self._is_declared:
-            declared = self.declaration()
-            return [replace(one, linear=declared.linear) for one in declared.series(quantity)]
-        variable, grid = self._grid()
-        if isinstance(self, comparable.Measurement):
-            (runs,) = self.per_run(quantity).values()
-            with np.errstate(invalid="ignore"):  # An infinite mean has no standard error.
-                return [Series(variable, grid, quantity, *mean_and_stderr(runs), points=True)]
-        if isinstance(self, comparable.Prediction):
-            sampled = self.uncertainty(quantity).stderr
-            stderr = sampled if np.ndim(sampled) else None
-            return [Series(variable, grid, quantity, self.predicted(quantity), stderr)]
-        columns = self.columns()
-        own = "stderr" if quantity == self._quantities()[0] else f"{quantity}_stderr"
-        points = variable == "index"
-        return [Series(variable, grid, quantity, columns[quantity], columns.get(own), points)]
-
-    def _legend(self) -> Legend:
-        """What a legend says about this result."""
-        if self._is_declared:
-            return self.declaration().legend()
-        settings = self.settings()
-        if subject := self._subject():
-            dims = [settings["dim"]] if isinstance(self, comparable.Measurement) else None
-            return wording.subject_legend(subject, dims, settings)
-        return wording.legend(wording.class_in_words(type(self)), {}, settings)
-
-    def _arrays(self) -> dict[str, Variable]:
-        """The variables of `to_xarray`. One that is named like its axis is a coordinate."""
-        axis, grid = self._grid()
-        columns = {axis: grid, **self.columns()}
-        arrays = {name: Variable((axis,), np.atleast_1d(c)) for name, c in columns.items()}
-        for name in subject.quantities if (subject := self._subject()) else ():
-            series = self._series(name)[0]
-            arrays[name] = Variable((axis,), np.asarray(series.values))
-            if series.stderr is not None:
-                arrays[f"{name}_stderr"] = Variable((axis,), np.asarray(series.stderr))
-            if isinstance(self, comparable.Measurement):
-                arrays[f"{name}_runs"] = Variable(("run", axis), *self.per_run(name).values())
-        return arrays
-
-    def _attributes(self) -> Mapping[str, Any]:
-        """The attributes of `to_xarray`."""
-        return self.settings()
-
-    def _heading(self) -> str:
-        listed = ", ".join(f"{name}={_cell(value)}" for name, value in self.settings().items())
+    def _heading(self, declared: Declaration) -> str:
+        listed = ", ".join(f"{name}={_cell(value)}" for name, value in declared.settings.items())
         return f"{type(self).__name__}({listed})"
 
-    def _rows(self) -> list[list[str]]:
-        columns = self.columns()
-        shown = self.declaration().columns() if self._is_declared else ()
-        formats = [one.format for one in shown] or [".5g"] * len(columns)
-        rows = list(zip(*(np.atleast_1d(column) for column in columns.values()), strict=True))
-        if len(rows) > MOST_ROWS:
-            rows[MOST_ROWS // 2 : -MOST_ROWS // 2] = [("...",) * len(columns)]
-        return [list(columns), *(list(map(_cell, row, formats)) for row in rows)] if rows else []
-
     def __repr__(self) -> str:
-        rows = self._rows()
+        declared = self.declaration()
+        rows = _rows(declared.columns())
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.rjust, row, widths)) for row in rows)
-        return "\n".join([self._heading(), *lines, *self._notes()])
+        return "\n".join([self._heading(declared), *lines, *declared.notes])
 
     def _repr_html_(self) -> str:
-        rows, heading, lines = self._rows(), self._heading(), []
+        declared = self.declaration()
+        rows, heading, lines = _rows(declared.columns()), self._heading(declared), []
         if not rows:  # Its single values are then the table.
-            settings, heading = self.settings(), type(self).__name__
-            rows = [list(settings), list(map(_cell, settings.values()))]
+            rows = [list(declared.settings), list(map(_cell, declared.settings.values()))]
+            heading = type(self).__name__
         for index, row in enumerate(rows):
             tag = "td" if index else "th"
             lines.append("<tr>" + "".join(f"<{tag}>{escape(c)}</{tag}>" for c in row) + "</tr>")
-        return f"<p><code>{escape(heading)}</code></p><table>{''.join(lines)}</table>" + "".join(
-            f"<p>{escape(note)}</p>" for note in self._notes()
-        )
-
-    def _notes(self) -> Sequence[str]:
-        return self.declaration().notes if self._is_declared else ()
+        notes = "".join(f"<p>{escape(note)}</p>" for note in declared.notes)
+        return f"<p><code>{escape(heading)}</code></p><table>{''.join(lines)}</table>{notes}"
 
 
-class _Compared(Result):
-    def subject(self) -> Subject:
-        """What `compare` may ask about."""
-        declared = self.declaration()
-        settings, grid = dict(declared.model), declared.grid.values
-        learning, offered = settings.pop("learning"), tuple(declared.offered)
-        return Subject(learning, declared.variable, grid, offered, settings, declared.resolution)
-
-
-class Prediction(_Compared, comparable.Prediction):
+class Prediction(Result):
     """A result that can be the first argument of `compare`."""
 
     def predicted(self, quantity: str) -> Floats:
+        """One quantity at each point of the grid. It may be infinite.
+
+        Args:
+            quantity: Its name, such as "error" or "R[0, 1]".
+        """
         return self.declaration().offered[quantity].values
 
-    def uncertainty(self, quantity: str) -> Uncertainty:
-        declared = self.declaration()
-        stderr = declared.offered[quantity].stderr
-        return Uncertainty() if stderr is None else Uncertainty(stderr, declared.freedom)
+
+class Measurement(Result):
+    """A result that can be the second argument of `compare`.
+
+    The quantities that it offers have `runs`, and its settings have N as "dim".
+    """
 
 
-class Measurement(_Compared, comparable.Measurement):
-    """A result that can be the second argument of `compare`."""
+class RunErrors(Measurement):
+    """A simulation whose quantities have a row per run. For `error` those rows are `errors`."""
 
-    def per_run(self, quantity: str) -> Mapping[int, Any]:
-        declared = self.declaration()
-        return {declared.settings["dim"]: declared.offered[quantity].runs}
+    errors: Floats
+    test_errors: Floats
 
+    @property
+    def error(self) -> Floats:
+        """The mean over runs of the error against the teacher's best prediction."""
+        return self.errors.mean(axis=0)
 
-class RunErrors(Measurement, run_errors.RunErrors):
-    """A simulation whose quantities have a row per run. Its errors are `errors`, and so on."""
+    @property
+    def stderr(self) -> Floats:
+        """The standard error of `error`."""
+        return mean_and_stderr(self.errors)[1]
+
+    @property
+    def test_error(self) -> Floats:
+        """The mean over runs of the error on fresh examples, noise included."""
+        return self.test_errors.mean(axis=0)
+
+    @property
+    def test_stderr(self) -> Floats:
+        """The standard error of `test_error`. It is NaN if that is infinite."""
+        with np.errstate(invalid="ignore"):
+            return mean_and_stderr(self.test_errors)[1]
 
     def _declare(self, *names: str, **options: Any) -> list[Quantity]:
         return [
             Quantity.measured(
-                name,
-                getattr(self, f"{name}s" if name.endswith("error") else name),
-                stderr_column="stderr" if name == "error" else "",
-                **options,
+                name, getattr(self, f"{name}s" if name.endswith("error") else name), **options
             )
             for name in names
         ]

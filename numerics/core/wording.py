@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from itertools import takewhile
 from numbers import Real
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.core.series import Legend
 from theory import Potential, catalog, figures
 
 NAMES = {
@@ -48,6 +47,23 @@ LONGEST_PHRASE = 60
 PHRASE_END = re.compile(r"(?<=, )(?![^(\[]*[)\]])|(?<=-line )")  # but not inside brackets
 
 
+@dataclass(frozen=True)
+class Legend:
+    """What a legend can say about a result. `legend` makes one.
+
+    Attributes:
+        words: What it always says, such as "on-line theory".
+        model: A phrase for each setting that decides the expected values. It is shown when
+            another result on the axes has another value.
+        details: A phrase for each other setting, such as the seed. It is shown only when nothing
+            else tells two results apart.
+    """
+
+    words: str
+    model: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
 def in_words(name: str) -> str:
     """The label of an axis."""
     stem, bracket, entry = name.partition("[")
@@ -78,22 +94,10 @@ def _kind(phrases: Mapping[str, str], dims: Sequence[int]) -> list[str]:
     return ["theory for this set" if "data" in phrases else "theory, N = ∞"]
 
 
-def subject_legend(
-    subject: Any, dims: Sequence[int] | None, details: Mapping[str, Any] = {}
-) -> Legend:
-    """The legend of a prediction, or with `dims` that of a simulation at those sizes."""
-    return legend("", {"learning": subject.learning, **subject.settings}, details, dims or ())
-
-
 def sizes(dims: Sequence[int]) -> str:
     """One simulated N, or the limit that was taken from several."""
     listed = ", ".join(map(str, dims))
     return f"∞ from {listed}" if len(dims) > 1 else listed
-
-
-def class_in_words(cls: type) -> str:
-    """Turn `BatchMinimum` into "batch minimum"."""
-    return re.sub("(?<=.)(?=[A-Z])", " ", cls.__name__).lower()
 
 
 def labels(legends: Sequence[Legend]) -> list[str]:
@@ -147,7 +151,7 @@ def _phrases(settings: Mapping[str, Any]) -> dict[str, str]:
 
 def _parts(name: str, value: Any, has_networks: bool) -> dict[str, str]:
     """A phrase for each field of a rule, a network or a simple teacher, or else its repr."""
-    parts = {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
+    parts = {one.name: getattr(value, one.name) for one in fields(value) if one.compare}
     if not parts or not (name == "rule" or has_networks or all(map(_is_simple, parts.values()))):
         return {name: _text(value)}
     owner = f"{name}'s " if has_networks and name != "rule" else ""

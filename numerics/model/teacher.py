@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
@@ -119,7 +118,6 @@ class Teacher(AnyTeacher):
         return cls(spectrum=spectrum, weights=weights, **labels)
 
     @staticmethod
-    @explains_keywords
     def from_data(X: ArrayLike, labels: ArrayLike, task: str = CLASSIFICATION) -> DataTeacher:
         """A teacher that stands for a real data set, with N columns and α = rows/N.
 

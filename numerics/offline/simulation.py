@@ -12,7 +12,6 @@ from numerics.averages.moments import has_energy
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher, Trial
@@ -105,7 +104,6 @@ class _Fit(NamedTuple):
     support: Any = math.nan
 
 
-@explains_keywords
 def simulate_equilibrium(
     E: EffectivePotential,
     alphas: ArrayLike,

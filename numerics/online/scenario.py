@@ -10,7 +10,7 @@ from numerics.averages.moments import has_energy
 from numerics.codegen import bind
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.comparable import Subject
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result
 from numerics.functions.programs import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
@@ -73,20 +73,21 @@ class Scenario(Result):
         """The fields above, from which a result is built."""
         return {field.name: getattr(self, field.name) for field in fields(Scenario)}
 
-    def subject(self) -> Subject:
-        """What `compare` may ask about."""
-        names = "rule", "teacher", "covariance", "ridge", "penalty", "initial_norm"
-        settings = {name: getattr(self, name) for name in names}
-        return Subject(
-            "on-line", "alpha", self.alphas, ("error", "test_error", "R", "q", "Q", "x"), settings
+    def declaration(self) -> Declaration:
+        model = self._named("rule", "teacher", "covariance", "ridge", "penalty", "initial_norm")
+        given = model | self._named("on_failure")
+        usual = {"initial_norm": 0, "on_failure": "raise"}  # The others are None if not in use.
+        quantities = [
+            Quantity("alpha", self.alphas),
+            *self._declare("error", "test_error", "R", "q", "x"),
+            *self._declare("Q", table=False),
+        ]
+        return Declaration(
+            "alpha",
+            quantities,
+            settings={name: value for name, value in given.items() if value != usual.get(name)},
+            model={"learning": "on-line", **model},
         )
-
-    def settings(self) -> dict[str, Any]:
-        usual: dict[str, Any] = dict.fromkeys(["covariance", "ridge", "penalty"])
-        usual |= {"initial_norm": 0, "on_failure": "raise"}
-        given = self.arguments()
-        unusual = {name: given[name] for name, value in usual.items() if given[name] != value}
-        return {"rule": self.rule, "teacher": self.teacher} | unusual
 
 
 def check_scenario(

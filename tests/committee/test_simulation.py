@@ -57,7 +57,7 @@ def test_the_chain_has_the_law_of_explicit_vectors(rule, options):
     chain = simulate(rule, [2], **options)
     vectors = simulate(rule, [2], explicit=True, seed=1, **options)
     for name in "error", "R[0, 1]", "Q[0, 0]", "Q[0, 1]", "v[0]":
-        samples = (each.per_run(name)[6].ravel() for each in (chain, vectors))
+        samples = (each.declaration().offered[name].runs.ravel() for each in (chain, vectors))
         assert stats.ks_2samp(*samples).pvalue > 1e-4
 
 

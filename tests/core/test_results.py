@@ -4,7 +4,7 @@ import io
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -106,7 +106,7 @@ def test_a_result_displays_plots_and_exports(name, tmp_path):
     assert type(result).__name__ == name
     if isinstance(result, Result):
         assert "<td>" in result._repr_html_() and any(map(str.isdigit, repr(result)))
-    for quantity in result._quantities()[:4] if isinstance(result, Result) else [None]:
+    for quantity in result.declaration().plots()[:4] if isinstance(result, Result) else [None]:
         ax = result.plot(quantity, ax=axes())
         assert ax.get_xlabel() and ax.get_ylabel() and ax.get_legend().get_texts()
         assert "_" not in ax.get_xlabel() + ax.get_ylabel()
@@ -309,6 +309,27 @@ def test_a_dataset_keeps_the_runs_the_matrices_and_the_settings():
     post = example("CommitteePosterior")
     entry = post.to_xarray().matrix.isel(unit=1, index=2, other_unit=0, other_index=3)
     assert entry == post.matrix[DATA.dim + 2, 3]
+
+
+def test_one_declaration_serves_the_table_the_plot_the_dataset_and_compare():
+    def with_distance(result):
+        class Extended(type(result)):
+            distance = property(lambda self: 1 - 2 * self.R + self.q)
+
+            def declaration(self):
+                return super().declaration().adding(*self._declare("distance", label="gap, d"))
+
+        return Extended(**{field.name: getattr(result, field.name) for field in fields(result)})
+
+    curve, runs = (with_distance(example(name)) for name in ("LearningCurve", "Simulation"))
+    mean = 1 - 2 * runs.R.mean(axis=0) + runs.q.mean(axis=0)
+    np.testing.assert_allclose(runs.columns()["distance"], mean)
+    np.testing.assert_array_equal(runs.to_xarray().distance_runs, runs.distance)
+    assert curve.to_xarray().distance.long_name == "gap, d"
+    found = nm.compare(curve, runs, quantity="distance")
+    np.testing.assert_allclose([found.predicted, found.measured], [curve.distance, mean])
+    for result in (curve, runs, found):
+        assert result.plot("distance", ax=axes()).get_ylabel() == "gap, d"
 
 
 def test_a_result_loads_neither_matplotlib_nor_xarray():

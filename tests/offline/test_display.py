@@ -26,7 +26,7 @@ RESULTS = {
 def test_a_result_has_a_table_figures_and_a_dataset(name, tmp_path):
     result = RESULTS[name]()
     assert len(repr(result).splitlines()) > 2
-    for quantity in result._quantities():
+    for quantity in result.declaration().plots():
         ax = result.plot(quantity, ax=Figure().subplots())
         assert ax.get_xlabel()
         assert np.isfinite(ax.lines[0].get_xydata()).all()

@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike
 from numerics.averages.moments import growth_of, has_energy
 from numerics.codegen import evaluate_many
 from numerics.core import checks
-from numerics.core.checks import Floats
+from numerics.core.checks import Floats, require_short
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
-from numerics.core.keywords import explains_keywords
-from numerics.core.limits import require_short
 from numerics.core.results import Prediction, public
 from numerics.core.runs import map_runs, mean_and_stderr, thread_count
 from numerics.finite.declarations import FIXED_SET
@@ -140,7 +138,6 @@ class _Limit(NamedTuple):
         )
 
 
-@explains_keywords
 def training_curve(
     loss: Loss,
     alpha: float,

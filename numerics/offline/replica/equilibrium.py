@@ -12,7 +12,6 @@ from numerics.averages import Averager
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Prediction, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
@@ -189,7 +188,6 @@ class ApproximationError(UnsupportedError):
     state: Equilibrium
 
 
-@explains_keywords
 def equilibrium(
     E: EffectivePotential | Potential,
     alphas: ArrayLike,

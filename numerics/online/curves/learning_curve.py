@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike
 
 from numerics.averages import Averager
 from numerics.core.checks import Floats
-from numerics.core.comparable import Prediction
-from numerics.core.keywords import explains_keywords
-from numerics.core.results import public
+from numerics.core.results import Prediction, public
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.task import REGRESSION
 from numerics.online.curves.diagonal import Accumulation
@@ -76,12 +74,7 @@ class LearningCurve(Scenario, Prediction):
         definitions = teacher.channel.definitions()
         return equations.stated(system, self.model.loss, definitions, self.ridge, form)
 
-    def columns(self) -> dict[str, ArrayLike]:
-        shown = ("error", "test_error", "R", "q", "x")
-        return {"alpha": self.alphas} | {name: getattr(self, name) for name in shown}
 
-
-@explains_keywords
 def learning_curve(
     rule: Rule,
     alphas: ArrayLike,

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.core import checks
-from numerics.core.keywords import explains_keywords
 from numerics.core.runs import progress_bar
 from numerics.model.model import Model, build_model
 from numerics.model.task import CLASSIFICATION, TASKS, stability_map
@@ -33,7 +32,6 @@ RIDGES = 1e-200, 1e200
 """The range of the ridge, which leaves room for the inputs' squares in double precision."""
 
 
-@explains_keywords
 def learn(
     E: EffectivePotential | Potential,
     X: ArrayLike,

@@ -8,12 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numerics.core import checks
-from numerics.core.checks import Floats
-from numerics.core.comparable import Measurement
-from numerics.core.keywords import explains_keywords
-from numerics.core.limits import require_short
-from numerics.core.results import public
-from numerics.core.run_errors import RunErrors
+from numerics.core.checks import Floats, require_short
+from numerics.core.declaration import Declaration
+from numerics.core.results import RunErrors, public
 from numerics.core.runs import map_runs, thread_count
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.task import REGRESSION
@@ -35,7 +32,7 @@ LARGEST_SQUARE = 1e300
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Simulation(Scenario, RunErrors, Measurement):
+class Simulation(Scenario, RunErrors):
     """Students of `dim` weights after `examples` examples, which is α·dim rounded.
 
     Attributes:
@@ -61,18 +58,10 @@ class Simulation(Scenario, RunErrors, Measurement):
     q: Floats
     x: Floats
 
-    def per_run(self, quantity: str) -> dict[int, Floats]:
-        return {self.dim: self.samples_of(quantity)}
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"dim": self.dim, "runs": self.runs, "seed": self.seed}
-
-    def columns(self) -> dict[str, ArrayLike]:
-        means = {name: getattr(self, name).mean(axis=0) for name in ("R", "q", "x")}
-        return {"alpha": self.alphas} | self.error_columns() | means
+    def declaration(self) -> Declaration:
+        return super().declaration().adding(**self._named("dim", "runs", "seed"))
 
 
-@explains_keywords
 def simulate(
     rule: Rule,
     alphas: ArrayLike,
