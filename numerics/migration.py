@@ -14,7 +14,6 @@ import numpy as np
 
 import numerics
 import theory
-from numerics.core.keywords import explains_keywords
 
 State = dict[str, Any]
 Upgrade = Callable[[State], State]
@@ -176,14 +175,14 @@ class _Unpickler(pickle.Unpickler):
             return _Attributes
         if path in UPGRADES:
             return _stand_in(*UPGRADES[path])
-        # 0.1.0 named a public class by the file that held it.
-        for package in (numerics, theory):
+        # 0.1.0 named a public class, and 0.3.0 a public function, by the file that held it.
+        is_committee = module.startswith("numerics.committee")
+        for package in (numerics.committee,) if is_committee else (numerics, theory):
             if module.startswith(f"{package.__name__}.") and name in package.__all__:
                 return getattr(package, name)
         return super().find_class(module, name)
 
 
-@explains_keywords
 def load_pickle(path: str | os.PathLike[str]) -> Any:
     """Open a pickle that this or any earlier release wrote.
 

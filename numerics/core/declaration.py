@@ -29,7 +29,7 @@ class Quantity:
         table: Whether the table shows it. By default it does, unless `axes` are given.
         plot: Whether `plot` and `compare` offer it.
         against: The quantity against which it is drawn, if that is not the declaration's axis.
-        stderr: The standard errors of the values.
+        stderr: The standard errors of the values, unless they follow from `runs`.
         stderr_column: The name under which the table shows those. By default it does not.
         runs: The samples of which the values are the mean, with a row per run.
         format: How the table writes one value.
@@ -51,15 +51,21 @@ class Quantity:
     @classmethod
     def measured(cls, name: str, runs: Floats, **options: Any) -> "Quantity":
         """The mean of `runs`, with its standard error. The table shows that of the "error"."""
-        with np.errstate(invalid="ignore"):  # An infinite mean has no standard error.
-            mean, stderr = mean_and_stderr(runs)
         column = "stderr" if name == "error" else ""
-        return cls(name, mean, stderr=stderr, stderr_column=column, runs=runs, **options)
+        return cls(name, lambda: runs.mean(axis=0), stderr_column=column, runs=runs, **options)
 
     @cached_property
     def values(self) -> NDArray[Any]:
         """The array itself."""
         return np.asarray(self.source() if callable(self.source) else self.source)
+
+    @cached_property
+    def standard_error(self) -> Floats | None:
+        """`stderr`, or else that of the mean of `runs`."""
+        if self.stderr is not None or self.runs is None:
+            return self.stderr
+        with np.errstate(invalid="ignore"):  # An infinite mean has none.
+            return mean_and_stderr(self.runs)[1]
 
     @property
     def words(self) -> str:
@@ -182,8 +188,8 @@ class Declaration:
                 columns += [Quantity(f"{one.name}[:, {i}]", column) for i, column in shown]
             else:
                 columns.append(one)
-            if one.stderr is not None and one.stderr_column:
-                columns.append(Quantity(one.stderr_column, one.stderr))
+            if one.stderr_column and one.standard_error is not None:
+                columns.append(Quantity(one.stderr_column, one.standard_error))
         return columns
 
     def variables(self) -> Iterator[tuple[Quantity, tuple[str, ...]]]:
@@ -193,9 +199,9 @@ class Declaration:
         for one in self.quantities:
             axes = self._axes(one)
             yield one, axes
-            if one.stderr is not None:
+            if one.standard_error is not None:
                 for name in filter(None, [one.stderr_column, f"{one.name}_stderr"]):
-                    yield Quantity(name, one.stderr), axes
+                    yield Quantity(name, one.standard_error), axes
             if one.runs is not None:
                 yield Quantity(f"{one.name}_runs", one.runs), ("run", *axes)
 
@@ -250,6 +256,5 @@ class Declaration:
         """A prediction on a grid is a line, and anything else is points."""
         along = self._named[quantity.against] if quantity.against else self.grid
         is_line = quantity.runs is None and along is self._named.get(self.axis)
-        return Series(
-            along.words, along.values, quantity.words, quantity.values, quantity.stderr, not is_line
-        )
+        values, stderr = quantity.values, quantity.standard_error
+        return Series(along.words, along.values, quantity.words, values, stderr, not is_line)

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 
-from numerics import load_pickle, load_sweep
+from numerics import committee, load_pickle, load_sweep
 from numerics.sweeps import SweepWarning
 from tests.stored.readings_0_3_0 import attributes, read
 
@@ -67,6 +67,12 @@ def test_an_energy_curve_plots_and_exports():
     (line,) = energies.plot("energy", ax=Figure().subplots()).lines
     assert_same(line.get_ydata().tolist(), READINGS["energy_curve"]["values"])
     assert_same(energies.to_xarray().energy.values.tolist(), READINGS["energy_curve"]["values"])
+
+
+@pytest.mark.parametrize("module", ["numerics.committee.learner", "numerics.committee"])
+def test_a_function_of_the_committee_is_not_taken_for_its_namesake(module, tmp_path):
+    (tmp_path / "function.pickle").write_bytes(f"c{module}\nlearn\n.".encode())
+    assert load_pickle(tmp_path / "function.pickle") is committee.learn
 
 
 def test_a_sweep_opens_whole():
