@@ -1,7 +1,10 @@
 """scikit-learn estimators over `learn`. They need the `sklearn` extra."""
 
-from numerics.sklearn.classifier import PotentialClassifier
-from numerics.sklearn.regressor import PotentialRegressor
+from numerics.core.errors import needs_extra
+
+with needs_extra("sklearn"):
+    from numerics.sklearn.classifier import PotentialClassifier
+    from numerics.sklearn.regressor import PotentialRegressor
 
 __all__ = ["PotentialClassifier", "PotentialRegressor"]
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +25,9 @@ FLOATS = [np.float64, np.float32]
 FIXED_OPTIONS = ("potential", "beta", "ridge", "covariance", "fit_intercept", "standardize")
 """The options that a stream cannot change."""
 
+WILD_SHARE, FEW_VALUES = 0.999, 20
+"""An entry with this share of its column's variance is wild, unless the column has few values."""
+
 BEYOND_CHANCE = 3
 """Rows are grouped if neighbouring targets correlate by more than this many standard errors."""
 
@@ -35,7 +37,7 @@ def passes_checkpoint(before: int, after: int, per_doubling: int = 4) -> bool:
     return int(per_doubling * math.log2(after + 1)) > int(per_doubling * math.log2(before + 1))
 
 
-def without_rows(posterior: Posterior) -> Posterior:
+def _without_rows(posterior: Posterior) -> Posterior:
     """Drop the examples that a hard wall keeps for proving a contradiction."""
     memory = posterior.memory
     if memory.violations is None:
@@ -44,29 +46,11 @@ def without_rows(posterior: Posterior) -> Posterior:
     return replace(posterior, memory=replace(memory, violations=violations))
 
 
-def require_convertible(**arguments: Any) -> None:
-    """Refuse what scikit-learn would drop in making arrays: masks, units of time and row labels."""
+def _require_unmasked(**arguments: Any) -> None:
+    """Refuse masks, which scikit-learn would drop."""
     for name, values in arguments.items():
-        parts = values if isinstance(values, list | tuple) else [values]
-        if any(np.ma.is_masked(part) for part in parts if isinstance(part, np.ndarray)):
+        if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
             raise InputError(f"{name} has masked entries. Drop or fill them first.")
-        types = values.dtypes if hasattr(values, "columns") else [np.asarray(values).dtype]
-        if any(getattr(column, "kind", None) in ("m", "M") for column in types):
-            raise InputError(
-                f"{name} holds dates or durations. Convert them to numbers in one fixed unit."
-            )
-    indexes = {name: values.index for name, values in arguments.items() if hasattr(values, "iloc")}
-    for (name, index), (other_name, other) in combinations(indexes.items(), 2):
-        if _is_reordered(index, other):
-            raise InputError(
-                f"{name} and {other_name} have the same row labels in different orders. Align them "
-                f"with {other_name}.loc[{name}.index], or pass {other_name}.to_numpy() to pair the "
-                "rows by position."
-            )
-
-
-def _is_reordered(labels: Any, others: Any) -> bool:
-    return not labels.equals(others) and set(labels) == set(others)
 
 
 class PotentialEstimator(BaseEstimator):
@@ -81,7 +65,6 @@ class PotentialEstimator(BaseEstimator):
     fit_intercept: bool
     standardize: bool
     epochs: int
-    _columns: list[Any]
 
     _records: ClassVar[dict[str, type]] = {"_moments": Moments, "_frame": Frame}
     """The attributes that pickle as dictionaries, so that a pickle names no private class."""
@@ -90,7 +73,11 @@ class PotentialEstimator(BaseEstimator):
         return hasattr(self, "n_samples_seen_")
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+        state = dict(super().__getstate__())
+        if "posterior_" in state:
+            state["posterior_"] = _without_rows(state["posterior_"])
+        if "posteriors_" in state:
+            state["posteriors_"] = list(map(_without_rows, state["posteriors_"]))
         return state | {name: vars(state[name]) for name in self._records if state.get(name)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -108,7 +95,7 @@ class PotentialEstimator(BaseEstimator):
             y: One class or target per example.
             sample_weight: One weight per example.
         """
-        require_convertible(X=X, y=y, sample_weight=sample_weight)
+        _require_unmasked(y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
     @contextmanager
@@ -146,21 +133,6 @@ class PotentialEstimator(BaseEstimator):
                     f"{name}={new!r}. Set the option back, or start afresh with fit or clone."
                 )
 
-    def _check_columns(self, X: Any, first: bool) -> None:
-        """Refuse reordered columns, which scikit-learn notices only if their labels are text."""
-        columns = X.columns.tolist() if hasattr(X, "iloc") and X.ndim == 2 else []
-        if first:
-            self._columns = columns
-        elif (
-            columns
-            and self._columns not in ([], columns)
-            and not hasattr(self, "feature_names_in_")
-        ):
-            raise InputError(
-                f"X has the columns {columns}, but the model was learnt with {self._columns}. "
-                "Select those, in that order."
-            )
-
     def _is_plain(self, X: Any) -> bool:
         """Whether `validate_data`, which costs as much as learning a row, would leave X alone."""
         return (
@@ -174,8 +146,7 @@ class PotentialEstimator(BaseEstimator):
         )
 
     def _examples(self, X: Any, y: Any, first: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-        require_convertible(X=X, y=y)
-        self._check_columns(X, first)
+        _require_unmasked(X=X, y=y)
         if not first:
             self._check_options()
             if self._is_plain(X) and type(y) in (list, np.ndarray):
@@ -191,6 +162,21 @@ class PotentialEstimator(BaseEstimator):
         if self.standardize:
             self._moments = self._moments.extended(X)
             self._frame = self._frame.awakened(self._moments)
+
+    def _require_no_wild_entry(self, X: NDArray[Any]) -> None:
+        """Refuse a first batch in which one entry sets a column's scale, and hides the rest."""
+        if not self.standardize:
+            return
+        mean, deviation = self._moments.mean, self._moments.deviation
+        farthest = np.maximum(X.max(axis=0) - mean, mean - X.min(axis=0))
+        for column in np.flatnonzero(farthest > math.sqrt(WILD_SHARE * (len(X) - 1)) * deviation):
+            if len(np.unique(X[:, column])) > FEW_VALUES:
+                row = np.abs(X[:, column] - mean[column]).argmax()
+                raise InputError(
+                    f"X[{row}, {column}] = {X[row, column]:g} is so far out that the other values "
+                    "of its column would be lost beside it. Correct or drop it, or transform the "
+                    "column, for example with QuantileTransformer."
+                )
 
     def _order(self, targets: NDArray[Any]) -> slice | NDArray[np.int64]:
         """A fixed shuffle of a batch, since one pass over sorted rows loses accuracy.
@@ -215,8 +201,7 @@ class PotentialEstimator(BaseEstimator):
         """Rows to predict for, in the frame."""
         if not self._is_plain(X):
             check_is_fitted(self)
-            require_convertible(X=X)
-            self._check_columns(X, first=False)
+            _require_unmasked(X=X)
             X = validate_data(self, X, reset=False, dtype=FLOATS)
         return self._frame(X)
 

@@ -1,6 +1,6 @@
 """Classification with any potential, one pair of classes at a time."""
 
-from functools import cache
+import math
 from itertools import combinations
 from typing import Any, ClassVar, Self
 
@@ -15,12 +15,7 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.online.learner.learn import Posterior
-from numerics.sklearn.base import (
-    PotentialEstimator,
-    passes_checkpoint,
-    require_convertible,
-    without_rows,
-)
+from numerics.sklearn.base import PotentialEstimator, passes_checkpoint
 from numerics.sklearn.frame import Likelihood
 from numerics.sklearn.order import Arrivals, sorted_stream
 from numerics.sklearn.voting import SHARPNESSES, Ballot, best_sharpness, log_losses
@@ -161,17 +156,8 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
             )
         return values
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if self.__sklearn_is_fitted__():
-            state["posteriors_"] = list(map(without_rows, self.posteriors_))
-        return state
-
     def _ballot(self) -> Ballot:
         return Ballot(self.rule_, self.posteriors_, len(self.classes_))
-
-    def _pairs(self) -> list[tuple[int, int]]:
-        return _pairs(len(self.classes_))
 
     def _indices(self, labels: NDArray[Any]) -> Indices:
         places = {label: index for index, label in enumerate(self.classes_.tolist())}
@@ -185,7 +171,6 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
 
     def _feed(self, X: ArrayLike, y: ArrayLike, classes: Any, first: bool, epochs: int) -> None:
         rows, labels = self._examples(X, y, first)
-        require_convertible(classes=classes)
         if first:
             check_classification_targets(labels)
             self._start(LOGISTIC)
@@ -200,6 +185,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
         indices, seen = self._indices(labels), self.n_samples_seen_
         self._observe(rows)
         if first:
+            self._require_no_wild_entry(rows)
             self._begin()
         elif self._is_outgrown() or (
             self.standardize and passes_checkpoint(seen, seen + len(rows), per_doubling=1)
@@ -215,12 +201,12 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
 
     def _begin(self) -> None:
         self._frame = self._best_frame(self._frame.height)
-        dim = self._frame.dim
+        dim, pairs = self._frame.dim, math.comb(len(self.classes_), 2)
         prior = self._learn(np.empty((0, dim)), np.empty(0), ridge=self.ridge)
-        size = len(self._pairs()) * np.asarray(prior.covariance).nbytes
+        size = pairs * np.asarray(prior.covariance).nbytes
         remedy = 'Use covariance="diagonal" or "scalar", or fewer classes or features.'
         checks.memory("A covariance for each pair of classes", 2 * size, remedy)
-        self.posteriors_ = [prior] * len(self._pairs())
+        self.posteriors_ = [prior] * pairs
         self._arrivals = Arrivals.mixed(np.zeros(len(self.classes_)), dim)
         self._losses = np.zeros(len(SHARPNESSES))
         self.sharpness_ = best_sharpness(self._losses) if len(self.classes_) > 2 else 1.0
@@ -253,20 +239,11 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
 
     def _learn_pairs(self, inputs: Floats, indices: Indices, epochs: int) -> None:
         posteriors, present = list(self.posteriors_), set(indices.tolist())
-        for place, pair in enumerate(self._pairs()):
-            if not present.isdisjoint(pair):
-                contest = _contest(inputs, indices, pair)
-                posteriors[place] = self._learn(*contest, start=posteriors[place], epochs=epochs)
+        for place, (low, high) in enumerate(combinations(range(len(self.classes_)), 2)):
+            if low in present or high in present:
+                signs = (indices == high).astype(float) - (indices == low)
+                rows = slice(None) if signs.all() else signs != 0
+                posteriors[place] = self._learn(
+                    inputs[rows], signs[rows], start=posteriors[place], epochs=epochs
+                )
         self.posteriors_ = posteriors
-
-
-@cache
-def _pairs(classes: int) -> list[tuple[int, int]]:
-    return list(combinations(range(classes), 2))
-
-
-def _contest(inputs: Floats, indices: Indices, pair: tuple[int, int]) -> tuple[Floats, Floats]:
-    """The rows of two classes, labelled −1 and +1."""
-    low, high = pair
-    signs = (indices == high).astype(float) - (indices == low)
-    return (inputs, signs) if signs.all() else (inputs[signs != 0], signs[signs != 0])

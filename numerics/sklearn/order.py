@@ -64,13 +64,13 @@ class Arrivals:
     def extended(self, inputs: Floats, indices: NDArray[np.intp], ballot: Ballot) -> "Arrivals":
         """The sums with a batch of the classes `indices`, which `ballot` has just learnt."""
         members = (indices[:, None] == np.arange(len(self.counts))).astype(float)
-        counts, sums = self.counts + members.cumsum(axis=0), members.T @ inputs
-        margins = self.margins.copy()
+        # A row counts as half before itself, so that no class comes before itself.
+        earlier = (self.counts + members.cumsum(axis=0) - members / 2).T @ members
+        sums, margins = members.T @ inputs, self.margins.copy()
         for index in set(indices.tolist()):
             margins[index] += ballot.margins(index, sums[index])
-        return Arrivals(
-            counts[-1].copy(), self.earlier + counts.T @ members, self.inputs + sums, margins
-        )
+        counts = self.counts + members.sum(axis=0)
+        return Arrivals(counts, self.earlier + earlier, self.inputs + sums, margins)
 
     def reframed(self, change: Change) -> "Arrivals":
         """The same in a new frame."""
@@ -78,11 +78,10 @@ class Arrivals:
 
     def sorted_pair(self, ballot: Ballot) -> list[int] | None:
         """Two classes, of which the first came before the second to the model's harm, or None."""
-        pairs = np.outer(self.counts, self.counts)
+        pairs = self.counts[:, None] * self.counts
         variance = pairs * (self.counts[:, None] + self.counts + 1) / 12  # Of Mann and Whitney's U.
         ordered = self.earlier - pairs / 2 > BEYOND_CHANCE * np.sqrt(variance)
-        np.fill_diagonal(ordered, False)
-        for first, second in np.argwhere(ordered).tolist():
+        for first, second in zip(*ordered.nonzero(), strict=True):
             lost = max(
                 (self.margins[one] - ballot.margins(one, self.inputs[one]))[other]
                 / self.counts[one]

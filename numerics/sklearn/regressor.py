@@ -1,11 +1,11 @@
 """Regression with any potential of the residual."""
 
 import math
-from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sympy as sp
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -13,16 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 from numerics.codegen import settle
 from numerics.core.checks import Floats, finite_array
 from numerics.core.keywords import explains_keywords
-from numerics.model.task import REGRESSION
+from numerics.model.task import REGRESSION, require_least_at_zero
 from numerics.online.learner.learn import Posterior
-from numerics.sklearn.base import PotentialEstimator, passes_checkpoint, without_rows
+from numerics.sklearn.base import PotentialEstimator, passes_checkpoint
 from numerics.sklearn.frame import Likelihood
 from numerics.sklearn.order import Lag, sorted_stream
-from numerics.sklearn.residuals import Noise, NormalFit, normal_fit, require_least_at_zero
-from numerics.sklearn.ridge import START_RATIO, reversible_ratio, stream_ridge, table_ridge
+from numerics.sklearn.residuals import WILD, Histogram, Noise, NormalFit, normal_fit
+from numerics.sklearn.ridge import LeastSquares, stream_ridge, table_ridge
 from theory import EffectivePotential, Potential, catalog
+from theory.errors import InputError
 
 SQUARE = catalog.quadratic(0)
+
+FAR = sp.Float(1e12)
+"""V must have risen by this residual, in any units."""
 
 INTERCEPT_RIDGE = 0.03
 """The strongest prior that the intercept gets from a ridge that the data choose."""
@@ -30,17 +34,23 @@ INTERCEPT_RIDGE = 0.03
 WINDOW = 256
 """A stream takes its scale from at most this many errors, spread over its latest third."""
 
-FEW = 9
-"""The median of so many errors seldom falls short of the true one by `SCALE_SLACK`."""
-
 ROWS_PER_WEIGHT = 4
-"""With fewer, too few rows may have met a curved part of V for its posterior to judge the ridge."""
+"""From so many rows on, V's own posterior chooses a stream's ridge."""
+
+START_RATIO = 0.2
+"""The least first ridge of a stream, per unit of V″, unless V is a parabola."""
+
+WILD_RATIO = 5.0
+"""Wild targets still pull on V like noise, so their share adds this much to that ridge."""
+
+ROWS_FOR_RIDGE = 15
+"""So many times √N rows give the share of the variance that a line explains to about 0.1."""
 
 MOST_ROUNDS, SETTLED = 12, 0.1
 """`fit` alternates between the scale and the weights until the scale changes by this share."""
 
 CLIP = 3.0
-"""For choosing the ridge of a V that is not quadratic, residuals are cut at this many scales."""
+"""Unless V is a parabola, a target is taken for wild beyond this many robust deviations."""
 
 SCALE_SLACK = 4.0
 """A stream's scale may fall by this factor before earlier rows are doubted."""
@@ -74,8 +84,13 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         (array([206.]), array([54.]))
     """
 
-    _pilot: "PotentialRegressor | None"
-    _records: ClassVar = PotentialEstimator._records | {"_noise": Noise, "_lag": Lag}
+    _squares: LeastSquares | None
+    _records: ClassVar = PotentialEstimator._records | {
+        "_noise": Noise,
+        "_lag": Lag,
+        "_histogram": Histogram,
+        "_squares": LeastSquares,
+    }
 
     @explains_keywords
     def __init__(
@@ -143,12 +158,6 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._centre + self.scale_ * self._frame.line(self.posterior_.weights)[1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if self.__sklearn_is_fitted__():
-            state["posterior_"] = without_rows(self.posterior_)
-        return state
-
     def _predictions(self, inputs: Floats) -> Floats:
         fields = inputs @ self.posterior_.weights / math.sqrt(inputs.shape[1])
         return self._centre + self.scale_ * fields
@@ -159,11 +168,15 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if first:
             self._begin()
         self._observe(rows)
-        self._feed_pilot(rows, targets)
+        if not self._is_parabola():
+            self._histogram = self._histogram.extended(targets)
+            if first:  # Least squares takes every number as it is.
+                self._require_no_wild_entry(rows)
         order = self._order(targets)
         rows, targets = rows[order], targets[order]
         if first:
             return self._learn_afresh(rows, targets, epochs)
+        self._require_rows_for_ridge(self.n_samples_seen_)
         adapts = self.standardize or self.ridge is None
         if self._is_outgrown():
             self._renew()
@@ -174,33 +187,37 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             rows, targets, self.n_samples_seen_ = rows[size:], targets[size:], seen + size
             if adapts and passes_checkpoint(seen, seen + size):
                 self._renew()
-        tolerant = self._normal().is_round and self.covariance == "full"
-        if self.fit_intercept and not self._is_exact() and self._lag.is_harmful(tolerant):
-            raise sorted_stream("The targets have kept to one side of the fit")
+        if self.fit_intercept and not self._is_exact():
+            tolerant = self._normal().is_round and self.covariance == "full"
+            if self._lag.is_harmful(tolerant):
+                raise sorted_stream("The targets have kept to one side of the fit")
+
+    def _require_rows_for_ridge(self, count: int) -> None:
+        """Without their correlations, weights cannot follow a change of the ridge."""
+        needed = math.ceil(ROWS_FOR_RIDGE * math.sqrt(self.n_features_in_))
+        if self.ridge is None and self.covariance != "full" and count < needed:
+            raise InputError(
+                f'With covariance="{self.covariance}", a stream keeps the ridge that its first '
+                f"batch chose, and that needs {needed} rows with typical targets. Start afresh "
+                'with such a batch, or give a ridge, or use covariance="full".'
+            )
 
     def _begin(self) -> None:
         self._start(SQUARE)
         V = settle(self.rule_, {}).potential
         require_least_at_zero(V)
+        if not all(float(V(side) - V(0)) > 0 for side in (-FAR, FAR)):
+            raise InputError(
+                f"V must rise on both sides of 0, or the fit runs away, and {V.expr} does not. "
+                "Use one such as catalog.huber(0) or catalog.quadratic(0)."
+            )
         if self._is_robust() and isinstance(self.potential, Potential) and not V.has_wall:
             # A V with little curvature, as for a far quantile, would be blurred at this β.
             self.rule_ = V.effective(self.rule_.beta / normal_fit(V).curvature)
-        self._errors, self._pilot = np.zeros(WINDOW), None
-        if self.ridge is None and self.covariance == "full" and not self._is_parabola():
-            self._pilot = PotentialRegressor(
-                fit_intercept=self.fit_intercept, standardize=self.standardize
-            )
-
-    def _feed_pilot(self, rows: Floats, targets: Floats) -> None:
-        """Fit a stream's first rows by least squares too, whose ridge then serves for V."""
-        if self.n_samples_seen_ + len(rows) > ROWS_PER_WEIGHT * self._frame.dim:
-            self._pilot = None
-        if self._pilot is not None:
-            self._pilot = copy(self._pilot).partial_fit(rows, targets)
+        self._errors, self._histogram = np.zeros(WINDOW), Histogram(np.empty(0), np.empty(0))
 
     def _is_parabola(self) -> bool:
-        pieces = self.rule_.potential.pieces
-        return len(pieces) == 1 and pieces[0].is_quadratic
+        return normal_fit(self.rule_.potential).is_parabola
 
     def _is_exact(self) -> bool:
         """Whether one pass finds the exact posterior, so that the rows' order does not matter."""
@@ -260,6 +277,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         """Learn the rows, and return the error that each had before it was learnt."""
         if "start" not in options:
             self._noise, self._misfit, self._lag = Noise(), 0.0, Lag()
+            needed = self.ridge is None and self.covariance == "full" and not self._is_parabola()
+            self._squares = LeastSquares(np.zeros((self._frame.dim + 1,) * 2)) if needed else None
         scaled = (targets - self._centre) / self.scale_
         posterior = self._learn(inputs, scaled, task=REGRESSION, trace=True, **options)
         trace, first_epoch, last_epoch = (
@@ -272,7 +291,13 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         forces, x = trace.modulation[first_epoch], trace.x[first_epoch]
         normal = self._normal()
         self._misfit += float(forces**2 @ (1 / normal.curvature + x))
-        if "start" in options:
+        if self._squares and self._squares.count + len(inputs) <= ROWS_PER_WEIGHT * self._frame.dim:
+            median, spread = self._histogram.middle(self.fit_intercept)
+            typical = np.abs(targets - median) <= WILD * spread
+            self._squares = self._squares.extended(inputs[typical], scaled[typical])
+        else:
+            self._squares = None
+        if "start" in options and not self._is_exact():
             self._lag = self._lag.extended(trace, self._deviation, normal.square)
         errors = self.scale_ * np.abs(trace.t[last_epoch])
         self._noise = self._noise.extended(trace, last_epoch)
@@ -283,52 +308,56 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         self.posterior_: Posterior = replace(posterior, trace=None)
         return errors
 
-    def _stream_deviation(self) -> float:
-        """The deviation that the latest third of the errors shows.
+    def _trust(self, astray: float) -> float:
+        """The weight that the rows so far keep, if they have led the fit so far `astray`.
 
-        Outliers that fill that third must not become the scale, and a scale that they once set must
-        fall quickly. So it may not far exceed the deviation of all errors, or of the last few.
+        At a much larger scale V could not tell outliers from the rest. Rows that were learnt there
+        get the weight of rows with that much noise.
         """
-        normal, before = normal_fit(self.rule_.potential), self.scale_ * self._deviation
-        third, whole, few = (
-            normal.scale(self._errors[-count:], before)
-            for count in (max(2, self.n_samples_seen_ // 3), WINDOW, FEW)
-        )
-        return min(third, SCALE_SLACK * whole, SCALE_SLACK * few)
-
-    def _stream_ridge(self, rows: Likelihood, total: float) -> float:
-        curvature, count = self._normal().curvature, self.n_samples_seen_
-        if self._pilot is not None:
-            ratio = self._pilot.posterior_.ridge / normal_fit(SQUARE).curvature
-            # Under a very wide prior the first rows throw the fit far off, and V cannot undo that.
-            return curvature * max(ratio, START_RATIO * (1 - count / self._frame.dim))
-        ridge = stream_ridge(
-            rows.precision, rows.shift, total, count, self.fit_intercept, self.covariance
-        )
-        if self.covariance == "full":
-            return ridge
-        return curvature * reversible_ratio(ridge / curvature, count, self._frame.dim)
+        widest = self._widest = max(self._widest, self.scale_, astray)
+        if not self._is_robust() or widest <= SCALE_SLACK * self.scale_:
+            return 1.0
+        if astray > SCALE_SLACK * self.scale_:
+            self._require_rows_for_ridge(0)
+        self._widest, self._lag = self.scale_, Lag()
+        return (self.scale_ / widest) ** 2
 
     def _renew(self) -> None:
-        """Renew the frame, the scale and the ridge of a stream."""
-        old, posterior = self._frame, self.posterior_
+        """Renew the frame, the centre, the scale and the ridge of a stream."""
+        old, posterior, count = self._frame, self.posterior_, self.n_samples_seen_
+        old_scale = self.scale_
         self._frame, origin = self._best_frame(self._height(posterior.ridge)), np.zeros(old.dim)
+        # A fit that wild targets have thrown off has wild errors too. So the targets themselves
+        # bound the scale and the centre.
+        median, spread = self._histogram.middle(self.fit_intercept)
+        latest = self._errors[-max(2, count // 3) :]
+        error = normal_fit(self.rule_.potential).scale(latest, old_scale * self._deviation)
+        self._set_scale(min(error, spread))
+        astray = 0.0
         if self.standardize and self.fit_intercept:
             # The intercept's prior moves to the present fit at the new centre.
-            level = float(old(self._frame.centre[None])[0] @ posterior.weights)
-            origin[-1] = level / old.height
-            self._centre += self.scale_ * level / math.sqrt(old.dim)
-        old_scale = self.scale_
-        self._set_scale(self._stream_deviation())
-        factor, scale = old_scale / self.scale_, self.scale_
-        # At a larger scale V could not tell outliers from the rest, so those rows count for less.
-        trust, self._widest = 1.0, max(self._widest, scale)
-        if self._is_robust() and self._widest > SCALE_SLACK * scale:
-            trust, self._widest = (scale / self._widest) ** 2, scale
-        rows = Likelihood(posterior, old.change_to(self._frame), origin, factor, trust)
-        total, ridge = trust * factor**2 * self._misfit + rows.explained, self.ridge
-        if ridge is None:
-            ridge = self._stream_ridge(rows, total)
+            field = float(old(self._frame.centre[None])[0] @ posterior.weights) / math.sqrt(old.dim)
+            level = self._centre + old_scale * field
+            self._centre = min(max(level, median - CLIP * spread), median + CLIP * spread)
+            field += (self._centre - level) / old_scale
+            origin[-1] = field * math.sqrt(old.dim) / old.height
+            astray = min(error, abs(self._centre - level))
+        trust = self._trust(astray)
+        change, factor = old.change_to(self._frame), old_scale / self.scale_
+        rows = Likelihood(posterior, change, origin, factor, trust)
+        total, ridge = trust * factor**2 * self._misfit + rows.explained, posterior.ridge
+        if self.ridge is None and self.covariance == "full":
+            curvature = self._normal().curvature
+            if self._squares:
+                reach = WILD * spread / self.scale_
+                self._squares = self._squares.reframed(change, origin, factor, reach)
+                wild = WILD_RATIO * (1 - self._squares.count / count)
+                ridge = curvature * (self._squares.ridge(self.fit_intercept) + wild)
+            else:
+                ridge = stream_ridge(rows.precision, rows.shift, total, count, self.fit_intercept)
+            # Under a prior much wider than the targets, an outlier would throw the fit far off.
+            least = START_RATIO * min(1.0, error / spread) ** 2 * min(1.0, old.dim / count)
+            ridge = max(ridge, curvature * least)
         self.posterior_ = rows.posterior(ridge)
         self._misfit = max(total - float(rows.shift @ self.posterior_.weights), 0.0)
         self._noise = self._noise.faded(factor)

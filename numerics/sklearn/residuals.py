@@ -6,36 +6,24 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from scipy.special import ndtri
 
 from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
 from numerics.online.learner.step import Trace
 from theory import Potential
-from theory.errors import InputError
 
 FADING = 0.75
 """The share of the noise's sums that a stream keeps at each of its checkpoints."""
 
-LEAST_TOLERANCE = 1e-9
-"""V(0) may exceed V's numerical minimum by this much, absolutely or relatively."""
+BINS = 16
+"""The targets' histogram has at most so many bins, with about as many targets in each."""
 
-FAR = sp.Float(1e12)
-"""V must have risen by this residual, in any units."""
+WILD = 10
+"""A size beyond so many times the median is left out of a scale, which it would inflate."""
 
 SMOOTHING = 0.05
 """The x at which E stands for V, with its kinks spread over several points of the grid."""
-
-
-def require_least_at_zero(V: Potential) -> None:
-    """Refuse a V that would shift every prediction, or let it run away to one side."""
-    least = math.isclose(V(0), V.minimum, rel_tol=LEAST_TOLERANCE, abs_tol=LEAST_TOLERANCE)
-    if not (least and all(float(V(side) - V(0)) > 0 for side in (-FAR, FAR))):
-        raise InputError(
-            "A regression needs a V that is least at a residual of 0 and rises on both sides, and "
-            f"{V.expr} is not like that. Use one such as catalog.huber(0) or catalog.quadratic(0)."
-        )
 
 
 class NormalFit(NamedTuple):
@@ -49,11 +37,14 @@ class NormalFit(NamedTuple):
     """The median size of the residuals, in deviations: 0.67 unless V is lopsided."""
     is_round: bool
     """Whether V still curves at residuals of that size, as Huber's does and |λ| does not."""
+    is_parabola: bool
 
     def scale(self, errors: Floats, default: float) -> float:
         """The deviation of normal targets whose errors, apart from zeros, have this median size."""
         sizes = np.abs(errors[errors != 0])
-        return float(np.median(sizes)) / self.median_error if sizes.size else default
+        if not sizes.size:
+            return default
+        return float(np.median(sizes[sizes <= WILD * np.median(sizes)])) / self.median_error
 
 
 @lru_cache(maxsize=64)
@@ -69,7 +60,46 @@ def normal_fit(V: Potential, deviation: float = 1.0) -> NormalFit:
     residuals = constants[best] + ndtri(np.linspace(0, 1, 1001)[1:-1])
     square, median = np.average(force**2, weights=densities[best]), np.median(np.abs(residuals))
     is_round = np.all(np.interp([-median, median], t, curvature - mean * ratio / 2) > 0)
-    return NormalFit(float(mean) if mean > 0 else 1.0, float(square), float(median), bool(is_round))
+    is_parabola = len(V.pieces) == 1 and V.pieces[0].is_quadratic
+    mean = mean if mean > 0 else 1.0
+    return NormalFit(float(mean), float(square), float(median), bool(is_round), is_parabola)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """A summary of the targets whose middle a minority of wild ones cannot move."""
+
+    means: Floats
+    counts: Floats
+
+    def extended(self, targets: Floats) -> "Histogram":
+        """The histogram with these targets added, and neighbours merged."""
+        means = np.concatenate([self.means, targets])
+        order = means.argsort()
+        means, counts = means[order], np.concatenate([self.counts, np.ones(len(targets))])[order]
+        ranks = counts.cumsum()
+        bins = (BINS / ranks[-1] * (ranks - counts / 2)).astype(int)
+        # Sums are taken from a bin's least member, so that equal targets stay exactly equal.
+        least, totals = means[bins.searchsorted(np.arange(bins[-1] + 1))], np.bincount(bins, counts)
+        excess, filled = np.bincount(bins, counts * (means - least[bins])), totals > 0
+        return Histogram(least[filled] + excess[filled] / totals[filled], totals[filled])
+
+    def middle(self, centred: bool) -> tuple[float, float]:
+        """The median (or 0), and the deviation of normal targets as far from it in the median.
+
+        Targets that equal it are left out, and the deviation is infinite if there are no others.
+        """
+        centre = _median(self.means, self.counts) if centred and self.means.size else 0.0
+        distances = np.abs(self.means - centre)
+        others = distances.argsort()[np.count_nonzero(distances == 0) :]
+        if not others.size:
+            return centre, math.inf
+        return centre, _median(distances[others], self.counts[others]) / float(ndtri(0.75))
+
+
+def _median(ascending: Floats, counts: Floats) -> float:
+    ranks = counts.cumsum()
+    return float(ascending[ranks.searchsorted(ranks[-1] / 2)])
 
 
 @dataclass(frozen=True)

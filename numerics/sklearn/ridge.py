@@ -1,23 +1,19 @@
 """The ridge that suits a regression, from the marginal likelihood of its rows."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
 from numerics.core.checks import Floats
+from numerics.sklearn.frame import Change
 
 NOISE_TO_SIGNAL = np.logspace(-8, 3, 89)
 """The ratios of the noise's variance to the field's prior variance, equally likely at first."""
 
 UNCORRELATED_LEAST = 0.02
 """The least ratio without a full covariance, where a wider prior wastes the first rows."""
-
-START_RATIO = 0.2
-"""The least first ratio of a stream that cannot undo the effect of its earlier ridges."""
-
-UNCORRELATED_MOST = 0.5
-"""The greatest ratio of a stream without a full covariance."""
 
 MOST_ROWS = 2000
 """A table's ridge comes from no more rows. With more, the ridge matters less."""
@@ -37,12 +33,12 @@ def _likely_ridge(
     there are about as many rows as weights, since it is flat there.
     """
     eigenvalues = eigenvalues.clip(0)
-    if not (count and total > 0 and eigenvalues.any()):  # Every ridge leaves the weights at 0.
+    if not (count > 0 and total > 0 and eigenvalues.any()):  # Every ridge leaves the weights at 0.
         return 1.0
     ridges = NOISE_TO_SIGNAL * eigenvalues.sum() / count
     if kind != "full":
         ridges = ridges[NOISE_TO_SIGNAL >= UNCORRELATED_LEAST]
-    if count == 1:  # Two points show no noise, so the line goes through both.
+    if count <= 1:  # Two points show no noise, so the line goes through both.
         return float(ridges[0])
     inverses = 1 / (eigenvalues + ridges[:, None])
     unexplained = np.maximum(1 - inverses @ shifts**2 / total, ROUNDING)
@@ -67,27 +63,48 @@ def table_ridge(features: Floats, targets: Floats, intercept: bool, kind: str) -
 
 
 def stream_ridge(
-    precision: Floats, shift: Floats, total: float, count: int, intercept: bool, kind: str
+    precision: Floats, shift: Floats, total: float, count: int, intercept: bool
 ) -> float:
     """The ridge for rows that are gone, and whose cost is ½(total + wᵀHw) − bᵀw."""
-    if intercept and kind == "full" and precision[-1, -1] > 0:
+    if intercept and precision[-1, -1] > 0:
         # The intercept, which is the last weight, takes its best value for any others.
         coupling = precision[-1] / precision[-1, -1]
         total -= shift[-1] ** 2 / precision[-1, -1]
         precision = precision - np.outer(coupling, precision[-1])
         shift = shift - coupling * shift[-1]
     slopes = slice(len(shift) - intercept)
-    eigenvalues, shifts = precision[slopes], shift[slopes]
-    if kind == "full":
-        eigenvalues, vectors = np.linalg.eigh(precision[slopes, slopes])
-        shifts = shifts @ vectors
-    return _likely_ridge(eigenvalues, shifts, total, count - intercept, kind)
+    eigenvalues, vectors = np.linalg.eigh(precision[slopes, slopes])
+    return _likely_ridge(eigenvalues, shift[slopes] @ vectors, total, count - intercept, "full")
 
 
-def reversible_ratio(ratio: float, count: int, dim: int) -> float:
-    """Limit a stream's ridge, per unit of V″, where the covariance is not full.
+@dataclass(frozen=True)
+class LeastSquares:
+    """The sums of least squares, which choose the ridge for a stream's first rows with any V.
 
-    Weights that a ridge has shrunk cannot grow back without their correlations. So the ridge may
-    move only once there are rows enough to judge it, and never far upwards.
+    V's own posterior cannot do so yet, since too few rows have met a curved part of V.
     """
-    return START_RATIO if count < 2 * dim else min(ratio, UNCORRELATED_MOST)
+
+    products: Floats
+    """Σzzᵀ, where z is a row's inputs over √N, followed by its target."""
+    count: int = 0
+
+    def extended(self, inputs: Floats, targets: Floats) -> "LeastSquares":
+        """The sums with these rows added."""
+        rows = np.column_stack([inputs / math.sqrt(inputs.shape[1]), targets])
+        return LeastSquares(self.products + rows.T @ rows, self.count + len(rows))
+
+    def reframed(
+        self, change: Change, origin: Floats, factor: float, reach: float
+    ) -> "LeastSquares":
+        """The sums in a new frame, as in `Likelihood`, or none if their targets exceed `reach`."""
+        matrix = factor * np.eye(len(self.products))
+        matrix[:-1, :-1], matrix[:-1, -1] = change(np.eye(len(origin))), -factor * origin
+        products = matrix.T @ self.products @ matrix
+        if math.sqrt(abs(products[-1, -1])) > reach * math.sqrt(self.count):
+            return LeastSquares(np.zeros_like(products))
+        return LeastSquares(products, self.count)
+
+    def ridge(self, intercept: bool) -> float:
+        """The ridge per unit of V″."""
+        sums = self.products
+        return stream_ridge(sums[:-1, :-1], sums[-1, :-1], sums[-1, -1], self.count, intercept)

@@ -6,18 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from numerics.online.learner.covariances import KINDS, FullCovariance
 from numerics.online.learner.posterior import Posterior
 from numerics.sklearn.order import Arrivals
-from numerics.sklearn.residuals import Noise
+from numerics.sklearn.residuals import BINS, Noise
 
 OBSOLETE = "_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"
 
 
 def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """Drop what served missing-value codes and sorted streams, and add today's sums."""
-    if "n_samples_seen_" not in old or "_columns" in old:
+    if "n_samples_seen_" not in old or "_missing" not in old:
         return old
     if np.any(old.get("_missing")) or old.get("n_missing_targets_"):
         warnings.warn(
@@ -28,7 +29,6 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     state = {name: value for name, value in old.items() if name not in OBSOLETE}
     frame, moments, count = old["_frame"], old["_moments"], old["n_samples_seen_"]
     dim = len(frame["gain"]) + bool(frame["height"])
-    state["_columns"] = []
     state["_frame"] = {
         "centre": np.nan_to_num(frame["centre"]),
         "gain": frame["gain"],
@@ -42,11 +42,16 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
             "posteriors_": [_without_flags(pair, dim) for pair in old["posteriors_"]],
             "_arrivals": vars(Arrivals.mixed(np.array(counts, float), dim)),
         }
+    targets, quantiles = old["_targets"], ndtri((np.arange(BINS) + 0.5) / BINS)
     temperature = Noise(**old["_noise"]).temperature
     return state | {
         "posterior_": _without_flags(old["posterior_"], dim),
         "_misfit": count * temperature if temperature < math.inf else 0.0,
-        "_pilot": None,
+        "_squares": None,
+        "_histogram": {
+            "means": targets["mean"] + targets["deviation"] * quantiles,
+            "counts": np.full(BINS, count / BINS),
+        },
         "_deviation": 1.0,
         "_lag": {"force": 0.0},
     }

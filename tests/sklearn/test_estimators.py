@@ -1,6 +1,8 @@
 import io
 import itertools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -283,7 +285,7 @@ def test_a_robust_potential_ignores_outliers():
     ids=str,
 )
 def test_a_regression_refuses_a_potential_that_is_not_least_at_zero(V):
-    with pytest.raises(InputError, match="least at a residual of 0"):
+    with pytest.raises(InputError, match=r"least at 0|rise on both sides"):
         PotentialRegressor(V).fit(*load_diabetes(return_X_y=True))
 
 
@@ -353,6 +355,26 @@ def test_a_stream_does_not_lag_with_as_many_rows_as_weights(noise, potential):
         model = PotentialRegressor(potential)
         lags.append(clone(model).fit(*train).score(*test) - stream(model, *train).score(*test))
     assert np.mean(lags) < 0.05
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "scalar"])
+@pytest.mark.parametrize("noise", [1, 0.15, 0.01])
+def test_without_correlations_a_stream_keeps_the_ridge_of_its_first_batch(covariance, noise):
+    data = linear_table(40, noise)(np.random.default_rng(0))
+    X, y, test = data[:400, :-1], data[:400, -1], (data[400:, :-1], data[400:, -1])
+    model = PotentialRegressor(covariance=covariance)
+    with pytest.raises(InputError, match=r"95 rows.*give a ridge"):
+        stream(clone(model), X, y)
+    best = clone(model).fit(X, y).score(*test)
+    for rows in np.split(np.arange(400), range(95, 400, 10)):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(*test) > best - 0.05
+
+
+def test_without_scikit_learn_the_import_names_the_extra():
+    script = "import sys; sys.modules['sklearn'] = None; import numerics.sklearn"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "equilearn[sklearn]" in done.stderr
 
 
 @pytest.mark.parametrize("count", range(2, 9))

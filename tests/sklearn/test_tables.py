@@ -1,7 +1,6 @@
 """Tables as people have them give the quality of clean, shuffled ones."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -118,29 +117,25 @@ def test_a_number_is_a_number(number):
 
 
 @pytest.mark.parametrize("kind", [PotentialClassifier, PotentialRegressor])
-def test_nothing_is_dropped_in_a_conversion(kind):
+def test_masks_are_refused(kind):
     X = np.random.default_rng(0).standard_normal((40, 2))
-    y, weights = (X[:, 0] > 0) * 1, np.ones(40)
-    table, column = pd.DataFrame(X), pd.Series(y)
-    model = kind().fit(table, column)
-    hidden = np.ma.masked_greater(X, 1)
-    for rows, cause in (
-        (hidden, "masked"),
-        (list(hidden), "masked"),
-        (np.arange(80).reshape(40, 2).astype("datetime64[D]"), "dates"),
-        (table.astype(int).astype("timedelta64[s]"), "durations"),
-    ):
+    y = (X[:, 0] > 0) * 1
+    model, hidden = kind().fit(X, y), np.ma.masked_greater(X, 1)
+    for rows, targets in (hidden, y), (list(hidden), y), (X, np.ma.masked_equal(y, 1)):
         for method in clone(model).fit, model.partial_fit, model.score:
-            with pytest.raises(InputError, match=cause):
-                method(rows, y)
-        with pytest.raises(InputError, match=cause):
-            model.predict(rows)
-    for targets, cause in (np.ma.masked_equal(y, 1), "masked"), (column[::-1], "row labels"):
-        for method in clone(model).fit, model.partial_fit, model.score:
-            with pytest.raises(InputError, match=cause):
-                method(table, targets)
-        with pytest.raises(InputError, match=cause):
-            model.score(table, y, sample_weight=targets)
-    with pytest.raises(InputError, match="in that order"):
-        model.predict(table[[1, 0]])
-    assert model.score(np.ma.array(X), np.ma.array(y), weights) == model.score(table, column)
+            with pytest.raises(InputError, match="masked"):
+                method(rows, targets)
+    assert model.score(np.ma.array(X), np.ma.array(y), np.ones(40)) == model.score(X, y)
+
+
+@pytest.mark.parametrize("value", [99999, -999])
+@pytest.mark.parametrize("model", [PotentialClassifier(), PotentialRegressor(HUBER)], ids=str)
+def test_one_wild_entry_is_refused_and_a_sparse_column_is_not(model, value):
+    X = np.random.default_rng(0).standard_normal((300, 3))
+    y = (X[:, 0] + X[:, 1] > 0) * 1
+    X[:, 2] = 0
+    X[:3, 2] = value, 1, 2
+    assert model.fit(X, y).score(X, y) > 0.6
+    X[7, 1] = value
+    with pytest.raises(InputError, match=r"X\[7, 1\].*drop it"):
+        model.fit(X, y)
