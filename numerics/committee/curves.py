@@ -228,7 +228,8 @@ def _solve(
         return True
 
     return solve(
-        lambda alpha, now: motion.change(now, rate(alpha) if rate else 1.0),
+        motion.change,
+        (rate.constant or rate) if rate else 1.0,
         state,
         times,
         motion.accuracy,
@@ -245,7 +246,7 @@ def _require_rest(
     at = _path(scenario, state[None])
     moved = pack(at.Q[0] + SEED_OVERLAP * np.diag(at.Q[0].diagonal()), at.R[0], at.v[0])
     times = np.array([0, alpha])
-    states = solve(lambda _, now: motion.change(now, rate), moved, times, motion.accuracy)
+    states = solve(motion.change, rate, moved, times, motion.accuracy)
     before, after = _path(scenario, states).error
     if after > before:
         raise ConvergenceError(

@@ -227,7 +227,8 @@ def motions(scenario: CommitteeScenario) -> Iterator[Motion]:
 
 
 def solve(
-    change: Callable[[float, Floats], Floats],
+    change: Callable[[Floats, float], Floats],
+    rate: Callable[[float], float] | float,
     start: Floats,
     times: Floats,
     accuracy: Accuracy,
@@ -240,7 +241,7 @@ def solve(
 
     def checked(time: float, state: Floats) -> Floats:
         try:
-            return change(time, state)
+            return change(state, rate if isinstance(rate, float) else rate(time))
         except FloatingPointError:
             raise DivergenceError(
                 f"Near α = {time:.4g} the weights blow up, or grow too large for the quadrature. "

@@ -174,7 +174,7 @@ def _symmetric_point(change: Change, units: int, T: Floats) -> tuple[Floats, Flo
         return np.array([of_R.mean(), of_D.mean(), own])
 
     start = T[0, 0] * np.array([0.1 / len(T), 0.1, 0.1])
-    near = solve(lambda _, z: symmetric(z), start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
+    near = solve(lambda z, _: symmetric(z), 1.0, start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
     lowest = np.array([-np.inf, 0.0, 0.0])
     stops = {"xtol": ROOT_TOLERANCE, "ftol": ROOT_TOLERANCE, "gtol": None}
     root = least_squares(symmetric, near.clip(lowest), "3-point", (lowest, np.inf), **stops)

@@ -213,20 +213,24 @@ def matched() -> System:
     )
 
 
-shrink, share = sp.symbols("shrink share", positive=True)
-"""x(α)/x(α′), and xK at α′."""
-
-
-def solver_shares(system: System) -> tuple[sp.Expr, sp.Expr]:
+def solver_integrands(system: System) -> tuple[list[sp.Expr], list[sp.Expr]]:
     """The s and m for which the matched equation and its derivative in u = −ln x read::
 
-    1 − ridge·x = ∫ dα′ ⟨s⟩,        ⟨s⟩ dα/du = 1 − ∫ dα′ ⟨m⟩.
+        1 − ridge·x = ∫ dα′ ⟨s⟩,        ⟨s⟩ dα/du = 1 − ∫ dα′ ⟨m⟩.
+
+    Each is a quotient of two quadratics in the `later` x, and is given by their six coefficients.
     """
     added = system.right(1 / later) - ridge
     factor, integral = added.as_independent(sp.Integral, as_Add=False)
-    term = system.substituted(later * factor * integral.function.replace(Mean, sp.Id), Lambda)
-    term = term.xreplace({later: shrink * x, K: share / x}).subs(1 - share, ratio)
-    return sp.cancel(term), sp.factor(term - shrink * term.diff(shrink))
+    term = system.substituted(factor * integral.function.replace(Mean, sp.Id), Lambda)
+    now = sp.Dummy("now")
+    share = now * term.xreplace({later: now, x: (1 - ratio) / K})
+
+    def coefficients(quotient: sp.Expr) -> list[sp.Expr]:
+        parts = sp.fraction(sp.cancel(quotient))
+        return [part.coeff(now, power) for part in parts for power in range(3)]
+
+    return coefficients(share), coefficients(share - now * share.diff(now))
 
 
 learnt = sp.Symbol("learnt", positive=True)

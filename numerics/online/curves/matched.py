@@ -15,11 +15,9 @@ import numpy as np
 from numpy.polynomial import Legendre, legendre
 
 from numerics.averages import Averager, Nodes
-from numerics.backends.kernel import call
 from numerics.codegen.equations import as_function
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.functions.programs import compile_expressions
 from numerics.online.curves.flow import Path
 from theory import symbols
 from theory.errors import ConvergenceError
@@ -44,39 +42,43 @@ class _MismatchError(Exception):
 
 
 @cache
-def _compiled() -> tuple[int, Callable[..., Any]]:
-    """The address of the equation's two integrands, and the function that gives R and D."""
+def _compiled() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The coefficients of the two integrands, and R and D."""
     full, system = full_covariance, full_covariance.matched()
-    pair, stored = (full.share, full.ratio), (full.shrink,)
-    integrands = compile_expressions(full.solver_shares(system), pair, stored, "numba")
-    arguments = symbols.x, full.learnt, symbols.beta, macroscopic.ridge
-    return integrands.address, as_function(full.solver_student(system), arguments, arrays=True)
+    student = symbols.x, full.learnt, symbols.beta, macroscopic.ridge
+    return (
+        as_function(full.solver_integrands(system), (macroscopic.K, full.ratio), arrays=True),
+        as_function(full.solver_student(system), student, arrays=True),
+    )
 
 
 class _Examples(NamedTuple):
-    """Quadrature nodes for the examples that arrive at some depths: their xK and 1 − xK."""
+    """Quadrature nodes, with the coefficients of s and m that `solver_integrands` gives."""
 
-    depth: Floats
     weight: Floats
     share: Floats
-    ratio: Floats
+    memory: Floats
 
-    def integrands(self, depths: Floats) -> Floats:
-        """⟨s⟩ and ⟨m⟩ of `solver_shares`, once the curve has reached each of these depths."""
-        return _sums(_compiled()[0], self, np.exp(-depths), np.exp(self.depth))
+    @classmethod
+    def of(cls, nodes: Nodes) -> "_Examples":
+        tables = np.empty((2, 6, nodes.t.size))
+        for table, rows in zip(tables, _compiled()[0](nodes.K, nodes.ratio), strict=True):
+            for index, row in enumerate(rows):
+                table[index] = row
+        return cls(nodes.weight, *tables)
 
 
-@cached_jit(error_model="numpy")
-def _sums(address: int, examples: _Examples, now: Floats, before: Floats) -> Floats:
-    sums, shrink = np.empty((2, now.size)), np.empty(1)
-    for j in range(now.size):
-        first = second = 0.0
-        for i, weight in enumerate(examples.weight):
-            shrink[0] = now[j] * before[i]
-            s, m, _, _ = call(address, examples.share[i], examples.ratio[i], shrink.ctypes.data)
-            first, second = first + weight * s, second + weight * m
-        sums[0, j], sums[1, j] = first, second
-    return sums
+@cached_jit(fastmath={"reassoc", "contract"}, error_model="numpy")
+def _mean(weight: Floats, table: Floats, xs: Floats) -> Floats:
+    """The weighted sum of an integrand over the nodes, at each of these later x."""
+    means = np.empty(xs.size)
+    for j, x in enumerate(xs):
+        total = 0.0
+        for i in range(weight.size):
+            above = table[0, i] + x * (table[1, i] + x * table[2, i])
+            total += weight[i] * above / (table[3, i] + x * (table[4, i] + x * table[5, i]))
+        means[j] = total
+    return means
 
 
 def state(depth: Floats, beta: float, ridge: float) -> Path:
@@ -95,11 +97,11 @@ def _is_bayes(nodes: Nodes, beta: float, ridge: float) -> bool:
 
 
 def _stages(average: Averager, depths: Floats, beta: float, ridge: float) -> Iterator[_Examples]:
-    for depth, overlap, spread, x in zip(depths, *state(depths, beta, ridge), strict=True):
+    for overlap, spread, x in zip(*state(depths, beta, ridge), strict=True):
         nodes = average.nodes(overlap, spread, x)
         if not _is_bayes(nodes, beta, ridge):
             raise _MismatchError
-        yield _Examples(np.full(nodes.t.size, depth), nodes.weight, x * nodes.K, nodes.ratio)
+        yield _Examples.of(nodes)
 
 
 def _invert(alpha_at: Legendre, alphas: Floats) -> Floats:
@@ -115,23 +117,25 @@ def _march(
 ) -> Floats | None:
     """The depth at each α, or None if panels of this width miss the tolerance."""
     found = np.zeros_like(alphas)
-    past = _Examples(*np.empty((4, 0)))  # Their weights include the quadrature in α.
+    past: list[_Examples] = []  # One for each panel. Its weights include the quadrature in α.
     start = reached = 0.0
-    while not start or reached < alphas.max():
+    while not past or reached < alphas.max():
         depths, end = start + width * POINTS, start + width
-        stages = list(_stages(average, depths, beta, ridge))
+        stages, xs = list(_stages(average, depths, beta, ridge)), state(depths, beta, ridge).x
+        room = np.ones(xs.size) - sum(_mean(each.weight, each.memory, xs) for each in past)
         # Inside the panel, interpolate between stages at a fixed lag: a negative one has poles.
-        lags = np.append(width * np.outer(POINTS, 1 - POINTS), 0.0)
-        shares, memory = np.stack([each.integrands(each.depth[0] + lags) for each in stages], -1)
-        matrix = width * (PARTIAL * memory[:-1].reshape(PARTIAL.shape)).sum(axis=1)
-        pace = np.linalg.solve(matrix + np.diag(shares[-1]), 1 - past.integrands(depths)[1])
-        masses = width * WEIGHTS * pace
-        added = (
-            each._replace(weight=mass * each.weight)
-            for each, mass in zip(stages, masses, strict=True)
-        )
-        past = _Examples(*np.hstack([past, *added]))
-        if not abs(past.integrands(np.array([end]))[0, 0] + math.expm1(-end)) < RESIDUAL_TOLERANCE:
+        shrinks = np.exp(-width * np.outer(POINTS, 1 - POINTS)).ravel()
+        pairs = list(zip(stages, xs[:, None], strict=True))
+        memory = np.stack([_mean(each.weight, each.memory, x * shrinks) for each, x in pairs], -1)
+        matrix = width * (PARTIAL * memory.reshape(PARTIAL.shape)).sum(axis=1)
+        matrix += np.diag([_mean(each.weight, each.share, x)[0] for each, x in pairs])
+        pace = np.linalg.solve(matrix, room)
+        masses = np.repeat(width * WEIGHTS * pace, [each.weight.size for each in stages])
+        weight, share, memory = map(np.hstack, zip(*stages, strict=True))
+        past.append(_Examples(masses * weight, share, memory))
+        last = state(np.array([end]), beta, ridge).x
+        learnt = sum(_mean(each.weight, each.share, last)[0] for each in past)
+        if not abs(learnt + math.expm1(-end)) < RESIDUAL_TOLERANCE:
             return None
         alpha_at = Legendre(TO_SERIES @ pace, [start, end]).integ(k=reached, lbnd=start)
         inside = (reached < alphas) & (alphas <= alpha_at(end))
