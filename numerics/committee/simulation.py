@@ -17,13 +17,13 @@ from numerics.committee.rules import Rule, StepError, response_of
 from numerics.committee.scenario import CommitteeScenario, check_scenario
 from numerics.committee.steps import learn_rows
 from numerics.core import checks
-from numerics.core.checks import Floats, require_short
+from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import Advance, map_runs, thread_count, timed_spans
 from numerics.online.learner.blocked import block_size
 from numerics.online.rules import GradientDescent
-from numerics.online.simulation.simulate import MOST_EXAMPLES
+from numerics.online.scenario import Stops
 
 MOST_ENTRIES = 2**20
 """Of the inputs that an explicit run draws at a time."""
@@ -124,10 +124,8 @@ def simulate(
     )
     fields = student.units + teacher.units
     dim, runs = checks.integer("dim", dim, fields + 1), checks.integer("runs", runs)
-    remedy = "Lower α or dim, or use learning_curve."
-    require_short(float(scenario.alphas.max()) * dim, MOST_EXAMPLES, "examples", remedy)
-    examples = np.rint(scenario.alphas * dim).astype(np.int64)
-    stops, places = np.unique(examples, return_inverse=True)
+    stops, places = Stops.at(scenario.alphas, dim)
+    examples = stops[places]
     explicit = bool(explicit) or scenario.covariance == "full"
     checks.memory("The results", 48.0 * runs * examples.size * fields**2, "Use fewer runs or α.")
     if explicit:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from numerics.averages.moments import has_energy
 from numerics.codegen import bind
@@ -20,6 +21,9 @@ from numerics.online.learner.denoiser import require_response
 from numerics.online.learner.engine import COVARIANCES
 from numerics.online.rules import GradientDescent, Rule, settle_rule
 from theory import Potential
+
+MOST_EXAMPLES = 1e11
+"""In one run. The Markov chain takes some hours for these."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +60,7 @@ class Scenario(Result):
         return float(self.teacher.modes.spectrum.mean()) / ridge
 
     @property
-    def initial_spread(self) -> float:
+    def initial_D(self) -> float:
         """The D of the initial weights."""
         return float(self.teacher.modes.spectrum.mean()) * self.initial_norm**2
 
@@ -138,3 +142,17 @@ def rule_and_model(
     model = build_model(solver, rule, parameters, ridge=1.0 if ridge is None else ridge, **parts)
     require_response(model)
     return model.loss, model
+
+
+class Stops(NamedTuple):
+    """Where a simulation measures its runs: ``distinct[places]`` is α·N rounded, for each α."""
+
+    distinct: NDArray[np.int64]
+    places: NDArray[np.intp]
+
+    @classmethod
+    def at(cls, alphas: Floats, dim: int) -> "Stops":
+        """The stops of a run with `dim` inputs, which must not be too long."""
+        remedy = "Lower α or dim, or use learning_curve."
+        checks.require_short(float(alphas.max()) * dim, MOST_EXAMPLES, "examples", remedy)
+        return cls(*np.unique(np.rint(alphas * dim).astype(np.int64), return_inverse=True))

@@ -36,7 +36,7 @@ from theory.macroscopic.symbols import (
 from theory.macroscopic.system import System
 from theory.symbols import x, y
 
-gain = sp.Symbol("gain", real=True)
+baseline = sp.Symbol("baseline", real=True)
 """A solver measures the student from this multiple of the teacher, with y scaled to variance 1.
 
 Near a linear teacher, its R and h are then small and keep their digits.
@@ -89,16 +89,16 @@ def _shrinking(system: System, size: sp.Symbol) -> sp.Expr:
 
 
 def solver_rates(system: System) -> tuple[sp.Expr, ...]:
-    """The rates of asinh(R/√D), ln D and ln x, with D = q − R² and R measured from the `gain`.
+    """The rates of asinh(R/√D), ln D and ln x, with D = q − R² and R measured from the `baseline`.
 
     In these variables a power law in α is a straight line in ln α, and a small error keeps its
     digits.
     """
     of_R, of_q = (system.right(rate_of(name)) for name in (R, q))
     shifted = {
-        R: R + gain,
-        q: D + (R + gain) ** 2,
-        Mean(sigma * h * F): Mean(sigma * h * F) + gain * Mean(sigma * y * F),
+        R: R + baseline,
+        q: D + (R + baseline) ** 2,
+        Mean(sigma * h * F): Mean(sigma * h * F) + baseline * Mean(sigma * y * F),
     }
     moving = {
         name: sp.expand(rate.xreplace(shifted)).xreplace(in_solver_averages())
@@ -141,7 +141,7 @@ def mode_by_mode(covariance: str | None, has_decay: bool) -> System:
 
 
 rho, offset, origin, mean_s = sp.symbols("rho offset origin mean_s", real=True)
-"""R/T, a − R/T, the a that the `gain` stands for, and [s]. Late on, the offset is small."""
+"""R/T, a − R/T, the a that the `baseline` stands for, and [s]. Late on, the offset is small."""
 
 
 def solver_mode_rates(system: System) -> tuple[sp.Expr, ...]:

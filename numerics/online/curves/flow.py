@@ -34,10 +34,10 @@ NUDGE = 1e-6
 
 
 class Path(NamedTuple):
-    """A student, or one at each α: R/√T less the teacher's gain, D = q − R²/T, and x."""
+    """A student, or one at each α: R/√T less the teacher's baseline, D = q − R²/T, and x."""
 
-    overlap: Floats
-    spread: Floats
+    excess: Floats
+    D: Floats
     x: Floats
 
 
@@ -86,49 +86,49 @@ class Flow(ABC):
 
     def initial(self) -> tuple[float, float, float]:
         """The student before any example."""
-        return -self.average.channel.baseline, self.scenario.initial_spread, self.scenario.initial_x
+        return -self.average.channel.baseline, self.scenario.initial_D, self.scenario.initial_x
 
     def first_step(self, alpha: float) -> tuple[float, float, float]:
         """⟨σyF⟩ and ⟨F²⟩ for the initial weights, and the step size at a tiny α."""
-        scenario, rule, spread = self.scenario, self.scenario.rule, self.scenario.initial_spread
+        scenario, rule, D = self.scenario, self.scenario.rule, self.scenario.initial_D
         mean = self.average.means(*self.initial())
         drift, diffusion = mean.yF, mean.FF
-        if not spread and isinstance(rule, GradientDescent) and scenario.teacher.task != REGRESSION:
+        if not D and isinstance(rule, GradientDescent) and scenario.teacher.task != REGRESSION:
             drift, diffusion = 0.0, rule.first_modulation() ** 2  # The drift is soon forgotten.
         if not diffusion or scenario.cannot_start():
             raise never_moves(scenario)
         step = self.rate(alpha) if self.rate else 1 / (scenario.ridge or 1.0)
-        if not step and not spread:
+        if not step and not D:
             raise InputError("The rate must be above zero just after α = 0. Shift the schedule.")
-        if not spread + step**2 * diffusion * alpha:
+        if not D + step**2 * diffusion * alpha:
             raise self.runaway(alpha, -math.inf)
         return drift, diffusion, step
 
-    def means(self, alpha: float, overlap: float, spread: float, x: float) -> Averages:
+    def means(self, alpha: float, excess: float, D: float, x: float) -> Averages:
         """The averages for a student, which must be within range."""
-        if not (abs(overlap) < RANGE and 1 / RANGE < spread < RANGE and 1 / RANGE < x < RANGE):
-            raise self.runaway(alpha, math.log(spread) if spread > 0 else -math.inf)
+        if not (abs(excess) < RANGE and 1 / RANGE < D < RANGE and 1 / RANGE < x < RANGE):
+            raise self.runaway(alpha, math.log(D) if D > 0 else -math.inf)
         try:
-            return self.average.means(overlap, spread, x)
+            return self.average.means(excess, D, x)
         except ConvergenceError:
-            return self.average.means(overlap, spread, x * (1 - NUDGE))
+            return self.average.means(excess, D, x * (1 - NUDGE))
 
-    def runaway(self, alpha: float, log_spread: float) -> DivergenceError:
+    def runaway(self, alpha: float, log_D: float) -> DivergenceError:
         """The error for a student that has left the range."""
-        how = "blows up" if log_spread > 0 else "shrinks to nothing"
+        how = "blows up" if log_D > 0 else "shrinks to nothing"
         remedy = "Lower the rate" if self.rate else "Use a lower β or another ridge"
         return DivergenceError(
-            f"The student {how} at α = {alpha:.4g}, where ln D = {log_spread:.3g}. "
+            f"The student {how} at α = {alpha:.4g}, where ln D = {log_D:.3g}. "
             f"{remedy}, or ask for smaller α."
         )
 
 
 def _has_arrived(flow: Flow, rate: SampledRate, alpha: float, student: Path) -> bool:
     """Whether descent, which converges exponentially on noiseless linear labels, has done so."""
-    overlap, spread, x = map(float, student)
-    if overlap**2 + spread >= flow.arrived * flow.average.channel.baseline**2:
+    excess, D, x = map(float, student)
+    if excess**2 + D >= flow.arrived * flow.average.channel.baseline**2:
         return False
-    mean, greatest = flow.means(alpha, overlap, spread, x), rate.greatest_after(alpha)
+    mean, greatest = flow.means(alpha, excess, D, x), rate.greatest_after(alpha)
     # The squared distance from the teacher changes by this multiple of the rate.
     if 2 * mean.hF + greatest * flow.scenario.teacher.modes.spectrum.mean() * mean.FF > 0:
         raise ConvergenceError(
@@ -148,10 +148,10 @@ def follow(flow: Flow, progress: bool) -> Path:
         if not (count.walls or symmetry.holds or can_arrive):
             return False
         alpha, student = math.exp(log_alpha), flow.student(variables)
-        overlap, spread, x = map(float, student)
-        symmetry.observe(alpha, spread, rate(alpha) if rate else x)
+        excess, D, x = map(float, student)
+        symmetry.observe(alpha, D, rate(alpha) if rate else x)
         if count.walls:
-            count.advance(flow.average.rule(overlap, spread, x), alpha)
+            count.advance(flow.average.rule(excess, D, x), alpha)
         return bool(rate and can_arrive and _has_arrived(flow, rate, alpha, student))
 
     start, logs = flow.start(flow.first), np.log(alphas.clip(flow.first))
@@ -168,7 +168,7 @@ def follow(flow: Flow, progress: bool) -> Path:
             bar=bar,
         )
     if found.outcome is Outcome.SINGULAR:
-        raise flow.runaway(math.exp(found.time), math.log(flow.student(found.state).spread))
+        raise flow.runaway(math.exp(found.time), math.log(flow.student(found.state).D))
     if found.outcome is Outcome.TOO_MANY_STEPS:
         raise ConvergenceError(
             f"The learning curve is too rough to follow beyond α = {math.exp(found.time):.4g}. "

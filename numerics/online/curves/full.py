@@ -69,7 +69,7 @@ def _integrate(
     scenario: Scenario, flow: GridEquations, tolerance: float, alphas: Floats, bar: tqdm
 ) -> _Attempt:
     """Follow the equations through `alphas`, or until they break down or x nears the floor."""
-    norm, logs = math.sqrt(scenario.initial_spread), np.log(alphas)
+    norm, logs = math.sqrt(scenario.initial_D), np.log(alphas)
     limits, symmetry = FullLimits(scenario), SymmetricStart(scenario, flow.average)
     first = math.log(tolerance / 10 * flow.shortest_time(norm))
     start = flow.start(math.exp(first), norm)
@@ -82,9 +82,9 @@ def _integrate(
 
     def breaks_down(log_alpha: float, state: Floats) -> bool:
         nonlocal sound, lowest, summit
-        alpha, (_, spread, x) = math.exp(log_alpha), map(float, order_parameters(state))
+        alpha, (_, D, x) = math.exp(log_alpha), map(float, order_parameters(state))
         lowest = min(lowest, state[LOG_X])
-        symmetry.observe(alpha, spread, x)
+        symmetry.observe(alpha, D, x)
         limits.observe(flow.nodes(state), alpha, x)
         if not (flow.floor + MARGIN / 4 < state[LOG_X] and x < limits.ceiling):
             return True
@@ -144,7 +144,7 @@ def full_path(scenario: Scenario, system: System, progress: bool) -> Path:
     checks.number("With a full covariance, ridge", ridge, 1 / WIDEST, WIDEST)
     checks.number("With a full covariance, a nonzero initial_norm", norm or 1, 1 / WIDEST, WIDEST)
     average, later = Averager.of(rule, scenario.teacher), scenario.alphas > LEAST_ALPHA
-    start = -average.channel.baseline, scenario.initial_spread, scenario.initial_x
+    start = -average.channel.baseline, scenario.initial_D, scenario.initial_x
     if (
         math.exp(-LOG_RANGE) / scenario.initial_x**2 > average.means(*start).FF
         or scenario.cannot_start()

@@ -1,6 +1,6 @@
 """The equations of `theory.macroscopic.full_covariance`, on a grid in ln ξ.
 
-The student's length q and its angle θ to the teacher are measured from the teacher's gain.
+The student's length q and its angle θ to the teacher are measured from the teacher's baseline.
 """
 
 import math
@@ -59,8 +59,8 @@ class Grid(NamedTuple):
 def order_parameters(states: Floats) -> Path:
     """The student of a state, or of each column of an array of states."""
     length, alignment = np.exp(states[LENGTH]), states[ALIGNMENT]
-    spread = (length / np.cosh(alignment)) ** 2
-    return Path(length * np.tanh(alignment), spread, np.exp(states[LOG_X]))
+    D = (length / np.cosh(alignment)) ** 2
+    return Path(length * np.tanh(alignment), D, np.exp(states[LOG_X]))
 
 
 def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
@@ -180,38 +180,36 @@ class GridEquations:
         if norm:
             state = self._random_start(norm)
             return state + alpha * self.rate(0.0, state)
-        x, overlap, xi = self.prior.x, -self.average.channel.baseline, self._labels(self.top)
-        nodes, first = self.average.rule(overlap, 0.0, x), self.average.means(overlap, 0.0, x)
+        x, excess, xi = self.prior.x, -self.average.channel.baseline, self._labels(self.top)
+        nodes, first = self.average.rule(excess, 0.0, x), self.average.means(excess, 0.0, x)
         refuse_rank_loss(nodes, x)
-        overlap += alpha * first.yF * self.prior.along_teacher
+        excess += alpha * first.yF * self.prior.along_teacher
         across = math.sqrt(alpha) * math.sqrt(first.FF) * math.sqrt(x / self.ridge)
         means = self._means(nodes, 0.0, xi)
         log_x = math.log(x) - alpha * first.K / self.ridge
-        return self._state(overlap, across, log_x, *self.prior.functions(xi, alpha, means))
+        return self._state(excess, across, log_x, *self.prior.functions(xi, alpha, means))
 
     def _random_start(self, norm: float) -> Floats:
         functions = self.prior.functions(self._labels(self.top), 0.0, None)
         return self._state(-self.average.channel.baseline, norm, math.log(self.prior.x), *functions)
 
     def _state(
-        self, overlap: float, across: float, log_x: float, mu: Floats, P_ee: Floats, P_dd: Floats
+        self, excess: float, across: float, log_x: float, mu: Floats, P_ee: Floats, P_dd: Floats
     ) -> Floats:
         """The state whose P is diagonal on the axes along and across the teacher."""
-        length = math.hypot(overlap, across)
-        cosine, sine, excess = overlap / length, across / length, P_dd - P_ee
-        P_11, P_22 = P_ee + sine**2 * excess, P_ee + cosine**2 * excess
-        if (
-            np.abs(excess).max() > P_dd.min()
-        ):  # That form keeps equal entries equal, but may cancel.
+        length = math.hypot(excess, across)
+        cosine, sine, gap = excess / length, across / length, P_dd - P_ee
+        P_11, P_22 = P_ee + sine**2 * gap, P_ee + cosine**2 * gap
+        if np.abs(gap).max() > P_dd.min():  # That form keeps equal entries equal, but may cancel.
             P_11, P_22 = cosine**2 * P_ee + sine**2 * P_dd, sine**2 * P_ee + cosine**2 * P_dd
-        correlation = -cosine * sine * excess / np.sqrt(P_11 * P_22)
-        scalars = math.log(length), math.asinh(overlap / across), log_x, self.top
+        correlation = -cosine * sine * gap / np.sqrt(P_11 * P_22)
+        scalars = math.log(length), math.asinh(excess / across), log_x, self.top
         return np.concatenate([scalars, np.log(P_11), np.log(P_22), correlation, mu / P_22])
 
     def nodes(self, state: Floats) -> Nodes:
         """The quadrature rule for the next example, which must leave C̃ its rank."""
-        overlap, spread, x = map(float, order_parameters(state))
-        nodes = self.average.rule(overlap, spread, x)
+        excess, D, x = map(float, order_parameters(state))
+        nodes = self.average.rule(excess, D, x)
         refuse_rank_loss(nodes, x)
         return nodes
 

@@ -136,8 +136,8 @@ def learning_curve(
         flow = OneStepSize if scenario.teacher.modes.is_isotropic else ModeByMode
         path = follow(flow(scenario, _system(scenario)), progress)
     channel = scenario.teacher.channel
-    overlap, errors = channel.baseline + path.overlap, channel.errors(path.overlap, path.spread)
-    R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.spread
+    overlap, errors = channel.baseline + path.excess, channel.errors(path.excess, path.D)
+    R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.D
     return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x)
 
 

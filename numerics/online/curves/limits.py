@@ -73,19 +73,19 @@ class SymmetricStart:
         self.deviation = math.sqrt(modes.variance)
         self.has_one_step_size = modes.is_isotropic and scenario.covariance != "full"
 
-    def observe(self, alpha: float, spread: float, x: float) -> None:
+    def observe(self, alpha: float, D: float, x: float) -> None:
         """Take in an accepted student with this D. For descent, x is the rate."""
-        if not (self.holds and x and spread):
+        if not (self.holds and x and D):
             return
-        length = math.sqrt(spread)
+        length = math.sqrt(D)
         R = SMALL_COSINE * length * self.deviation
-        up, down = (self.average(side * R, spread, x) for side in (1, -1))
+        up, down = (self.average(side * R, D, x) for side in (1, -1))
         unseen = UNSEEN_PULL * math.sqrt(up.FF)
         self.holds = abs(up.yF + down.yF) / 2 <= unseen * self.deviation
         # These are the growth rates of R, and of R against the rest of w, per unit of x.
         growth, advantage = (up.yF - down.yF) / (2 * R), (up.signal - down.signal) / (2 * R)
         if self.has_one_step_size:  # Otherwise the noise of the steps is not counted on to help.
-            advantage -= x * up.FF / (2 * spread)
+            advantage -= x * up.FF / (2 * D)
         if self.holds and min(growth, advantage) > unseen / length:
             raise StuckError(
                 "By a symmetry of the loss or the labels, the overlap R with the teacher stays 0 "

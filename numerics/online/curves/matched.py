@@ -97,8 +97,8 @@ def _is_bayes(nodes: Nodes, beta: float, ridge: float) -> bool:
 
 
 def _stages(average: Averager, depths: Floats, beta: float, ridge: float) -> Iterator[_Examples]:
-    for overlap, spread, x in zip(*state(depths, beta, ridge), strict=True):
-        nodes = average.nodes(overlap, spread, x)
+    for excess, D, x in zip(*state(depths, beta, ridge), strict=True):
+        nodes = average.nodes(excess, D, x)
         if not _is_bayes(nodes, beta, ridge):
             raise _MismatchError
         yield _Examples.of(nodes)

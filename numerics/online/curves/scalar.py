@@ -12,18 +12,25 @@ from numerics.online.curves.flow import LOG_RANGE, Flow, Path
 from numerics.online.scenario import Scenario
 from theory import symbols
 from theory.macroscopic import online
-from theory.macroscopic.symbols import D, R, ridge
+from theory.macroscopic import symbols as macroscopic
 from theory.macroscopic.system import System
 
 
 @cache
 def _compiled(system: System) -> Callable[..., tuple[float, float, float]]:
-    arguments = R, D, symbols.x, *online.AVERAGES, online.gain, ridge
+    arguments = (
+        macroscopic.R,
+        macroscopic.D,
+        symbols.x,
+        *online.AVERAGES,
+        online.baseline,
+        macroscopic.ridge,
+    )
     return as_function(online.solver_rates(system), arguments)
 
 
 class OneStepSize(Flow):
-    """The variables are asinh(overlap/√D), ln D and ln x."""
+    """The variables are asinh(excess/√D), ln D and ln x."""
 
     arrived = 1e-86
 
@@ -34,21 +41,21 @@ class OneStepSize(Flow):
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
-        overlap = step * drift * alpha - self.average.channel.baseline
-        spread = self.scenario.initial_spread + step**2 * diffusion * alpha
-        logs = math.log(spread), math.log(self.scenario.initial_x)
-        return np.array([math.asinh(overlap / math.sqrt(spread)), *logs])
+        excess = step * drift * alpha - self.average.channel.baseline
+        D = self.scenario.initial_D + step**2 * diffusion * alpha
+        logs = math.log(D), math.log(self.scenario.initial_x)
+        return np.array([math.asinh(excess / math.sqrt(D)), *logs])
 
     def __call__(self, log_alpha: float, variables: Floats) -> list[float]:
         alpha = math.exp(log_alpha)
         if not np.all(np.abs(variables) < (LOG_RANGE / 2, LOG_RANGE, LOG_RANGE)):
             raise self.runaway(alpha, variables[1])
-        overlap, spread, x = map(float, self.student(variables))
-        mean, step = self.means(alpha, overlap, spread, x), self.rate(alpha) if self.rate else x
+        excess, D, x = map(float, self.student(variables))
+        mean, step = self.means(alpha, excess, D, x), self.rate(alpha) if self.rate else x
         averages = mean.signal, mean.hF, mean.FF, mean.K
-        rates = self.rates(overlap, spread, step, *averages, *self.constants)
+        rates = self.rates(excess, D, step, *averages, *self.constants)
         return [alpha * rate for rate in rates]
 
     def student(self, variables: Floats) -> Path:
-        angle, log_spread, log_x = variables
-        return Path(np.sinh(angle) * np.exp(log_spread / 2), np.exp(log_spread), np.exp(log_x))
+        angle, log_D, log_x = variables
+        return Path(np.sinh(angle) * np.exp(log_D / 2), np.exp(log_D), np.exp(log_x))

@@ -14,8 +14,8 @@ from numerics.core.quadrature_rules import runs_within
 from numerics.model.modes import Modes
 from numerics.online.curves.flow import LOG_RANGE, RANGE, Flow, Path
 from numerics.online.scenario import Scenario
-from theory.macroscopic import online
-from theory.macroscopic.symbols import D, R, T, c, ridge, s
+from theory.macroscopic import online, symbols
+from theory.macroscopic.symbols import R, T, c, ridge, s
 from theory.macroscopic.system import System
 
 BIN_WIDTH, BIN_ORDER = 1.5, 13
@@ -31,20 +31,20 @@ class _Compiled(NamedTuple):
 
     rates: Callable[..., Any]
     centre: Callable[..., Floats]
-    spread: Callable[..., Floats]
+    D: Callable[..., Floats]
     x: Callable[..., Floats]
 
 
 @cache
 def _compiled(system: System) -> _Compiled:
     mode = online.offset, online.v, c, s
-    shared = online.rho, R, D, *online.AVERAGES, T, online.mean_s, ridge
+    shared = online.rho, R, symbols.D, *online.AVERAGES, T, online.mean_s, ridge
     measures = online.of_all, online.of_teacher, online.of_outside
-    centre, spread, x = online.solver_mode_sums(system)
+    centre, D, x = online.solver_mode_sums(system)
     return _Compiled(
         as_function(online.solver_mode_rates(system), (*mode, *shared), arrays=True),
         as_function(centre, (online.a, online.origin, T, *measures), arrays=True),
-        as_function(spread, (online.offset, online.v, online.rho, *measures), arrays=True),
+        as_function(D, (online.offset, online.v, online.rho, *measures), arrays=True),
         as_function(x, (c, *measures), arrays=True),
     )
 
@@ -72,7 +72,7 @@ def _stand_ins(modes: Modes) -> tuple[Floats, Floats, Floats]:
 
 
 class ModeByMode(Flow):
-    """The variables are a − gain/√T on each mode, then ln v, then ln c."""
+    """The variables are a − baseline/√T on each mode, then ln v, then ln c."""
 
     arrived = 1e-22
 
@@ -98,15 +98,15 @@ class ModeByMode(Flow):
         means, log_variances, log_sizes = (block.T for block in blocks)  # The modes come last.
         terms, measures, origin = self.compiled, self.measures, self.origin
         centre = terms.centre(means, origin, self.variance, *measures).sum(-1, keepdims=True)
-        spread = terms.spread(means - centre, np.exp(log_variances), centre + origin, *measures)
+        D = terms.D(means - centre, np.exp(log_variances), centre + origin, *measures)
         x = terms.x(np.exp(log_sizes), *measures).sum(-1) + np.zeros(variables.shape[1:])
-        return Path(self.deviation * centre[..., 0], spread.sum(-1), x)
+        return Path(self.deviation * centre[..., 0], D.sum(-1), x)
 
     def _forces(self, alpha: float, student: Any) -> tuple[float, ...]:
-        """What the modes feel of each other: the overlap, D and the averages."""
-        overlap, spread, x = map(float, student)
-        mean = self.means(alpha, overlap, spread, x)
-        return overlap, spread, mean.signal, mean.hF, mean.FF, mean.K
+        """What the modes feel of each other: the excess, D and the averages."""
+        excess, D, x = map(float, student)
+        mean = self.means(alpha, excess, D, x)
+        return excess, D, mean.signal, mean.hF, mean.FF, mean.K
 
     def _rates_at(self, alpha: float, variables: Floats, forces: tuple[float, ...]) -> Floats:
         means, log_variances, log_sizes = variables.reshape(3, -1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numerics.core import checks
-from numerics.core.checks import Floats, require_short
+from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import map_runs, thread_count
@@ -17,15 +17,13 @@ from numerics.model.task import REGRESSION
 from numerics.online.failures import StuckError
 from numerics.online.learner.engine import footprint
 from numerics.online.rules import Rule
-from numerics.online.scenario import Scenario, check_scenario
+from numerics.online.scenario import Scenario, Stops, check_scenario
 from numerics.online.simulation.chain import run_chain
 from numerics.online.simulation.experiment import Experiment
 from numerics.online.simulation.explicit import run_explicit
 from theory import Potential
 from theory.errors import DivergenceError
 
-MOST_EXAMPLES = 1e11
-"""In one run. The Markov chain takes some hours for these."""
 LARGEST_SQUARE = 1e300
 """A D outside 1/this to this is about to underflow or overflow."""
 
@@ -124,10 +122,8 @@ def simulate(
         on_failure=on_failure,
     )
     dim, runs = scenario.teacher.simulated_dim(dim), checks.integer("runs", runs)
-    remedy = "Lower α or dim, or use learning_curve."
-    require_short(float(scenario.alphas.max()) * dim, MOST_EXAMPLES, "examples", remedy)
-    examples = np.rint(scenario.alphas * dim).astype(np.int64)
-    stops, places = np.unique(examples, return_inverse=True)
+    stops, places = Stops.at(scenario.alphas, dim)
+    examples = stops[places]
     explicit = (
         bool(explicit)
         or scenario.covariance in ("full", "diagonal")
