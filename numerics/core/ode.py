@@ -132,8 +132,13 @@ def _accepted_steps(
         tried = origin + elapsed
         return rates(tried, candidate)
 
+    def from_origin(options: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "jac" not in options:
+            return options
+        return {**options, "jac": lambda elapsed, at: options["jac"](origin + elapsed, at)}
+
     for end in ends:
-        tolerances = chain(method.options, repeat(method.options[-1]))
+        tolerances = map(from_origin, chain(method.options, repeat(method.options[-1])))
         options, goal = next(tolerances), end
         while end - time > (resolution := method.resolution * max(1.0, abs(time))):
             origin, tiny_steps, failure = time, 0, None
