@@ -265,7 +265,7 @@ def _no_parent(reason: str) -> NoSolutionError:
 
 
 def _quadratic_parent(energy: Potential, x: sp.Expr) -> Potential:
-    """Invert λ = t − x E′(t) piece by piece. Where λ jumps, t rests on a concave kink of E."""
+    """Invert λ = t − x E′(t) piece by piece. A concave kink of E gives a whole piece of V."""
     cases, reached = [], None
     for piece in energy.pieces:
         slope, curvature = piece.expr.diff(lam), piece.expr.diff(lam, 2)

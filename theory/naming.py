@@ -47,7 +47,7 @@ def rank(part: sp.Expr) -> tuple[int, int, str]:
 
 
 def _key(name: str) -> str:
-    """What is left of a name in print, where Z1, Z_1 and Z_{1} look the same."""
+    """A name without its punctuation, because Z1, Z_1 and Z_{1} look the same in print."""
     return "".join(filter(str.isalnum, name))
 
 
@@ -140,7 +140,10 @@ def _at_edge(amplitude: sp.Expr, u: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
 def _linear(
     weight: sp.Expr, value: sp.Expr
 ) -> tuple[sp.Expr, list[tuple[sp.Expr, sp.Expr]]] | None:
-    """weight·value as a multiple of the weight and multiples of densities, if it is just that."""
+    """Split weight·value into a·weight + Σ bₖ·densityₖ, as a and the pairs (bₖ, densityₖ).
+
+    The result is None unless `value` is linear in the ratios φ/Φ.
+    """
     amplitude, mass = weight.as_independent(Phi, as_Add=False)
     unit = sp.Dummy(positive=True)
     ratios = {density: sp.Dummy() for density in value.atoms(phi)}

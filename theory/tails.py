@@ -9,7 +9,7 @@ import sympy as sp
 
 from theory.notation import Phi, Writer, phi, tidy
 from theory.precise import special
-from theory.precise.nodes import Implied, Named, extra_bits
+from theory.precise.nodes import Named, NonElementary, extra_bits
 
 FAR_TAIL = 1e50
 
@@ -188,7 +188,7 @@ class WindowShrinkage(_Normal):
         return WindowMills(*self.args).written(writer) ** 2 + edges
 
 
-class UnitMoment(Implied):
+class UnitMoment(NonElementary):
     """⟨zⁿ⟩ under the weight exp(−pz − qz²/2) on [0, 1], from the arguments p, q and n."""
 
     @classmethod

@@ -15,7 +15,7 @@ import sympy as sp
 from numerics.backends.mp_backend import Converged
 from numerics.core.checks import Floats
 from theory.errors import ConvergenceError
-from theory.precise.nodes import Implied, Named
+from theory.precise.nodes import Named, NonElementary
 
 SAMPLES = np.sinh(
     [*np.arange(-21.3, -2.5, 0.5), *np.arange(-2.33, 2.5, 0.1), *np.arange(2.7, 22, 0.5)]
@@ -54,7 +54,7 @@ def can_cancel(outputs: tuple[sp.Expr, ...], variable: sp.Symbol) -> bool:
 
     whole = sp.Tuple(*outputs)
     nodes = (node for node in whole.atoms(sp.Add, sp.Function) if node.has(variable))
-    return not whole.has(Implied) and any(map(risky, nodes))
+    return not whole.has(NonElementary) and any(map(risky, nodes))
 
 
 def _typical(sizes: Floats) -> float:

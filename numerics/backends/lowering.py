@@ -19,7 +19,7 @@ from theory.errors import UnsupportedError
 from theory.inverse import Parent
 from theory.mixtures import LogSumExp, Sigmoid, WeightedMean, WeightedVariance
 from theory.precise import special
-from theory.precise.nodes import Implied, Named
+from theory.precise.nodes import Named, NonElementary
 
 LIBRARY = {
     **{f: f.__name__ for f in (sp.exp, sp.log, log1p, expm1, sp.erf, sp.erfc, sp.gamma)},
@@ -90,7 +90,7 @@ def _unsupported(expr: sp.Basic) -> UnsupportedError:
 
 
 def _strictly(condition: sp.Basic) -> sp.Basic:
-    """`condition` in the comparisons that NaN fails, joined by And and Or alone."""
+    """`condition` with And, Or and only those comparisons that are false for NaN, so no ≠."""
     return condition.to_nnf(simplify=False).replace(sp.Ne, lambda a, b: (a < b) | (a > b))
 
 
@@ -144,7 +144,7 @@ class Lowering:
         return self.special("lambert_w", 0, self(argument))
 
     def _piecewise(self, expr: sp.Piecewise) -> sp.Symbol:
-        """NaN fails a comparison and its opposite alike, and must not pass on to the next case."""
+        """Lower the cases. One whose condition compares a NaN gives NaN, and not the next case."""
         cases = []
         for value, condition in expr.args:
             cases.append((self(value), self(_strictly(condition))))
@@ -183,7 +183,7 @@ class Lowering:
             return self.special(special.logistic.__name__, 2, -args[0])
         if isinstance(expr, Parent) and expr.order <= 2:
             return self.special(f"values_{expr.online.tag}", expr.order, *args)
-        if isinstance(expr, Implied):
+        if isinstance(expr, NonElementary):
             raise _unsupported(expr)
         if isinstance(expr, Named):
             return self.special(expr.source[0].__name__, expr.source[1], *args)

@@ -136,10 +136,11 @@ class EffectiveFunction(Generated):
         self._beta, self._beta_inputs = beta, spelling.by_name(beta.free_symbols)
         if beta.is_number:
             self._default_beta = self._as_array("beta", beta)
-        # A closed form may hold at one β only; any other is then served by the general method.
-        general = type(derive(self.potential, symbols.beta)) is type(effective.derivation)
-        special = beta is sp.oo or (beta.is_number and not general)
-        self._derived_at = beta if special else symbols.beta
+        # A formula in the symbol β serves every finite β. The probit's closed form holds at one β
+        # only, so it is derived at that number, and any other β falls to the quadrature.
+        is_general = type(derive(self.potential, symbols.beta)) is type(effective.derivation)
+        is_special = beta is sp.oo or (beta.is_number and not is_general)
+        self._derived_at = beta if is_special else symbols.beta
         self.source  # noqa: B018 (compile now, so that a fault shows here)
 
     @property

@@ -190,6 +190,8 @@ def _checked_kernel(
     stored: tuple[sp.Symbol, ...],
     values: tuple[float, ...],
 ) -> Kernel:
+    """The kernel of `compile_kernel`, once the values of the `stored` symbols are known."""
+
     def compiled(exprs: tuple[sp.Expr, ...]) -> Kernel:
         return Kernel(compile_expressions(exprs, pair, stored, "numba").address, np.array(values))
 

@@ -17,7 +17,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 from numerics import ConvergenceError, InputError, UnsupportedError, generate
 from numerics.backends.lowering import FUNCTIONS
 from theory import Potential, catalog, mixtures, tails
-from theory.precise.nodes import Implied, Named
+from theory.precise.nodes import Named, NonElementary
 from theory.symbols import lam
 
 a, b = sp.symbols("a b")
@@ -155,7 +155,7 @@ def descendants(cls):
 
 
 def test_every_function_that_compiles_is_in_a_table():
-    named = descendants(Named) - descendants(Implied) - {Named}
+    named = descendants(Named) - descendants(NonElementary) - {Named}
     public = {cls.__name__ for cls in (*FUNCTIONS, *named) if not cls.__name__.startswith("_")}
     assert public <= {type(expr).__name__ for expr in EXPRESSIONS}
 

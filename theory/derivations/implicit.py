@@ -12,7 +12,7 @@ from theory.errors import InputError
 from theory.notation import ArgMin, Writer, smoothed
 from theory.potential.function import PiecewiseSmooth
 from theory.precise import reference
-from theory.precise.nodes import Implied, cached_per_precision, precise, working_digits
+from theory.precise.nodes import NonElementary, cached_per_precision, precise, working_digits
 from theory.symbols import lam, t, x
 
 
@@ -28,7 +28,7 @@ def solve(potential: PiecewiseSmooth, *values: mp.mpf) -> reference.Solution:
     return reference.solve(potential.pieces_at(numbers), at, stiffness, beta)
 
 
-class ImplicitFunction(Implied):
+class ImplicitFunction(NonElementary):
     """A function of (t, x, β, parameters) that a potential defines. `node` makes the subclasses."""
 
     potential: ClassVar[PiecewiseSmooth]

@@ -58,7 +58,7 @@ def _line(switch: sp.Expr) -> tuple[sp.Expr, int] | None:
 
 
 def _given(tree: Tree, switch: sp.Expr, above: bool) -> Tree:
-    """Prune the forks that ask what is already known."""
+    """The tree without the forks that are decided once the sign of `switch` is known."""
     if not isinstance(tree, Fork):
         return tree
     if tree.switch == switch:
@@ -102,6 +102,7 @@ def _is_polynomial(side: sp.Basic) -> bool:
 
 
 def _choose(condition: sp.Basic, yes: Tree, no: Tree) -> Tree:
+    """The tree that is `yes` where the condition holds, and `no` elsewhere."""
     if condition in (sp.true, sp.false):
         return yes if condition else no
     if isinstance(condition, sp.And | sp.Or):
@@ -171,6 +172,7 @@ def trees(expr: sp.Expr) -> tuple[Tree, ...]:
 
 
 def _finish(tree: Tree) -> Tree:
+    """The tree with every switch and leaf in a form that cannot overflow."""
     if isinstance(tree, Fork):
         return Fork(stabilised(tree.switch), _finish(tree.above), _finish(tree.otherwise))
     if tree.has(sp.Abs) and (again := _tree(tree)) != tree:  # SymPy wrote √(λ²) as |λ|

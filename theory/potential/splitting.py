@@ -40,7 +40,7 @@ class UndecidedError(InputError):
 
 
 def _in_signed_symbols(quantity: sp.Expr, assumed: Mapping[sp.Expr, int]) -> sp.Expr:
-    """Trade a parameter for each assumed quantity, in the form of a symbol with that sign."""
+    """`quantity` in symbols whose signs SymPy knows. If a − b > 0 is assumed, a becomes b + p."""
     trades: dict[sp.Symbol, sp.Expr] = {}
     for known, value in assumed.items():
         rest = sp.expand(known.xreplace(trades)) - value * sp.Dummy(positive=True)
@@ -210,6 +210,7 @@ def _is_real(expr: sp.Expr, piece: Piece) -> bool:
 
 
 def _descend(tree: Tree, piece: Piece, values: Mapping) -> Iterator[tuple[Piece, sp.Expr]]:
+    """The parts of a piece on each of which one leaf of the tree applies, with that leaf."""
     if not isinstance(tree, Fork):
         yield piece, tree
         return
@@ -223,6 +224,7 @@ def _descend(tree: Tree, piece: Piece, values: Mapping) -> Iterator[tuple[Piece,
 
 
 def _with_walls(piece: Piece) -> Piece:
+    """The piece with ∞ as its value if it holds a wall. An undefined V or −∞ is refused."""
     if piece.expr.has(sp.nan, sp.zoo):
         raise InputError(
             f"V is undefined for {piece.lower} < λ < {piece.upper}. End each Piecewise with a "

@@ -136,7 +136,7 @@ def _evaluated(node: Named, prec: int) -> mp.mpf:
         return mp.mpf(node.precise(*map(precise, node.args)))
 
 
-class Implied(Named):
+class NonElementary(Named):
     """A function that has no elementary definition, so that only mpmath evaluates it."""
 
     @classmethod
@@ -148,8 +148,8 @@ class Implied(Named):
         return self
 
 
-class SelfBounding(Implied):
-    """An implied function of one variable that knows its own shape, and may stand in V."""
+class SelfBounding(NonElementary):
+    """Such a function of one variable that can bound its own values, and so may stand in V."""
 
     @classmethod
     def bounds(cls, low: mp.mpf, high: mp.mpf) -> tuple[mp.mpf, mp.mpf]:

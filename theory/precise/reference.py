@@ -20,7 +20,7 @@ from theory.symbols import lam
 
 GUARD_DIGITS = 10
 ROUGH_DIGITS = 14
-FAR_EDGE = 1e3  # V fails at an edge this far out through overflow, and not through a singularity.
+FAR_EDGE = 1e3  # If V is not finite at an edge beyond this, the cause is overflow and no pole.
 HUGE_X = 1e40  # At this x, g is V itself.
 ZERO_VALUE = 1e-15  # An infimum nearer to 0 than this is 0.
 
@@ -177,6 +177,7 @@ def _moments(
 
 
 def _solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Solution:
+    """The solution at the working precision, without guard digits."""
     depth = mp.mp.prec * mp.log(2) + 30
     found = _turning_points(pieces, t, x, depth / beta)
     lowest, objective = _lowest(found)
