@@ -80,6 +80,7 @@ def test_breakpoints(expr, points):
         (sp.sqrt(1 + lam**2) - lam, 77.7),
         (sp.sqrt(1 + lam**2) + lam, -12345.6),
         (sp.sqrt(1 + lam**4) - lam**2, 512.3),
+        (1 / (sp.sqrt(1 + lam**2) + lam), 77.7),
         (sp.log(1 + sp.exp(lam)) - lam, 77.7),
     ],
     ids=str,

@@ -6,7 +6,7 @@ Bounds over a whole interval let a search discard it with certainty, however nar
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import mpmath as mp
@@ -14,7 +14,14 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from theory.errors import ConvergenceError, UnsupportedError
-from theory.precise.nodes import Named, SelfBounding, cached_per_precision, precise, working_digits
+from theory.precise.nodes import (
+    Named,
+    SelfBounding,
+    cached_per_precision,
+    extra_bits,
+    precise,
+    working_digits,
+)
 from theory.symbols import lam
 
 Range = tuple[mp.mpf, mp.mpf]
@@ -130,16 +137,49 @@ def _sine_bounds(low: mp.mpf, high: mp.mpf) -> Range:
     return _hull(mp.sin(low), mp.sin(high), *(mp.mpf(1 - 2 * (turn % 2)) for turn in turns))
 
 
+def factored(expr: sp.Expr) -> sp.Expr:
+    """`expr` as a product, whose bounds are tight where the terms of a sum would cancel."""
+    # SymPy takes exp(nλ) for a polynomial of degree n in exp(λ), so steep ones are left whole.
+    steep = {
+        power: sp.Dummy(positive=True)
+        for power in expr.atoms(sp.exp)
+        if any(abs(number.p) > MOST_DEGREE for number in sp.expand(power.exp).atoms(sp.Rational))
+    }
+    return sp.factor(expr.xreplace(steep)).xreplace({new: old for old, new in steep.items()})
+
+
+@lru_cache(maxsize=256)
+def _factored_slope(total: sp.Expr) -> sp.Expr:
+    return sp.Add(*(factored(term.diff(lam)) for term in total.args))
+
+
+@cached_per_precision
+def _value(expr: sp.Expr, point: mp.mpf) -> mp.mpf:
+    """`expr` at a point, with enough extra digits for terms that cancel at large or small λ."""
+    with extra_bits(point):
+        return evaluator(expr)(point)
+
+
 @cached_per_precision  # A derivative repeats the same parts many times.
-def bounds(expr: sp.Expr, box: Range) -> Range:
-    """A lower and an upper bound of `expr` for λ in `box`."""
+def bounds(expr: sp.Expr, box: Range, depth: int = 0) -> Range:
+    """A lower and an upper bound of `expr` for λ in `box`.
+
+    Plain bounds are loose where terms cancel at large λ, as in √(1 + λ²) − λ. The growing parts
+    drop out of a higher derivative, here (1 + λ²)^(−3/2). So a sum of undecided sign is also
+    bounded by the mean value theorem, through up to `depth` derivatives.
+    """
     if expr == lam:
         return box
     if not expr.has(lam):
         return _hull(_compiled(expr)(box[0]))
-    parts = [bounds(arg, box) for arg in expr.args]
+    parts = [bounds(arg, box, depth) for arg in expr.args]
     if expr.is_Add:
-        return _hull(*map(mp.fsum, zip(*parts, strict=True)))
+        least, most = _hull(*map(mp.fsum, zip(*parts, strict=True)))
+        if not (depth and least < 0 < most):
+            return least, most
+        slopes, start = bounds(_factored_slope(expr), box, depth - 1), _value(expr, box[0])
+        fall, climb = _product(slopes, (mp.mpf(0), box[1] - box[0]))
+        return max(least, start + fall), min(most, start + climb)
     if expr.is_Mul:
         return reduce(_product, parts)
     inner = parts[0]
@@ -216,51 +256,25 @@ def simple_boxes(
     )
 
 
-def factored(expr: sp.Expr) -> sp.Expr:
-    """`expr` as a product, whose bounds are tight where the terms of a sum would cancel."""
-    # SymPy takes exp(nλ) for a polynomial of degree n in exp(λ), so steep ones are left whole.
-    steep = {
-        power: sp.Dummy(positive=True)
-        for power in expr.atoms(sp.exp)
-        if any(abs(number.p) > MOST_DEGREE for number in sp.expand(power.exp).atoms(sp.Rational))
-    }
-    return sp.factor(expr.xreplace(steep)).xreplace({new: old for old, new in steep.items()})
-
-
-def _sign_changes(expr: sp.Expr, box: Range, highest: int, budget: int) -> list[Range]:
-    """`sign_changes`, with the derivatives up to the order `highest`."""
-    forms = [expr, expr.diff(lam)]
-    for order in range(2, highest + 1):
-        forms.append(sp.Add(*(factored(term.diff(lam, order)) for term in sp.Add.make_args(expr))))
-
-    @cache
-    def value(order: int, point: mp.mpf) -> mp.mpf:
-        with mp.extraprec(4 * mp.mag(1 + abs(point))):
-            return evaluator(forms[order])(point)
-
-    def enclosure(order: int, box: Range) -> Range:
-        """Bounds on that derivative, tightened by the mean value theorem if they hold 0."""
-        least, most = bounds(forms[order], box)
-        if order == highest or not least < 0 < most:
-            return least, most
-        fall, climb = _product(enclosure(order + 1, box), (mp.mpf(0), box[1] - box[0]))
-        return max(least, value(order, box[0]) + fall), min(most, value(order, box[0]) + climb)
-
-    boxes = simple_boxes(partial(enclosure, 0), partial(enclosure, 1), box, budget=budget)
-    return [(low, high) for (low, high), _ in boxes if (value(0, low) < 0) != (value(0, high) < 0)]
-
-
 def sign_changes(expr: sp.Expr, box: Range) -> list[Range]:
     """Brackets, one around each point of `box` where `expr` changes sign.
 
-    Bounds are loose where terms cancel at large λ, as in √(1 + λ²) − λ. The growing parts drop out
-    of a higher derivative, here (1 + λ²)^(−3/2), so a second search starts from its bounds.
+    The first search uses plain bounds, which are quick. If terms cancel, a second one uses tight
+    bounds.
     """
     require_supported(expr)
+    slope = expr.diff(lam)
+
+    def search(depth: int, budget: int) -> list[Range]:
+        boxes = simple_boxes(
+            lambda box: bounds(expr, box, depth), lambda box: bounds(slope, box), box, budget=budget
+        )
+        return [(a, b) for (a, b), _ in boxes if (_value(expr, a) < 0) != (_value(expr, b) < 0)]
+
     try:
-        return _sign_changes(expr, box, highest=1, budget=1000)
+        return search(depth=0, budget=1000)
     except ConvergenceError:
-        return _sign_changes(expr, box, highest=3, budget=4000)
+        return search(depth=3, budget=4000)
 
 
 @dataclass(frozen=True)

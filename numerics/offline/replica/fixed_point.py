@@ -184,7 +184,7 @@ class FixedPoint:
         if self.weight.denoiser:
             support = self.weight.support(self.example(student, alpha))
         excess, D, x, _ = student
-        if D < 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) and found.norm < NO_WEIGHTS**0.5:
+        if 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) > D and found.norm < NO_WEIGHTS**0.5:
             excess, D = -self.channel.baseline, 0.0
         if x < 2 * NO_WEIGHTS:  # The penalty holds every weight on a kink.
             x = 0.0
