@@ -156,8 +156,8 @@ def _in_options(error: Exception) -> str:
 
 def _report(rule: EffectivePotential, options: argparse.Namespace) -> str:
     """Print the derived functions and the comparison, save the figure, and give the verdict."""
-    teacher = numerics.Teacher(flip=options.flip, noise=options.noise)
-    shared = {"teacher": teacher} | {name: getattr(options, name) for name in LEARNER}
+    shared = {name: getattr(options, name) for name in LEARNER}
+    shared["teacher"] = numerics.Teacher(flip=options.flip, noise=options.noise)
     heading = f"{options.potential} at beta = {rule.beta} ({rule.method})"
     print(f"{heading}\n\n{_formulas(rule)}\n", flush=True)
 
