@@ -112,8 +112,9 @@ def check_scenario(
     is_descent = isinstance(rule, GradientDescent)
     if covariance == "diagonal" and not is_descent:
         solver += '(covariance="diagonal")'
-    parts = {"teacher": teacher, "ridge": ridge, "penalty": penalty}
-    rule, model = rule_and_model(solver, rule, parameters, **parts)
+    rule, model = rule_and_model(
+        solver, rule, parameters, ridge=ridge, teacher=teacher, penalty=penalty
+    )
     ridge = float(model.prior.ridge)
     has_energy(model.loss, model.teacher)
     return Scenario(

@@ -140,7 +140,7 @@ def solver_rates(system: System) -> tuple[sp.Expr, ...]:
     moving = {P[pair]: _rate_of_P(system, pair).xreplace(axes) + turning[pair] for pair in PAIRS}
     moving[mu] = of_mu
     variables = sp.log(P[0, 0]), sp.log(P[1, 1]), P[0, 1] / sp.sqrt(P[0, 0] * P[1, 1]), mu / P[1, 1]
-    functions = [sum(each.diff(name) * moving[name] for name in moving) for each in variables]
+    functions = [sp.Add(*(each.diff(name) * moving[name] for name in moving)) for each in variables]
     known = {name: system.right(name) for name in (*v, chi, chi_0)} | {rho: length * sine}
     return tuple(rate.xreplace(known) for rate in (growth, -turn / sine, of_x / x, *functions))
 

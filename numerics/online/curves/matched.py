@@ -84,7 +84,8 @@ def _mean(weight: Floats, table: Floats, xs: Floats) -> Floats:
 def state(depth: Floats, beta: float, ridge: float) -> Path:
     """R, D and x at a depth."""
     x = np.exp(-depth) / ridge
-    return Path(*_compiled()[1](x, -np.expm1(-depth), beta, ridge), x)
+    R, D = _compiled()[1](x, -np.expm1(-depth), beta, ridge)
+    return Path(R, D, x)
 
 
 def _is_bayes(nodes: Nodes, beta: float, ridge: float) -> bool:
