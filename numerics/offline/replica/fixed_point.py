@@ -28,6 +28,7 @@ DATA_TOLERANCE = 1e-6
 """Of the averages and the roots for real data, whose theory is good to a few percent."""
 BALANCED = 1e-13
 """A smaller net force on the intercept, as a share of one example's, is rounding."""
+PLAIN_UNITS = np.ones(3)
 RETREAT = 100.0
 """A pass through a ridge raises x by no more than this factor for each mode."""
 
@@ -63,6 +64,8 @@ class FixedPoint:
         system = closures.equilibrium(structure)
         self.example, self.weight = ExampleSide(system, average), WeightSide(system, model)
         self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
+        self.margin = float(model.potential.support[0]) if self.has_wall else 0.0
+        self.mean_variance = float(self.modes.spectrum.mean())
         self.is_tied = structure.has_tied_intercept
         self.has_intercept = model.intercept or self.is_tied
         self.label_size = self.channel.noise.size if isinstance(self.channel, Outputs) else 1.0
@@ -92,21 +95,20 @@ class FixedPoint:
             if not math.hypot(*point[:3].tolist()) < FARTHEST:
                 return None
             try:
-                with np.errstate(all="ignore"):
-                    found = self._change(alpha, point, pinned)
+                return self._change(alpha, point, pinned)
             except (ConvergenceError, NoSolutionError) as failure:
                 self.failure = failure
                 return None
             except ArithmeticError:
                 return None
-            return found if math.isfinite(found.values.sum()) else None
 
         return change
 
     def respond(self, alpha: float, student: Student) -> Response:
         """One pass through the two sides."""
         given = self.example(student, alpha)
-        given = given._replace(k=max(given.k, self.least_k(student, given.k)))
+        if (least := self.least_k(student, given.k)) > given.k:
+            given = given._replace(k=least)
         return self.weight(given, self._intercept(student))
 
     def least_k(self, student: Student, k: float) -> float:
@@ -132,7 +134,7 @@ class FixedPoint:
     def _intercept(self, student: Student) -> float:
         return 0.0 if student.intercept is None else student.intercept + self.channel.offset
 
-    def _change(self, alpha: float, point: Floats, pinned: float | None) -> Change:
+    def _change(self, alpha: float, point: Floats, pinned: float | None) -> Change | None:
         excess, D, x, _ = student = self.student_at(point)
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
@@ -147,22 +149,23 @@ class FixedPoint:
             else math.log(((excess + step) ** 2 + new_D) / square) / 2,
             math.log(max(new.x, NO_WEIGHTS) / x),
         ]
-        units = [1.0, 1.0, 1.0]
+        units = PLAIN_UNITS
         if point.size > len(values):
             unit, mean = self.intercept_unit(student), self.example.means(*student)
             net = self.example(student, alpha).force / alpha / math.sqrt(mean.FF or 1.0)
             values.append(
                 math.asinh(new.shift / unit if self.is_tied else net * (abs(net) > BALANCED))
             )
-            units.append(unit / math.hypot(math.sqrt(square), self.label_size))
-        return Change(np.array(values), np.array(units))
+            units = np.array([*units, unit / math.hypot(math.sqrt(square), self.label_size)])
+        return Change(np.array(values), units) if math.isfinite(sum(values)) else None
 
     def guess(self, alpha: float) -> Student:
         """A rough solution: that of least squares, or Hebb's rule for a classifier."""
-        channel, ridge = self.channel, self.weight.ridge / float(self.modes.spectrum.mean())
+        channel, ridge = self.channel, self.weight.ridge / self.mean_variance
         x = 1 / (ridge + alpha / 2)
         if not isinstance(channel, Outputs):
-            D = x**2 * (alpha + alpha**2) / (1 + alpha * channel.slope**2)
+            # To keep a wall's margin, the weights must grow with α.
+            D = max(x, self.margin) ** 2 * (alpha + alpha**2) / (1 + alpha * channel.slope**2)
             return Student(channel.slope * math.sqrt(alpha * D), D, x)
         missed, offset = channel.slope * ridge * x, 0.0 if self.has_intercept else channel.offset
         size = math.hypot(missed, offset, channel.remainder**0.5, channel.noise.size)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from numerics.core.checks import Floats
 
@@ -21,13 +22,13 @@ NUDGE = 1e-5
 """The step of the finite differences, which is far above that noise."""
 LONGEST_STEP = 2.0
 """Also the distance after which the Jacobian is taken afresh."""
-NEAR = 0.05
+NEAR = 0.1
 """A shorter Newton step is taken even towards a root that repels the iteration."""
 SHORTEST_STEP = 1e-9
 GOOD_MISS, LARGEST_MISS = 0.3, 0.9
 """The linear model's error over a step, as a share of it, that lengthens steps and rejects one."""
-DAMPINGS = 4.0 ** np.arange(20, -41, -1)
-"""The inverse lengths of an implicit step, in passes of the iteration."""
+GROWTH, MOST_PASSES = 4.0, 1e24
+"""The factor between the numbers of passes that an implicit step may stand for, and the most."""
 
 
 class Change(NamedTuple):
@@ -64,25 +65,28 @@ def _jacobian(change: Map, point: Floats, here: Change) -> Floats:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    try:
-        return np.linalg.inv(matrix)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
+    """The inverse, or NaN. NumPy's own function spends five times as long on its checks."""
+    inverse, status = lapack.dgetri(*lapack.dgetrf(matrix)[:2])
+    return inverse * math.nan if status else inverse
 
 
-def _along_iteration(jacobian: Floats, values: Floats, radius: float) -> Floats:
-    """The matrix of the longest implicit step near `radius` that goes the iteration's way."""
-    matrices = DAMPINGS[:, None, None] * np.eye(values.size) - jacobian
-    matrices = matrices[: _count(np.linalg.det(matrices) > 0)]
-    inverses = np.linalg.inv(matrices)
-    return inverses[_count(abs(inverses @ values).max(axis=1) <= 2 * radius) - 1]
+def _along_iteration(jacobian: Floats, values: Floats, longest: float) -> Floats:
+    """The matrix of the longest implicit step, up to `longest`, that goes the iteration's way."""
+
+    def matrix(passes: float) -> Floats | None:
+        inverse = _inverse(np.eye(values.size) / passes - jacobian)
+        return inverse if size(inverse @ values) <= longest and np.linalg.det(inverse) > 0 else None
+
+    passes = 1.0
+    while (found := matrix(passes)) is None:
+        if (passes := passes / GROWTH) < 1 / MOST_PASSES:
+            return math.nan * jacobian
+    while passes < MOST_PASSES and (longer := matrix(passes := passes * GROWTH)) is not None:
+        found = longer
+    return found
 
 
-def _count(holds: np.ndarray) -> int:
-    """How many of the first entries are true, but at least one."""
-    return max(int(np.cumprod(holds).sum()), 1)
-
-
+@np.errstate(all="ignore")  # A trial step may overflow, and is then rejected.
 def find_root(
     change: Map,
     start: Outcome,
@@ -90,12 +94,14 @@ def find_root(
     *,
     most_steps: int = 300,
     any_root: bool = False,
-    stop: Callable[[Floats], bool] = lambda point: False,
+    known: Sequence[Floats] = (),
+    stop: Callable[[Floats], bool] | None = None,
 ) -> Outcome:
     """Search until a Newton step is shorter than `tolerance`, or until `stop` holds at a point.
 
     A small change alone would not do, since it also vanishes along some paths to infinity. With
-    `any_root`, every step has Newton's direction, so that roots which repel are found too.
+    `any_root`, every step has Newton's direction, so that roots which repel are found too. A step
+    towards one of the `known` roots ends the search.
     """
     point, _, jacobian, age = start
     here, radius = change(point), LONGEST_STEP
@@ -104,30 +110,34 @@ def find_root(
         if jacobian is None or age > LONGEST_STEP:
             jacobian, age = _jacobian(change, point, here), 0.0
         inverse = _inverse(-jacobian)
-        remaining, is_small = size(inverse @ here.values), size(here.values) < NOISY_TOLERANCE
-        if remaining < tolerance and is_small:
+        remaining = size(step := inverse @ here.values)
+        is_close = remaining < NOISY_TOLERANCE and size(here.values) < NOISY_TOLERANCE
+        if is_close and remaining < tolerance:
             return Outcome(point, True, jacobian, age)
-        is_direct = remaining <= radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
+        is_direct = remaining <= 2 * radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
         if not (is_direct or (any_root and remaining < math.inf)):
-            inverse = _along_iteration(jacobian, here.values, radius)
-        step = inverse @ here.values
+            inverse = _along_iteration(jacobian, here.values, 2 * radius)
+            step = inverse @ here.values
         if not 0 < (length := size(step)) < math.inf:
             break
         if length > radius:
             step, length = step * (radius / length), radius
-        miss, there = math.inf, change(moved := point + step * here.units)
+        moved = point + step * here.units
+        if any(size(moved - root) < NEAR for root in known):
+            break
+        miss, there = math.inf, change(moved)
         if there:
             error = there.values - here.values - jacobian @ step
             miss = size(inverse @ error) / length
         if miss < LARGEST_MISS:
-            jacobian = jacobian + np.outer(error, step / (step @ step))
+            jacobian = jacobian + error[:, None] * (step / (step @ step))
             point, here, age = moved, there, age + length
             radius = min(max(radius, 3 * length), LONGEST_STEP) if miss < GOOD_MISS else radius
-            if stop(point):
+            if stop and stop(point):
                 break
         elif age:
             jacobian = None
-        elif remaining < NOISY_TOLERANCE and is_small:
+        elif is_close:
             return Outcome(point, True, jacobian)
         elif (radius := length / 3) < SHORTEST_STEP:
             break

@@ -39,8 +39,8 @@ NORMS = (0.1, 0.5, 2.0, 8.0, 40.0)
 """The values of √q at the starts. For real labels they are in units of half the guess's."""
 NEAR_TEACHER = 1e-4
 """The angle to the teacher at the start that is next to it."""
-SAME_ROOT, SAME_BASIN = 1e-4, 0.02
-"""Closer roots are one. A search that comes this close to a known root ends."""
+SAME_ROOT, BESIDE = 1e-4, 0.02
+"""Closer roots are one. A root far out is confirmed by a search from this distance."""
 
 
 class BeyondCapacityError(NoSolutionError):
@@ -91,7 +91,8 @@ class Solver(FixedPoint):
             return self._has_collapsed(alpha, student) or self._is_on_kink(student)
 
         change = self.change(alpha)
-        found = find_root(change, start, self.tolerance, most_steps=most_steps, stop=stop)
+        watch = stop if self.has_wall or self.model.intercept else None
+        found = find_root(change, start, self.tolerance, most_steps=most_steps, stop=watch)
         student = self.student_at(found.point)
         if self.model.intercept and change(found.point) and self._is_on_kink(student):
             pinned = self._contracting(alpha, student)
@@ -110,7 +111,7 @@ class Solver(FixedPoint):
             return False
         if max(point[1:3]) < RUNAWAY:
             return True
-        beside = Outcome(point + SAME_BASIN * (np.arange(point.size) == 1))
+        beside = Outcome(point + BESIDE * (np.arange(point.size) == 1))
         again = find_root(self.change(alpha, pinned), beside, self.tolerance, any_root=True)
         return again.is_root and size(again.point - point) < SAME_ROOT
 
@@ -259,24 +260,30 @@ class Solver(FixedPoint):
         roots: list[Outcome] = []
         change, least_D = self.change(alpha), (NEAR_TEACHER * self.channel.baseline) ** 2 / 100
 
-        def is_known(point: Floats, within: float = SAME_BASIN) -> bool:
-            if is_recovered and least_D > self.student_at(point).D:
-                return True
-            return any(size(point - root.point) < within for root in roots)
+        def nears_teacher(point: Floats) -> bool:
+            return least_D > self.student_at(point).D
 
-        def add(start: Floats, **options: int) -> None:
-            found = find_root(change, Outcome(start), self.tolerance, stop=is_known, **options)
-            is_new = found.is_root and not is_known(found.point, SAME_ROOT)
-            if is_new and self._is_sound(alpha, found.point):
+        def add(start: Floats, most_steps: int, *, any_root: bool = False) -> None:
+            found = find_root(
+                change,
+                Outcome(start),
+                self.tolerance,
+                most_steps=most_steps,
+                any_root=any_root,
+                known=[root.point for root in roots],
+                stop=nears_teacher if is_recovered else None,
+            )
+            is_new = all(size(found.point - root.point) > SAME_ROOT for root in roots)
+            if found.is_root and is_new and self._is_sound(alpha, found.point):
                 roots.append(found)
 
         self.failure = None
         for student in (self.guess(alpha), self._near_teacher()):
-            add(self.point_of(student), most_steps=3 * FEW_STEPS)
+            add(self.point_of(student), 3 * FEW_STEPS)
         for start in self._starts(alpha):
-            add(start, most_steps=FEW_STEPS, any_root=True)
+            add(start, FEW_STEPS, any_root=True)
         for start in _between([root.point for root in roots]):
-            add(start, most_steps=FEW_STEPS, any_root=True)
+            add(start, FEW_STEPS, any_root=True)
         if not (roots or is_recovered):
             roots.append(self.root(alpha))
         return [self._solution_at(alpha, root) for root in roots]
