@@ -415,7 +415,6 @@ def make_room() -> Room:
     return Room(panels, order, sizes, errors, np.empty(INTEGRALS), np.empty(MOST_PANELS // 2))
 
 
-@cached_jit()
 def solve(
     integrand: Integrand, density: Density, with_nodes: bool
 ) -> tuple[int, float, PanelSums, Floats]:
@@ -423,11 +422,24 @@ def solve(
 
     The nodes are columns, in order of t, with a row for each field of `Nodes`.
     """
+    found = _solve(integrand, density, with_nodes)
+    status, t, *sums = found[:SCALARS].tolist()
+    return int(status), t, PanelSums(*sums), found[SCALARS:].reshape(NODE_ROWS, -1)
+
+
+SCALARS = 2 + len(PanelSums._fields)
+
+
+@cached_jit()
+def _solve(integrand: Integrand, density: Density, with_nodes: bool) -> Floats:
+    """All of that in one array, since a tuple would need a slow guard against Ctrl-C."""
     room = make_room()
     panels, order = room.panels, room.order
     status, culprit, count = adapt(integrand, density, room)
-    nodes = np.empty((NODE_ROWS, with_nodes * count * (LAST - 1)))
-    for column in range(nodes.shape[1]):
+    columns = with_nodes * count * (LAST - 1)
+    found = np.empty(SCALARS + NODE_ROWS * columns)
+    nodes = found[SCALARS:].reshape(NODE_ROWS, columns)
+    for column in range(columns):
         node = panels[order[column // (LAST - 1)], 1 + column % (LAST - 1)]
         weights = (
             node.density,
@@ -442,5 +454,7 @@ def solve(
             nodes[row, column] = values[row]
         for row in range(len(weights)):
             nodes[len(values) + row, column] = node.rule * weights[row]
-    sums = integrate(integrand.x, density, panels, order[:count])
-    return status, density.shift + density.scale * panels[culprit, 0].z, sums, nodes
+    found[0], found[1] = status, density.shift + density.scale * panels[culprit, 0].z
+    for place, value in enumerate(integrate(integrand.x, density, panels, order[:count])):
+        found[2 + place] = value
+    return found

@@ -292,43 +292,47 @@ class PenaltyDenoiser:
         if status != CONVERGED:
             raise_unconverged(status, self.penalty.kernel, t, x)
         if self.other_law:
-            each = zip(self.other_share * self.shares, self.spectrum, *fields, strict=True)
-            rows = np.hstack([rows, *(self._over_other_law(*mode) for mode in each)])
+            rows = np.hstack([rows, self._over_other_law(self.other_law, fields)])
         self._last = np.array(fields), _Rule(*rows)
         return self._last[1]
 
-    def _over_other_law(
-        self, share: float, s: float, pull: float, deviation: float, x: float
-    ) -> Floats:
-        """The rows of a `_Rule` on one mode, for the parts of the law of w* that are not normal.
+    def _over_other_law(self, law: LinearOutputs, fields: Fields) -> Floats:
+        """The rows of a `_Rule` for the parts of the law of w* that are not normal.
 
         That law is held as the noise of an output that is zero. The residual of such an output is
         blur·f₁ − w*, which is −t′/pull.
         """
-        assert self.other_law
-        deviation = max(deviation, LEAST_DEVIATION)
-        pull = math.copysign(max(abs(pull), LEAST_PULL * deviation), pull)
-        blur, kinks = deviation / abs(pull), self.penalty.positions + x * self.penalty.slopes
-        density = self.other_law.density(0.0, blur**2)
-        integrand = Integrand(self.penalty.kernel, x, kinks, True, True, LAW_TOLERANCE)
-        density = density._replace(scale=-pull * density.scale)
-        status, t, sums, columns = quadrature.solve(integrand, density, True)
-        if status != CONVERGED:
-            raise_unconverged(status, self.penalty.kernel, t, x)
-        at = Nodes(*columns[:, Nodes(*columns).weight > 0])
-        along, ones = at.along / at.weight, np.ones(at.t.size)
-        truth = at.t / pull + blur * along, blur**2 * (at.along_along / at.weight - along**2)
-        seen = at.t, x * ones, at.E, at.F, at.ratio, sums.jump * ones
-        return np.array([share * at.weight, s * ones, *truth, *seen])
+        deviations = np.maximum(fields.deviation, LEAST_DEVIATION)
+        pulls = np.copysign(np.maximum(abs(fields.pull), LEAST_PULL * deviations), fields.pull)
+        blurs, parts, jumps = deviations / abs(pulls), [], []
+        for pull, blur, x in zip(pulls.tolist(), blurs.tolist(), fields.x.tolist(), strict=True):
+            density, kinks = (
+                law.density(0.0, blur**2),
+                self.penalty.positions + x * self.penalty.slopes,
+            )
+            integrand = Integrand(self.penalty.kernel, x, kinks, True, True, LAW_TOLERANCE)
+            density = density._replace(scale=-pull * density.scale)
+            status, t, sums, columns = quadrature.solve(integrand, density, True)
+            if status != CONVERGED:
+                raise_unconverged(status, self.penalty.kernel, t, x)
+            parts.append(columns)
+            jumps.append(sums.jump)
+        at = Nodes(*np.hstack(parts))
+        of_modes = [self.other_share * self.shares, self.spectrum, pulls, blurs, fields.x, jumps]
+        share, s, pull, blur, xs, jump = np.repeat(of_modes, [p.shape[1] for p in parts], axis=1)
+        weight = np.where(at.weight > 0, at.weight, 1.0)
+        along = at.along / weight
+        truth = at.t / pull + blur * along, blur**2 * (at.along_along / weight - along**2)
+        return np.array([share * at.weight, s, *truth, at.t, xs, at.E, at.F, at.ratio, jump])
 
 
-def _groups(modes: Modes, normals: list[Part]) -> _Normals:
-    """Each of these parts of the law of w* on each mode, or the teacher's own weights."""
+def _groups(modes: Modes, law: list[Part]) -> _Normals:
+    """Each normal part of the law of w* on each mode, or the teacher's own weights."""
     spectrum, shares, weights = _fewer_modes(modes)
     places = np.arange(spectrum.size)
     if modes.weights is not None:
         return _Normals(places, shares, spectrum, weights, np.zeros(spectrum.size))
-    parts = np.reshape([(share, *law) for share, law in normals], (-1, 3))
+    parts = np.reshape([(share, *part) for share, part in law if isinstance(part, Normal)], (-1, 3))
     share, mean, deviation = np.repeat(parts.T, spectrum.size, axis=1).copy()
     places = np.tile(places, len(parts))
     return _Normals(places, share * shares[places], spectrum[places], mean, deviation)
@@ -338,11 +342,10 @@ def _groups(modes: Modes, normals: list[Part]) -> _Normals:
 def _split_law(modes: Modes) -> tuple[_Normals, float, LinearOutputs | None]:
     """The normal parts of the law of w*, and the share and the tables of all the others."""
     parts = modes.law or [Part(1.0, Normal(0.0, 1.0))]
-    normals = [part for part in parts if isinstance(part.law, Normal)]
     others = [part for part in parts if not isinstance(part.law, Normal)]
     total = sum(part.share for part in others)
     scaled = [Part(share / total, law) for share, law in others]
-    return _groups(modes, normals), total, LinearOutputs(sp.S.Zero, scaled, 1.0) if others else None
+    return _groups(modes, parts), total, LinearOutputs(sp.S.Zero, scaled, 1.0) if others else None
 
 
 @lru_cache

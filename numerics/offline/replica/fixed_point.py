@@ -159,10 +159,14 @@ class FixedPoint:
             units = np.array([*units, unit / math.hypot(math.sqrt(square), self.label_size)])
         return Change(np.array(values), units) if math.isfinite(sum(values)) else None
 
+    def usual_x(self, alpha: float) -> float:
+        """Roughly the x of least squares."""
+        return 1 / (self.weight.ridge / self.mean_variance + alpha / 2)
+
     def guess(self, alpha: float) -> Student:
         """A rough solution: that of least squares, or Hebb's rule for a classifier."""
         channel, ridge = self.channel, self.weight.ridge / self.mean_variance
-        x = 1 / (ridge + alpha / 2)
+        x = self.usual_x(alpha)
         if not isinstance(channel, Outputs):
             # To keep a wall's margin, the weights must grow with α.
             D = max(x, self.margin) ** 2 * (alpha + alpha**2) / (1 + alpha * channel.slope**2)

@@ -117,7 +117,7 @@ class Solver(FixedPoint):
 
     def _has_collapsed(self, alpha: float, student: Student) -> bool:
         """Whether x has all but vanished, though walls still move the examples' fields by xF."""
-        if not (self.has_wall and student.x < COLLAPSED * self.guess(alpha).x * min(student.D, 1)):
+        if not (self.has_wall and student.x < COLLAPSED * self.usual_x(alpha) * min(student.D, 1)):
             return False
         return alpha * student.x**2 * self.example.means(*student).FF > DISPLACED * student.D
 
