@@ -28,9 +28,11 @@ DATA_TOLERANCE = 1e-6
 """Of the averages and the roots for real data, whose theory is good to a few percent."""
 BALANCED = 1e-13
 """A smaller net force on the intercept, as a share of one example's, is rounding."""
+LEAST_PINNED_X = 1e-9
+"""Beside a solution with D = 0, an x below this share of the distance stands for 0."""
 PLAIN_UNITS = np.ones(3)
 RETREAT = 100.0
-"""A pass through a ridge raises x by no more than this factor for each mode."""
+"""Where a weight would have no minimum, a pass raises x by about this factor."""
 
 
 class Solution(NamedTuple):
@@ -89,7 +91,7 @@ class FixedPoint:
         return np.array([*logs, intercept] if self.has_intercept else logs)
 
     def change(self, alpha: float, pinned: float | None = None) -> Map:
-        """How far a pass moves the solver's variables. With `pinned`, that is the new D."""
+        """How far a pass moves the variables. With `pinned`, the second is held at that."""
 
         def change(point: Floats) -> Change | None:
             if not math.hypot(*point[:3].tolist()) < FARTHEST:
@@ -120,7 +122,7 @@ class FixedPoint:
         if self.model.intercept and not self.model.teacher.is_synthetic:
             return least  # There the intercept is one more weight, and has no ridge.
         lowest = -self.weight.ridge / self.weight.top
-        return k if self.weight.denoiser and k > lowest else lowest + least
+        return k if k > lowest else lowest + least
 
     def intercept_unit(self, student: Student) -> float:
         """The distance over which the examples' force on the intercept changes."""
@@ -138,7 +140,8 @@ class FixedPoint:
         excess, D, x, _ = student = self.student_at(point)
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
-        new_D = pinned or max(new.D, UNRESOLVED * excess**2, NO_WEIGHTS)
+        new_D = max(new.D, UNRESOLVED * excess**2, NO_WEIGHTS)
+        least_x = NO_WEIGHTS if pinned is None else LEAST_PINNED_X * math.exp(pinned)
         square = excess**2 + D
         # At large α the length changes by a part in α², which a difference of logs would lose.
         growth = (step * (2 * excess + step) + (new_D - D)) / square
@@ -147,8 +150,10 @@ class FixedPoint:
             math.log1p(growth) / 2
             if growth > -0.5
             else math.log(((excess + step) ** 2 + new_D) / square) / 2,
-            math.log(max(new.x, NO_WEIGHTS) / x),
+            math.log(max(new.x, least_x) / x),
         ]
+        if pinned is not None:
+            values[1] = pinned - point[1]
         units = PLAIN_UNITS
         if point.size > len(values):
             unit, mean = self.intercept_unit(student), self.example.means(*student)

@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from numerics.core.checks import Floats
 from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION
-from numerics.offline.replica.fixed_point import FixedPoint, Solution
+from numerics.offline.replica.fixed_point import LEAST_PINNED_X, FixedPoint, Solution
 from numerics.offline.replica.roots import Outcome, extrapolated, find_root, size
 from numerics.sides.example import NO_WEIGHTS, Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
@@ -107,7 +107,7 @@ class Solver(FixedPoint):
         """
         student = self.student_at(point)
         k = self.example(student, alpha).k
-        if self._has_collapsed(alpha, student) or self.least_k(student, k) > k:
+        if self.least_k(student, k) > k or (pinned is None and self._has_collapsed(alpha, student)):
             return False
         if max(point[1:3]) < RUNAWAY:
             return True
@@ -199,18 +199,21 @@ class Solver(FixedPoint):
             0.0, excess, D, x, intercept, 0.0, found.free_energy, weight.support(nothing)
         )
 
-    # A solution with D = 0 is the limit of students whose D a pass keeps lowering. So D is pinned
-    # at a tiny value, the other equations are solved, and the pass must then ask for a lower D.
+    # A solution with D = 0 is the limit of students that each pass brings nearer to it. So that
+    # distance is pinned at a tiny value, the other equations are solved, and it must then shrink.
 
     def _contracting(self, alpha: float, start: Student) -> Outcome | None:
-        """The root of the other equations at the D of `start`, if a pass would lower that D."""
+        """The root of the other equations at the distance of `start`, if a pass would lower it."""
+        point = self.point_of(start)
         # So near to the boundary, rounding leaves the equations only as many digits as √D has.
-        change, point = self.change(alpha, start.D), self.point_of(start)
-        found = find_root(change, Outcome(point), NEARLY_EXACT, most_steps=2 * FEW_STEPS)
-        if not (found.is_root and self._is_sound(alpha, found.point, start.D)):
+        change, most_steps = self.change(alpha, point[1]), 2 * FEW_STEPS
+        if first := change(point):
+            point[2] += first.values[2]  # x may have many decades to go.
+        found = find_root(change, Outcome(point), NEARLY_EXACT, most_steps=most_steps)
+        if not (found.is_root and self._is_sound(alpha, found.point, point[1])):
             return None
-        student = self.student_at(found.point)
-        return found if self.respond(alpha, student).D < student.D else None
+        unpinned = self.change(alpha)(found.point)
+        return found if unpinned and unpinned.values[1] < 0 else None
 
     def _is_on_kink(self, student: Student) -> bool:
         """Whether the weights have all but vanished, and the intercept sits on a kink of V."""
@@ -235,7 +238,10 @@ class Solver(FixedPoint):
         if not channel.has_exact_labels(intercept=self.has_intercept):
             return []
         across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
-        far = self._contracting(alpha, Student(0.0, (100 * across) ** 2, 100 * across))
+        # Walls can leave w* as the only choice, which shows only from the least x.
+        far = self._contracting(
+            alpha, Student(0.0, (100 * across) ** 2, LEAST_PINNED_X * 100 * across)
+        )
         if not far:
             return []
         far_x = self.student_at(far.point).x
