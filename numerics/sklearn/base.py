@@ -1,10 +1,9 @@
 """What the two estimators share: their options, their inputs and the frame of a stream."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -65,6 +64,7 @@ class PotentialEstimator(BaseEstimator):
     fit_intercept: bool
     standardize: bool
     epochs: int
+    _feed: Callable[..., None]
 
     _records: ClassVar[dict[str, type]] = {"_moments": Moments, "_frame": Frame}
     """The attributes that pickle as dictionaries, so that a pickle names no private class."""
@@ -98,14 +98,15 @@ class PotentialEstimator(BaseEstimator):
         _require_unmasked(y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
-    @contextmanager
-    def _undone_on_failure(self) -> Iterator[None]:
-        before = dict(vars(self))
+    def _fed(self, *examples: Any, afresh: bool) -> Self:
+        """Learn a batch, or else leave the model as it was."""
+        before, first = dict(vars(self)), afresh or not self.__sklearn_is_fitted__()
         try:
-            yield
+            self._feed(*examples, first, self.epochs if afresh else 1)
         except BaseException:
             self.__dict__ = before
             raise
+        return self
 
     def _start(self, default: Potential) -> None:
         """Forget all rows."""
@@ -195,7 +196,9 @@ class PotentialEstimator(BaseEstimator):
 
     def _best_frame(self, height: float) -> Frame:
         """The frame for the rows so far."""
-        return Frame.of(self._moments, height) if self.standardize else self._frame
+        if self.standardize:
+            return Frame.of(self._moments, height)
+        return replace(self._frame, height=height)
 
     def _new_inputs(self, X: Any) -> Floats:
         """Rows to predict for, in the frame."""

@@ -56,6 +56,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
     """
 
     posteriors_: list[Posterior]
+    _arrivals: Arrivals
     _records: ClassVar = PotentialEstimator._records | {"_arrivals": Arrivals}
 
     @explains_keywords
@@ -80,9 +81,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
             X: The inputs, with a row per example.
             y: One class per example.
         """
-        with self._undone_on_failure():
-            self._feed(X, y, None, first=True, epochs=self.epochs)
-        return self
+        return self._fed(X, y, None, afresh=True)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Learn these rows once, unless the classes have come so sorted that it would do harm.
@@ -92,9 +91,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
             y: One class per example.
             classes: All the classes. The first call needs them, unless `y` shows them all.
         """
-        with self._undone_on_failure():
-            self._feed(X, y, classes, first=not self.__sklearn_is_fitted__(), epochs=1)
-        return self
+        return self._fed(X, y, classes, afresh=False)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """The log-odds of the second of two classes, or the log-probability of each of more.

@@ -50,7 +50,7 @@ MOST_ROUNDS, SETTLED = 12, 0.1
 """`fit` alternates between the scale and the weights until the scale changes by this share."""
 
 CLIP = 3.0
-"""Unless V is a parabola, a target is taken for wild beyond this many robust deviations."""
+"""So many robust deviations bound a residual in `fit`'s choice of ridge, and a stream's level."""
 
 SCALE_SLACK = 4.0
 """A stream's scale may fall by this factor before earlier rows are doubted."""
@@ -84,6 +84,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         (array([206.]), array([54.]))
     """
 
+    _histogram: Histogram
     _squares: LeastSquares | None
     _records: ClassVar = PotentialEstimator._records | {
         "_noise": Noise,
@@ -114,9 +115,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             X: The inputs, with a row per example.
             y: One target per example.
         """
-        with self._undone_on_failure():
-            self._feed(X, y, first=True, epochs=self.epochs)
-        return self
+        return self._fed(X, y, afresh=True)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn these rows once, unless the rows have come so sorted that it would do harm.
@@ -125,9 +124,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             X: The inputs, with a row per example.
             y: One target per example.
         """
-        with self._undone_on_failure():
-            self._feed(X, y, first=not self.__sklearn_is_fitted__(), epochs=1)
-        return self
+        return self._fed(X, y, afresh=False)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The predictions and, if asked, the deviation of a new target from each.
@@ -170,6 +167,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         self._observe(rows)
         if not self._is_parabola():
             self._histogram = self._histogram.extended(targets)
+            if not self.standardize:  # `_renew` needs the mean row.
+                self._moments = self._moments.extended(rows)
             if first:  # Least squares takes every number as it is.
                 self._require_no_wild_entry(rows)
         order = self._order(targets)
@@ -211,7 +210,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
                 f"V must rise on both sides of 0, or the fit runs away, and {V.expr} does not. "
                 "Use one such as catalog.huber(0) or catalog.quadratic(0)."
             )
-        if self._is_robust() and isinstance(self.potential, Potential) and not V.has_wall:
+        scaled = self.standardize and isinstance(self.potential, Potential)
+        if scaled and not (self._is_parabola() or V.has_wall):
             # A V with little curvature, as for a far quantile, would be blurred at this β.
             self.rule_ = V.effective(self.rule_.beta / normal_fit(V).curvature)
         self._errors, self._histogram = np.zeros(WINDOW), Histogram(np.empty(0), np.empty(0))
@@ -223,9 +223,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         """Whether one pass finds the exact posterior, so that the rows' order does not matter."""
         return self.covariance == "full" and self._is_parabola()
 
-    def _is_robust(self) -> bool:
-        """Whether V is applied at the residuals' scale, and the fit depends on that."""
-        return self.standardize and not self._is_parabola()
+    def _is_centred(self) -> bool:
+        return self.standardize and self.fit_intercept
 
     def _set_scale(self, deviation: float) -> None:
         """Note the residuals' deviation, and what is left of it in the units of V."""
@@ -240,12 +239,12 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if not self.fit_intercept:
             return 0.0
         if self.covariance == "scalar":  # With one variance, a large input slows all the others.
-            return self.n_features_in_**0.25
+            return self.n_features_in_ ** (0.25 if self.standardize else 0.5)
         widening = max(1.0, ridge / INTERCEPT_RIDGE) if self.ridge is None else 1.0
         return math.sqrt(self.n_features_in_ * widening)
 
     def _learn_afresh(self, rows: Floats, targets: Floats, epochs: int) -> None:
-        centred, normal = self.standardize and self.fit_intercept, normal_fit(self.rule_.potential)
+        centred, normal = self._is_centred(), normal_fit(self.rule_.potential)
         self._centre = float(np.median(targets)) if centred else 0.0
         fitted = np.full(len(rows), self._centre)
         deviation, parabola = normal.scale(targets - fitted, 1.0), self._is_parabola()
@@ -271,28 +270,25 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if epochs != 1:
             self._regress(inputs, targets, ridge=ridge, epochs=epochs)
         self.n_samples_seen_ = len(rows)
-        self._widest = self.scale_ if len(rows) > 1 else 0.0  # One row has no scale.
+        # One row about its own centre has no scale.
+        self._widest = 0.0 if centred and len(rows) == 1 else self.scale_ * self._deviation
 
     def _regress(self, inputs: Floats, targets: Floats, **options: Any) -> Floats:
         """Learn the rows, and return the error that each had before it was learnt."""
-        if "start" not in options:
+        if "start" not in options:  # The sums over the rows begin anew.
             self._noise, self._misfit, self._lag = Noise(), 0.0, Lag()
             needed = self.ridge is None and self.covariance == "full" and not self._is_parabola()
             self._squares = LeastSquares(np.zeros((self._frame.dim + 1,) * 2)) if needed else None
         scaled = (targets - self._centre) / self.scale_
         posterior = self._learn(inputs, scaled, task=REGRESSION, trace=True, **options)
-        trace, first_epoch, last_epoch = (
-            posterior.trace,
-            slice(len(inputs)),
-            slice(-len(inputs), None),
-        )
+        trace, last_epoch = posterior.trace, slice(-len(inputs), None)
         assert trace is not None
         # For a parabola, a row adds F²/K = F²(1/V″ + x) to twice the least penalised cost.
-        forces, x = trace.modulation[first_epoch], trace.x[first_epoch]
+        forces, x = trace.modulation[: len(inputs)], trace.x[: len(inputs)]
         normal = self._normal()
         self._misfit += float(forces**2 @ (1 / normal.curvature + x))
         if self._squares and self._squares.count + len(inputs) <= ROWS_PER_WEIGHT * self._frame.dim:
-            median, spread = self._histogram.middle(self.fit_intercept)
+            median, spread = self._histogram.middle(self._is_centred())
             typical = np.abs(targets - median) <= WILD * spread
             self._squares = self._squares.extended(inputs[typical], scaled[typical])
         else:
@@ -308,41 +304,39 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         self.posterior_: Posterior = replace(posterior, trace=None)
         return errors
 
-    def _trust(self, astray: float) -> float:
+    def _trust(self, deviation: float, astray: float) -> float:
         """The weight that the rows so far keep, if they have led the fit so far `astray`.
 
         At a much larger scale V could not tell outliers from the rest. Rows that were learnt there
         get the weight of rows with that much noise.
         """
-        widest = self._widest = max(self._widest, self.scale_, astray)
-        if not self._is_robust() or widest <= SCALE_SLACK * self.scale_:
+        widest = self._widest = max(self._widest, deviation, astray)
+        if self._is_parabola() or widest <= SCALE_SLACK * deviation:
             return 1.0
-        if astray > SCALE_SLACK * self.scale_:
+        if astray > SCALE_SLACK * deviation:  # The stream starts anew.
             self._require_rows_for_ridge(0)
-        self._widest, self._lag = self.scale_, Lag()
-        return (self.scale_ / widest) ** 2
+            self._lag = Lag()
+        self._widest = deviation
+        return (deviation / widest) ** 2
 
     def _renew(self) -> None:
         """Renew the frame, the centre, the scale and the ridge of a stream."""
-        old, posterior, count = self._frame, self.posterior_, self.n_samples_seen_
-        old_scale = self.scale_
-        self._frame, origin = self._best_frame(self._height(posterior.ridge)), np.zeros(old.dim)
-        # A fit that wild targets have thrown off has wild errors too. So the targets themselves
-        # bound the scale and the centre.
-        median, spread = self._histogram.middle(self.fit_intercept)
+        old, old_scale, posterior = self._frame, self.scale_, self.posterior_
+        field = float(old(self._moments.mean[None])[0] @ posterior.weights) / math.sqrt(old.dim)
+        level, count = self._centre + old_scale * field, self.n_samples_seen_
         latest = self._errors[-max(2, count // 3) :]
         error = normal_fit(self.rule_.potential).scale(latest, old_scale * self._deviation)
-        self._set_scale(min(error, spread))
-        astray = 0.0
-        if self.standardize and self.fit_intercept:
-            # The intercept's prior moves to the present fit at the new centre.
-            field = float(old(self._frame.centre[None])[0] @ posterior.weights) / math.sqrt(old.dim)
-            level = self._centre + old_scale * field
-            self._centre = min(max(level, median - CLIP * spread), median + CLIP * spread)
-            field += (self._centre - level) / old_scale
-            origin[-1] = field * math.sqrt(old.dim) / old.height
-            astray = min(error, abs(self._centre - level))
-        trust = self._trust(astray)
+        # A fit that wild targets have thrown off has wild errors too. So the targets themselves
+        # bound the scale, and the level that the fit should have at the mean row.
+        median, spread = self._histogram.middle(self._is_centred())
+        deviation = min(error, spread)
+        bounded = min(max(level, median - CLIP * spread), median + CLIP * spread)
+        trust = self._trust(deviation, astray=min(error, abs(bounded - level)))
+        self._set_scale(deviation)
+        self._frame, origin = self._best_frame(self._height(posterior.ridge)), np.zeros(old.dim)
+        if self._is_centred():  # The intercept's prior moves to that level.
+            self._centre = bounded
+            origin[-1] = (field + (bounded - level) / old_scale) * math.sqrt(old.dim) / old.height
         change, factor = old.change_to(self._frame), old_scale / self.scale_
         rows = Likelihood(posterior, change, origin, factor, trust)
         total, ridge = trust * factor**2 * self._misfit + rows.explained, posterior.ridge
@@ -356,7 +350,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             else:
                 ridge = stream_ridge(rows.precision, rows.shift, total, count, self.fit_intercept)
             # Under a prior much wider than the targets, an outlier would throw the fit far off.
-            least = START_RATIO * min(1.0, error / spread) ** 2 * min(1.0, old.dim / count)
+            least = START_RATIO * (deviation / spread) ** 2 * min(1.0, old.dim / count)
             ridge = max(ridge, curvature * least)
         self.posterior_ = rows.posterior(ridge)
         self._misfit = max(total - float(rows.shift @ self.posterior_.weights), 0.0)

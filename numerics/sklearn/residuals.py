@@ -1,4 +1,4 @@
-"""The size of a regression's residuals, and what a potential makes of them."""
+"""The sizes of a regression's targets and residuals, and what a potential makes of them."""
 
 import math
 from dataclasses import dataclass
@@ -82,7 +82,9 @@ class Histogram:
         # Sums are taken from a bin's least member, so that equal targets stay exactly equal.
         least, totals = means[bins.searchsorted(np.arange(bins[-1] + 1))], np.bincount(bins, counts)
         excess, filled = np.bincount(bins, counts * (means - least[bins])), totals > 0
-        return Histogram(least[filled] + excess[filled] / totals[filled], totals[filled])
+        return Histogram(
+            least[filled] + excess[filled] / totals[filled], totals[filled].astype(float)
+        )
 
     def middle(self, centred: bool) -> tuple[float, float]:
         """The median (or 0), and the deviation of normal targets as far from it in the median.

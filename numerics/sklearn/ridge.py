@@ -59,7 +59,8 @@ def table_ridge(features: Floats, targets: Floats, intercept: bool, kind: str) -
     else:
         eigenvalues, vectors = np.linalg.eigh(features @ features.T)
         shifts = targets @ vectors * np.sqrt(eigenvalues.clip(0))
-    return _likely_ridge(eigenvalues, shifts, targets @ targets, len(targets) - intercept, kind)
+    total = float(targets @ targets)
+    return _likely_ridge(eigenvalues, shifts, total, len(targets) - intercept, kind)
 
 
 def stream_ridge(

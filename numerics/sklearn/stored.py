@@ -53,6 +53,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
             "counts": np.full(BINS, count / BINS),
         },
         "_deviation": 1.0,
+        "_widest": old["_widest"] if old["standardize"] else 0.0,
         "_lag": {"force": 0.0},
     }
 

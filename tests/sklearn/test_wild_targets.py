@@ -44,6 +44,15 @@ def test_a_stream_is_as_good_as_fit(name, spoil):
         assert stream(model, X, wild).score(*test) > spoilt - 0.05
 
 
+@pytest.mark.parametrize("spoil", ["fifth", "first", "shifted_block"])
+def test_unscaled_and_uncentred_features_change_nothing(spoil):
+    rng, model = np.random.default_rng(0), PotentialRegressor(HUBER, standardize=False)
+    X, y, (new, truth) = table(rng)
+    wild = SPOILS[spoil](rng, y)
+    for fitted in clone(model).fit(X + 3, wild), stream(model, X + 3, wild):
+        assert fitted.score(new + 3, truth) > 0.9  # The true line has 0.95.
+
+
 def test_a_first_batch_of_wild_targets_cannot_choose_a_lasting_ridge():
     X, y, _ = table(np.random.default_rng(0))
     model = PotentialRegressor(HUBER, covariance="diagonal").partial_fit(X[:40], y[:40] + 99999)
