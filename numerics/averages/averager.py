@@ -179,9 +179,9 @@ class Averager:
         if status == quadrature.EXHAUSTED and self.has_curvature:
             # F crosses a kink of V within a range of t that is as short as x. Where rounding blurs
             # that range, so few examples fall in it that it is the jump which x → 0 leaves.
-            found, _, *limit = quadrature.solve(integrand._replace(x=NO_WIDTH), law, with_nodes)
-            if found == quadrature.CONVERGED and 0 < x * limit[0].jump < FEW_ON_KINK:
-                return tuple(limit)
+            found, _, limit, at = quadrature.solve(integrand._replace(x=NO_WIDTH), law, with_nodes)
+            if found == quadrature.CONVERGED and 0 < x * limit.jump < FEW_ON_KINK:
+                return limit, at
         if status != quadrature.CONVERGED:
             raise_unconverged(status, self.kernel, t, x)
         return sums, nodes

@@ -15,7 +15,6 @@ from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import Model, Prior, build_model
-from numerics.model.teacher import Teacher
 from numerics.offline.replica.equilibrium import Equilibrium, equilibrium
 from numerics.offline.replica.existence import require_force, unconfined
 from numerics.offline.replica.roots import Outcome
@@ -60,7 +59,7 @@ class EffectiveTemperature(Result):
     beta: Any
     states: tuple[Equilibrium, ...]
     potential: Potential
-    teacher: Teacher
+    teacher: AnyTeacher
 
     def _gather(self, name: str) -> Any:
         values = np.concatenate([getattr(state, name) for state in self.states])
@@ -119,7 +118,7 @@ def effective_temperature(
     alpha: ArrayLike,
     eta: ArrayLike,
     *,
-    teacher: Teacher | None = None,
+    teacher: AnyTeacher | None = None,
     allow_unstable: bool = False,
     progress: bool = True,
     **parameters: float,

@@ -319,7 +319,9 @@ class PenaltyDenoiser:
             jumps.append(sums.jump)
         at = Nodes(*np.hstack(parts))
         of_modes = [self.other_share * self.shares, self.spectrum, pulls, blurs, fields.x, jumps]
-        share, s, pull, blur, xs, jump = np.repeat(of_modes, [p.shape[1] for p in parts], axis=1)
+        share, s, pull, blur, xs, jump = np.repeat(
+            np.array(of_modes), [p.shape[1] for p in parts], axis=1
+        )
         weight = np.where(at.weight > 0, at.weight, 1.0)
         along = at.along / weight
         truth = at.t / pull + blur * along, blur**2 * (at.along_along / weight - along**2)

@@ -5,7 +5,7 @@ the field. A pass is nearly linear in them.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,14 +38,14 @@ RETREAT = 100.0
 class Solution(NamedTuple):
     """A fixed point at one α, or with arrays at many. Its intercept is measured from zero."""
 
-    alpha: float
-    excess: float
-    D: float
-    x: float
-    intercept: float
-    instability: float
-    free_energy: float
-    support: float
+    alpha: Any
+    excess: Any
+    D: Any
+    x: Any
+    intercept: Any
+    instability: Any
+    free_energy: Any
+    support: Any
 
 
 class FixedPoint:

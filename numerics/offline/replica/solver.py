@@ -52,7 +52,7 @@ class Solver(FixedPoint):
 
     def solve(self, alphas: list[float], advance: Advance) -> dict[float, list[Solution]]:
         """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
-        found, logs, roots = {}, [], []
+        found, logs, roots = {}, list[float](), list[Outcome]()
         for alpha in alphas:
             solutions = [self._prior()] if alpha == 0 else self.exact_recovery(alpha)
             if alpha and not self.model.is_convex:

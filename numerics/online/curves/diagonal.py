@@ -70,4 +70,5 @@ class Accumulation(Flow):
     def _rates(self, excess: float, D: float, x: float) -> tuple[float, float, float]:
         """What one example adds to the three sums. A penalty can hold D and x at zero."""
         _, drift, k, g, _ = self.example(Student(excess, D, max(x, NO_WEIGHTS)))
-        return *self._signal(excess * self.deviation, drift, k, self.example.variance), k, g
+        (at_origin,) = self._signal(excess * self.deviation, drift, k, self.example.variance)
+        return at_origin, k, g
