@@ -61,7 +61,7 @@ class Trend(NamedTuple):
     """
 
     origin: float = 0.0
-    examples: int = 0
+    examples: float = 0.0
     u: float = 0.0
     uu: float = 0.0
     ku: float = 0.0
@@ -72,8 +72,8 @@ class Trend(NamedTuple):
         """The sums with these labels and their σF added."""
         origin = self.origin if self.examples else float(labels[0])
         u, k = labels - origin, self.examples + np.arange(labels.size)
-        added = labels.size, u.sum(), u @ u, k @ u, forces.sum(), np.abs(forces).sum()
-        return Trend._make([origin, *(old + new for old, new in zip(self[1:], added, strict=True))])
+        added = np.array([labels.size, u.sum(), u @ u, k @ u, forces.sum(), np.abs(forces).sum()])
+        return Trend._make([origin, *(added + self[1:]).tolist()])
 
     def is_beyond_chance(self) -> bool:
         """Whether the labels rose or fell more than shuffled ones would."""
