@@ -24,6 +24,7 @@ from numerics.online.curves.full_equations import (
     Grid,
     GridEquations,
     InitialCovariance,
+    compile_system,
     order_parameters,
 )
 from numerics.online.curves.limits import (
@@ -117,7 +118,9 @@ def _refine(
     previous, confirmed = None, np.zeros(alphas.size, dtype=bool)
     for size, tolerance in ATTEMPTS:
         while True:
-            flow = GridEquations(system, average, prior, Grid.of(size), initial - depth, top, peak)
+            flow = GridEquations(
+                compile_system(system), average, prior, Grid.of(size), initial - depth, top, peak
+            )
             attempt = _integrate(scenario, flow, tolerance, alphas, bar)
             if attempt.lowest > flow.floor + MARGIN / 4:
                 break

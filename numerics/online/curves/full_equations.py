@@ -70,9 +70,10 @@ def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
     return np.divide(values - values[:, -1:], gaps, out=near, where=np.abs(gaps) > NEXT_TO_X * xi)
 
 
-class _CompiledMeans(NamedTuple):
-    """The terms of the averages at each node, and the factor by which ξ damps the later ones."""
+class CompiledSystem(NamedTuple):
+    """The rates, the averages' terms at each node, and the factor by which ξ damps some."""
 
+    rates: Callable[..., Any]
     names: list[str]
     plain: Callable[..., Any]
     damped: Callable[..., Any]
@@ -80,11 +81,13 @@ class _CompiledMeans(NamedTuple):
 
 
 @cache
-def _compiled_means(system: System) -> _CompiledMeans:
+def compile_system(system: System) -> CompiledSystem:
+    """The code of the full covariance's equations."""
     full = full_covariance
     plain, damped, damping = full.solver_means(system)
     example = F, K, full.ratio, full.sine, *full.NODE_WEIGHTS
-    return _CompiledMeans(
+    return CompiledSystem(
+        by_keyword(full.solver_rates, system=system),
         [name.name for name in plain | damped],
         as_function(tuple(plain.values()), example, arrays=True),
         as_function(tuple(damped.values()), example, arrays=True),
@@ -156,7 +159,7 @@ class GridEquations:
     later x. Its top therefore stays put until α = `peak`, where x is greatest, and then follows x.
     """
 
-    system: System
+    compiled: CompiledSystem
     average: Averager
     prior: InitialCovariance
     grid: Grid
@@ -232,7 +235,7 @@ class GridEquations:
         tangents[2:] += slopes[2:] * (mean, across)
         quotients = _quotients(values, tangents / xi, xi)
         nodes, sine = self.nodes(state), 1 / math.cosh(state[ALIGNMENT])
-        found = by_keyword(full_covariance.solver_rates, system=self.system)(
+        found = self.compiled.rates(
             length=math.exp(state[LENGTH]),
             cosine=math.tanh(state[ALIGNMENT]),
             sine=sine,
@@ -255,7 +258,7 @@ class GridEquations:
     def _means(self, nodes: Nodes, sine: float, xi: Floats) -> dict[str, Floats]:
         """The averages over an example, under the names of their symbols. Some vary with ξ."""
         example = nodes.F, nodes.K, nodes.ratio, sine, *(getattr(nodes, n) for n in NODE_WEIGHTS)
-        compiled = _compiled_means(self.system)
+        compiled = self.compiled
         damping = compiled.damping(nodes.K[:, None], nodes.ratio[:, None], xi)
         sums = [
             *np.sum(compiled.plain(*example), axis=1),
