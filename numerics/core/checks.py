@@ -54,7 +54,7 @@ def examples(inputs: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
 
 def signs(y: Floats) -> Floats:
     """Return `y` if every label is +1 or −1."""
-    wrong = np.flatnonzero(np.abs(y) != 1)
+    (wrong,) = (np.abs(y) != 1).nonzero()
     if wrong.size:
         raise InputError(
             f"Labels must be +1 or -1, but y[{wrong[0]}] is {y[wrong[0]]:g}. "

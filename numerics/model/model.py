@@ -84,17 +84,19 @@ class Model:
 
     def features(self) -> set[Feature]:
         """The parts that this model uses, and that not every solver supports."""
-        teacher, modes = self.teacher, self.teacher.modes
-        is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
         used = {
-            Feature.REAL_LABELS: teacher.task == REGRESSION,
-            Feature.STRUCTURE: is_drawn and not teacher.is_plain,
-            Feature.CLUSTERS: isinstance(teacher, Clusters),
-            Feature.REAL_DATA: modes.means is not None,
             Feature.VANISHING_RIDGE: self.prior.ridge == VANISHING,
             Feature.PENALTY: self.prior.penalty is not None,
             Feature.INTERCEPT: self.intercept,
         }
+        if (teacher := self.teacher) is not NOISELESS:
+            is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
+            used |= {
+                Feature.REAL_LABELS: teacher.task == REGRESSION,
+                Feature.STRUCTURE: is_drawn and not teacher.is_plain,
+                Feature.CLUSTERS: isinstance(teacher, Clusters),
+                Feature.REAL_DATA: not teacher.is_synthetic,
+            }
         return {feature for feature, is_used in used.items() if is_used}
 
 
@@ -127,7 +129,7 @@ def build_model(
         penalty = parameters.pop("penalty", penalty)
     if "intercept" not in own:
         intercept = parameters.pop("intercept", intercept)
-    if np.ndim(intercept) or intercept not in (True, False):
+    if not (isinstance(intercept, int | np.bool_ | np.integer) and intercept in (True, False)):
         raise InputError(f"intercept must be True or False, not {intercept!r}.")
     if effective:
         loss = settle(loss, parameters)

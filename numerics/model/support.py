@@ -1,12 +1,12 @@
 """Which solver supports which part of a model. Refusals and the manual's table come from here."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 from theory.errors import UnsupportedError
 
 
-class Feature(Enum):
+class Feature(StrEnum):
     """A part of a model that not every solver supports, in the words of a refusal."""
 
     REAL_LABELS = "a teacher with real labels"
@@ -51,12 +51,11 @@ SOLVERS = {
 
 def require(solver: str, features: set[Feature]) -> None:
     """Refuse the first of `features` that `solver` lacks, and name the solvers that have it."""
-    for feature in Feature:
-        if feature in features and feature not in SOLVERS[solver].features:
-            others = [name for name, other in SOLVERS.items() if feature in other.features]
-            raise UnsupportedError(
-                f"{solver} does not support {feature.value}. These do: {'; '.join(others)}."
-            )
+    for feature in sorted(features - SOLVERS[solver].features):
+        others = [name for name, other in SOLVERS.items() if feature in other.features]
+        raise UnsupportedError(
+            f"{solver} does not support {feature}. These do: {'; '.join(others)}."
+        )
 
 
 def table() -> str:

@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numerics.core.checks import Floats
+from numerics.online.learner.intercept import BEYOND_CHANCE
 from numerics.online.learner.step import Trace
 from numerics.sklearn.frame import Change
 from numerics.sklearn.voting import Ballot
 from theory.errors import InputError
-
-BEYOND_CHANCE = 5.5
-"""So many standard errors from a shuffled stream have a probability of about 4·10⁻⁸."""
 
 DISJOINT = 0.98
 """Two classes are sorted if this share of the pairs of their rows came in the same order."""
@@ -125,3 +123,9 @@ class Lag:
         chance = BEYOND_CHANCE * math.sqrt(self.variance)
         most = MOST_TOLERANT_LAG if tolerant else MOST_LAG
         return abs(self.force) > max(chance, most * self.curvature)
+
+
+def lies_beyond(targets: Floats, median: float, earlier: int) -> bool:
+    """Whether a batch lies on one side of the `median` of so many `earlier` targets."""
+    bias = abs(float(np.sign(targets - median).mean()))
+    return bias > max(2 * DISJOINT - 1, BEYOND_CHANCE * math.sqrt(1 / earlier + 1 / len(targets)))

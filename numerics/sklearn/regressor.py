@@ -17,7 +17,7 @@ from numerics.model.task import REGRESSION, require_least_at_zero
 from numerics.online.learner.learn import Posterior
 from numerics.sklearn.base import PotentialEstimator, passes_checkpoint
 from numerics.sklearn.frame import Likelihood
-from numerics.sklearn.order import Lag, sorted_stream
+from numerics.sklearn.order import BEYOND_CHANCE, Lag, lies_beyond, sorted_stream
 from numerics.sklearn.residuals import WILD, Histogram, Noise, NormalFit, normal_fit
 from numerics.sklearn.ridge import LeastSquares, stream_ridge, table_ridge
 from theory import EffectivePotential, Potential, catalog
@@ -54,6 +54,9 @@ CLIP = 3.0
 
 SCALE_SLACK = 4.0
 """A stream's scale may fall by this factor before earlier rows are doubted."""
+
+UNEXPLAINED = 0.5
+"""The features explain a shift of the targets if the errors are below this share of it."""
 
 
 class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
@@ -164,6 +167,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         targets = finite_array("y", targets, 1)
         if first:
             self._begin()
+        elif self.fit_intercept and not self._is_parabola():
+            self._require_mixed_batch(rows, targets)
         self._observe(rows)
         if not self._is_parabola():
             self._histogram = self._histogram.extended(targets)
@@ -190,6 +195,20 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             tolerant = self._normal().is_round and self.covariance == "full"
             if self._lag.is_harmful(tolerant):
                 raise sorted_stream("The targets have kept to one side of the fit")
+
+    def _require_mixed_batch(self, rows: Floats, targets: Floats) -> None:
+        """Refuse a batch from another range of targets, unless its features explain that.
+
+        Within a large batch the fit would catch up, and so hide that it forgets the earlier rows.
+        """
+        earlier = self._histogram.counts.sum()
+        if min(earlier, len(targets)) < BEYOND_CHANCE**2:
+            return
+        median = self._histogram.middle(True)[0]
+        if lies_beyond(targets, median, earlier):
+            errors = self._predictions(self._frame(rows)) - targets
+            if np.median(np.abs(errors)) > UNEXPLAINED * abs(np.median(targets) - median):
+                raise sorted_stream("The targets of this batch lie beyond the earlier ones")
 
     def _require_rows_for_ridge(self, count: int) -> None:
         """Without their correlations, weights cannot follow a change of the ridge."""

@@ -61,6 +61,27 @@ def test_a_sorted_quantile_is_refused(V, sign):
         assert_refused_and_unchanged(PotentialRegressor(V), X[order], y[order])
 
 
+@pytest.mark.parametrize("batches", [2, 5])
+def test_so_is_one_that_comes_in_large_batches_with_a_long_tail(batches):
+    X, noise = normal()
+    y = np.exp(X[:, 0] + noise)
+    first, *later = np.array_split(np.argsort(-y), batches)
+    model = PotentialRegressor(UPPER).partial_fit(X[first], y[first])
+    with pytest.raises(InputError, match="sorted"):
+        for rows in later:
+            model.partial_fit(X[rows], y[rows])
+
+
+def test_large_batches_of_a_trend_that_a_feature_explains_pass():
+    X, noise = normal()
+    X[:, 0] = TIME
+    y = 100 * TIME + noise
+    model = PotentialRegressor(UPPER)
+    for rows in np.array_split(np.arange(SIZE), 4):
+        model.partial_fit(X[rows], y[rows])
+    assert np.mean(y < model.predict(X)) == pytest.approx(0.9, abs=0.05)
+
+
 def test_least_squares_takes_any_order():
     X, y = load_diabetes(return_X_y=True)
     order, best = np.argsort(y), PotentialRegressor().fit(X, y).score(X, y)

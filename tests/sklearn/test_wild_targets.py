@@ -57,9 +57,12 @@ def test_a_first_batch_of_wild_targets_cannot_choose_a_lasting_ridge():
     X, y, _ = table(np.random.default_rng(0))
     model = PotentialRegressor(HUBER, covariance="diagonal").partial_fit(X[:40], y[:40] + 99999)
     before = pickle.dumps(model)
-    with pytest.raises(InputError, match="typical targets"):
+    with pytest.raises(InputError, match="beyond the earlier ones"):
         model.partial_fit(X[40:], y[40:])
     assert pickle.dumps(model) == before
+    with pytest.raises(InputError, match="typical targets"):
+        for first in range(40, len(y), 10):
+            model.partial_fit(X[first : first + 10], y[first : first + 10])
 
 
 def test_a_robust_stream_holds_no_rows():

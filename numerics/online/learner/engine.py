@@ -110,11 +110,12 @@ class Memory:
         """The inverse of `stored`, for a covariance of that kind. Arrays that change are copied."""
         covariance = object.__new__(KINDS[kind])
         vars(covariance).update({k: copy.copy(value) for k, value in stored["covariance"].items()})
+        intercept = stored.get("intercept", NO_INTERCEPT)
         return cls(
             covariance,
             stored["ignored"],
             stored["violations"] and Violations(**stored["violations"]),
-            Intercept._make(map(np.array, stored.get("intercept", NO_INTERCEPT))),
+            Intercept._make(map(np.array, intercept)) if intercept[0].size else NO_INTERCEPT,
             copy.copy(stored.get("conjugates")),
             Trend(*stored.get("trend", ())),
             stored.get("opening"),

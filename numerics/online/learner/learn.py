@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.runs import progress_bar
 from numerics.model.model import Model, build_model
-from numerics.model.task import CLASSIFICATION, TASKS, stability_map
+from numerics.model.task import CLASSIFICATION, TASKS
 from numerics.online.failures import LearningError, PropagationError
 from numerics.online.learner.denoiser import require_response
 from numerics.online.learner.engine import COVARIANCES, Engine, Memory, footprint
@@ -96,7 +96,8 @@ def learn(
     model, kind, task = _settings(E, parameters, start, given | {"task": task})
     inputs, targets = checks.examples(X, y)
     size, dim = inputs.shape
-    stability_map(task, targets)  # This refuses wrong labels before any are learnt.
+    if task == CLASSIFICATION:
+        checks.signs(targets)  # Wrong labels are refused before any are learnt.
     weights = _initial_weights(start, dim)
     epochs, tolerance = checks.integer("epochs", epochs), checks.positive("tolerance", tolerance)
     checks.choice("reuse", reuse, REUSES)
