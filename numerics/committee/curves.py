@@ -17,7 +17,6 @@ from numerics.committee.scenario import AXES, RESOLUTION, CommitteeScenario, che
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import ConvergenceError, InputError, StuckError, UnsupportedError
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Prediction, public
 from numerics.online.curves.flow import EARLIEST
 from numerics.online.curves.rate import SampledRate
@@ -102,7 +101,6 @@ class _Path(NamedTuple):
     c: Floats | None
 
 
-@explains_keywords
 def learning_curve(
     rule: Rule,
     alphas: ArrayLike,

@@ -19,7 +19,6 @@ from numerics.committee.scenario import AXES, PER_INPUT, check_scenario
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.online.rules import GradientDescent
 from theory import Potential
@@ -99,7 +98,6 @@ class Plateau(Result):
         return [Series(PER_INPUT, (), quantity, level, part=part) for part, level in levels.items()]
 
 
-@explains_keywords
 def plateau(
     rule: GradientDescent, *, student: Network, teacher: Network, **parameters: Any
 ) -> Plateau:
@@ -204,7 +202,6 @@ def _largest_growth(change: Change, R: Floats, D: Floats) -> float:
     return float(np.linalg.eigvals(jacobian).real.max())
 
 
-@explains_keywords
 def max_rate(potential: Potential, network: Network, **parameters: Any) -> float:
     """The largest rate at which gradient descent converges to a noiseless teacher from nearby.
 
