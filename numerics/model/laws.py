@@ -167,7 +167,7 @@ class Mixture:
         shares = [checks.number("A probability", share, 0, 1) for share, _ in components]
         if abs(sum(shares) - 1) > SUM_TOLERANCE:
             raise InputError(f"A Mixture's probabilities must add up to 1, not {sum(shares):.10g}.")
-        laws = (copy.deepcopy(law) for _, law in components)  # The user may change the original.
+        laws = (copied(law) for _, law in components)
         object.__setattr__(self, "components", tuple(zip(shares, laws, strict=True)))
         parts_of(self)  # A faulty law fails here, where it was written.
 
@@ -180,6 +180,12 @@ class Mixture:
     def __repr__(self) -> str:
         listed = ", ".join(f"({share:g}, {describe(law)})" for share, law in self.components)
         return f"Mixture({listed})"
+
+
+def copied(law: Any) -> Any:
+    """A copy that the user cannot change. It goes on sharing NumPy's global generator."""
+    shared = np.random.mtrand._rand
+    return copy.deepcopy(law, {id(shared): shared})
 
 
 def is_number(law: Any) -> bool:

@@ -1,6 +1,5 @@
 """The teacher: one object that says how examples arise, to every prediction and every simulator."""
 
-import copy
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, lru_cache
@@ -68,7 +67,7 @@ class Teacher(AnyTeacher):
         checked: dict[str, Any] = {"flip": checks.number("flip", self.flip, 0, 0.5)}
         checked["outside"] = checks.number("outside", self.outside, 0)
         # The user may go on to change the laws that were given.
-        checked["noise"], checked["weights"] = copy.deepcopy((self.noise, self.weights))
+        checked["noise"], checked["weights"] = laws.copied((self.noise, self.weights))
         if laws.is_number(self.noise):
             checked["noise"] = checks.number("noise", self.noise, 0)
         for name in ("probability", "output"):

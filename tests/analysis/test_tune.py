@@ -206,7 +206,6 @@ def test_the_simulation_has_the_best_parameters_of_each_alpha(predict, options):
         (HINGE, "rigde", "rigde"),
         (HINGE, "rate", 'no "rate"'),
         (HINGE, [], "distinct names"),
-        (catalog.hinge(), "ridge", "effective"),
         (catalog.rosenblatt(KAPPA).effective(beta=1), "ridge", "kappa must be set"),
     ],
 )

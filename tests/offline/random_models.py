@@ -163,7 +163,8 @@ class Case:
             state = self.solve()
         except NoSolutionError as error:
             if "capacity" in str(error):
-                assert has_wall and not self.is_feasible(3), error
+                # A few sparse weights can happen to be small, so a larger set has the last word.
+                assert has_wall and not (self.is_feasible(3) and self.is_feasible(2, 300)), error
                 return "infeasible"
             assert self.ridge == 0, error
             return "no finite solution"

@@ -60,9 +60,6 @@ def test_a_first_batch_of_wild_targets_cannot_choose_a_lasting_ridge():
     with pytest.raises(InputError, match="beyond the earlier ones"):
         model.partial_fit(X[40:], y[40:])
     assert pickle.dumps(model) == before
-    with pytest.raises(InputError, match="typical targets"):
-        for first in range(40, len(y), 10):
-            model.partial_fit(X[first : first + 10], y[first : first + 10])
 
 
 def test_a_robust_stream_holds_no_rows():

@@ -35,6 +35,8 @@ FEW_STEPS = 30
 """For a search that starts near a root, or from one of many starts."""
 LEAST_STRIDE = 1e-5
 """In ln α, for following a solution until it ends."""
+MOST_BISECTIONS = 5000
+"""Brent's method may take the square of the bisections that a step of the force needs."""
 NORMS = (0.1, 0.5, 2.0, 8.0, 40.0)
 """The values of √q at the starts. For real labels they are in units of half the guess's."""
 NEAR_TEACHER = 1e-4
@@ -333,7 +335,8 @@ class BalancedSolver(Solver):
         for width in reach * 4.0 ** np.arange(FEW_STEPS):
             if force(-width) >= 0 >= force(width):
                 accuracy = self.tolerance * math.sqrt(student.D) / 100
-                return student._replace(intercept=brentq(force, -width, width, xtol=accuracy))
+                root = brentq(force, -width, width, xtol=accuracy, maxiter=MOST_BISECTIONS)
+                return student._replace(intercept=root)
         raise NoSolutionError("No intercept balances the examples, so it runs off. Leave it out.")
 
 
