@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular, svd
-from scipy.linalg.lapack import dgejsv
-from scipy.special import expit
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dgejsv, dtrtri
+from scipy.optimize import lsq_linear
+from scipy.special import expit, log_expit
 
+from numerics.codegen.equations import by_keyword
 from numerics.core.checks import Floats
+from theory.macroscopic.finite_size import RidgeForm, ridge_regression, ridge_scale
 
 RIDGE_STEP = 10**0.5
 """The ratio of neighbouring ridges."""
@@ -21,6 +25,11 @@ CLEARLY_WORSE = 1.05
 """Weaker ridges are not tried once the logistic loss is this many times the least so far."""
 RESOLVED = 1e-9
 """The usual SVD has six digits or more of a singular value above this share of the largest."""
+RIDGES = 60
+SPECTRUM_STEPS = 200
+INERTIA = 0.02
+"""The misfit of the error that counts as much as doubling a part of the model."""
+LEAST_FACTOR = 1e-3
 
 
 class Axes(NamedTuple):
@@ -109,17 +118,20 @@ def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
     rows = np.column_stack([scores, np.ones(len(labels))]) * labels[:, None]
     weights, least = np.zeros(rows.shape[1]), math.inf
 
-    def energy(weights: Floats, ridges: Floats) -> float:
-        return np.logaddexp(0, -rows @ weights).sum() + ridges @ weights**2 / 2
+    def expansion(stabilities: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """These, the forces, the curvatures and the loss's Hessian, which no ridge changes."""
+        forces = expit(-stabilities)
+        weighted = rows * np.sqrt(curvatures := forces * (1 - forces))[:, None]
+        return stabilities, forces, curvatures, weighted.T @ weighted
 
+    def energy(weights: Floats, ridges: Floats) -> float:
+        return -log_expit(rows @ weights).sum() + ridges @ weights**2 / 2
+
+    stabilities, forces, curvatures, gram = expansion(rows @ weights)
     for ridge in _ridges(np.sum(scores**2, axis=0), LEAST_FREEDOM):
         ridges = np.append(np.full(scores.shape[1], ridge), LEAST_FREEDOM)
         while True:
-            stabilities = rows @ weights
-            forces = expit(-stabilities)
-            curvatures = forces * (1 - forces)
-            weighted = rows * np.sqrt(curvatures)[:, None]
-            factor = cholesky(weighted.T @ weighted + np.diag(ridges), lower=True)
+            factor = cholesky(gram + np.diag(ridges), lower=True)
             pull = solve_triangular(factor, forces @ rows - ridges * weights, lower=True)
             if pull @ pull < NEWTON_TOLERANCE * (before := energy(weights, ridges)):
                 break
@@ -127,7 +139,9 @@ def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
             while energy(weights + step, ridges) > before:
                 step /= 2
             weights = weights + step
-        responses = np.sum(solve_triangular(factor, rows.T, lower=True) ** 2, axis=0)
+            stabilities, forces, curvatures, gram = expansion(rows @ weights)
+        whitened = dtrmm(1.0, dtrtri(factor, lower=1)[0], rows.T, lower=1)
+        responses = np.einsum("ij,ij->j", whitened, whitened)
         freedom = np.maximum(1 - curvatures * responses, LEAST_FREEDOM)
         left_out = stabilities - forces * responses / freedom
         loss = float(np.logaddexp(0, -left_out).mean())
@@ -136,3 +150,47 @@ def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
         yield LinearFit(loss, labels * stabilities, labels * left_out, weights[:-1])
         if loss > CLEARLY_WORSE * (least := min(least, loss)):
             return
+
+
+def calibrated(
+    scores: Floats, labels: Floats, weights: Floats, noise: float, columns: int
+) -> tuple[Floats, Floats, float]:
+    """The spectrum, w*/√N, and a factor for `noise`, that give the left-out error at each ridge.
+
+    With few rows per column the sample covariance misleads. Ridge regression shrinks each mode by a
+    factor B, and the sample shows both ΣB and the error at each ridge. The model is fitted to them.
+    `scores` and `weights` are on the principal axes. If the rows are too few to span the
+    `columns` that vary, the modes that they miss come last.
+    """
+    (rows, rank), sample, labels = scores.shape, scores.var(axis=0), labels - labels.mean()
+    missed = columns - rank if rank == rows - 1 else 0
+    ridges = np.geomspace(10 * sample[0], sample[-1] / 30, RIDGES)[:, None]
+    inverses = 1 / (sample + ridges)
+    used = inverses @ sample
+    # The mean takes one row. α, the ridge and [B] are all taken times N.
+    alpha = rows - 1
+    (kappa,) = by_keyword(ridge_scale)(ridge=ridges * alpha, alpha=alpha, used=used[:, None])
+
+    def form(spectrum: Floats) -> RidgeForm:
+        return RidgeForm(*by_keyword(ridge_regression)(s=spectrum, kappa=kappa, alpha=alpha))
+
+    spectrum = np.pad(sample, (0, missed), "edge")
+    for _ in range(SPECTRUM_STEPS):  # Each mode follows the misfit of ΣB at the κ near to it.
+        shrinkage = form(spectrum).shrinkage
+        nearness = shrinkage * (1 - shrinkage) / used[:, None]
+        spectrum *= (used / shrinkage.sum(axis=1)) @ nearness / nearness.sum(axis=0)
+    spectrum *= sample.sum() / spectrum.sum()
+    _, bias, variance = form(spectrum)
+
+    residuals = labels - (inverses * (labels @ scores)) @ scores.T / rows
+    left_out = residuals / (1 - (1 + inverses @ scores.T**2) / rows)
+    wanted = np.mean(left_out**2, axis=1) * (1 - variance.sum(axis=1))
+    # The weights within each factor e of the spectrum share a factor, and the noise has its own.
+    weights = np.append(weights, np.resize([1, -1], missed) * np.sqrt(np.mean(weights**2)))
+    bands = np.log(spectrum.max() / spectrum).astype(int)
+    parts = (bias * weights**2) @ np.eye(bands.max() + 1)[bands]
+    parts = np.column_stack([parts, np.full(RIDGES, noise)]) / wanted[:, None]
+    matrix = np.vstack([parts, INERTIA * np.eye(parts.shape[1])])
+    aims = np.append(np.ones(RIDGES), np.full(parts.shape[1], INERTIA))
+    factors = lsq_linear(matrix, aims, (LEAST_FACTOR, np.inf), method="bvls").x
+    return spectrum, weights * np.sqrt(factors[bands]), float(factors[-1])

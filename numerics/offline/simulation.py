@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -14,13 +14,16 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import progress_bar
-from numerics.model.any_teacher import AnyTeacher, Trial
+from numerics.model.any_teacher import AnyTeacher, Position, Trial
 from numerics.model.model import VANISHING, Model, Prior
 from numerics.offline.model import offline_declaration, offline_model
 from numerics.offline.sample.gibbs import GibbsSample, gibbs_sample
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError, NoSolutionError, UnsupportedError
+
+MEASURED = ["errors", "test_errors", "gibbs_errors", "R", "q", "Q", "x", "intercept", "support"]
+MEASURED += ["training_energy", "free_energy"]
 
 
 @public
@@ -86,22 +89,6 @@ class EquilibriumSimulation(RunErrors):
             *self._declare("error", "test_error", "R", "q", "training_energy"),
             *self._declare("gibbs_error", "Q", "intercept", *own, table=False),
         ).adding(**self._named("dim", "runs", "seed"))
-
-
-class _Fit(NamedTuple):
-    """What one set gives, or with arrays all of them, under the names of the result."""
-
-    errors: Any
-    test_errors: Any
-    gibbs_errors: Any
-    R: Any
-    q: Any
-    Q: Any
-    intercept: Any
-    training_energy: Any
-    x: Any = math.nan
-    free_energy: Any = math.nan
-    support: Any = math.nan
 
 
 def simulate_equilibrium(
@@ -174,7 +161,9 @@ def simulate_equilibrium(
                 "a finite beta."
             )
     sizes, places = np.unique(examples, return_inverse=True)
-    fits = np.empty((len(_Fit._fields), runs, sizes.size))
+    parts: dict[str, Any] = vars(model.prior) | {"intercept": intercept, "task": teacher.task}
+    chains: dict[str, Any] = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
+    tables = {name: np.full((runs, sizes.size), math.nan) for name in MEASURED}
     with progress_bar(runs * sizes.size, "Simulation", progress) as bar:
         for run, index in np.ndindex(runs, sizes.size):
             size = int(sizes[index])
@@ -182,34 +171,23 @@ def simulate_equilibrium(
             X, labels, trial = teacher.trial(dim, size, seeds[0])
             try:
                 if E.beta is sp.oo:
-                    fits[:, run, index] = _of_minimum(minimum_of(model, X, labels), trial)
+                    measured = _of_minimum(minimum_of(model, X, labels), trial)
                 else:
-                    sample = gibbs_sample(
-                        E,
-                        X,
-                        labels,
-                        ridge=float(model.prior.ridge),
-                        penalty=penalty,
-                        intercept=intercept,
-                        task=teacher.task,
-                        chains=2,
-                        draws=draws,
-                        seed=seeds[1],
-                        threads=threads,
-                        progress=False,
-                    )
-                    fits[:, run, index] = _of_sample(sample, trial)
+                    sample = gibbs_sample(E, X, labels, seed=seeds[1], **parts, **chains)
+                    measured = _of_sample(sample, trial)
             except EquilearnError as error:
                 error.add_note(f"That is run {run} at α = {size / dim:g} and dim = {dim}.")
                 raise
+            for name, value in measured.items():
+                tables[name][run, index] = value
             bar.update()
-    fit = _Fit(*fits[:, :, places])
     if not has_energy(E, teacher):  # Each set has a finite energy, but their mean does not exist.
-        fit.training_energy[:] = fit.free_energy[np.isfinite(fit.free_energy)] = math.inf
+        tables["training_energy"][:] = math.inf
+        tables["free_energy"] += math.inf
     return EquilibriumSimulation(
         alphas=alphas,
         examples=examples,
-        **fit._asdict(),
+        **{name: table[:, places] for name, table in tables.items()},
         rule=E,
         teacher=teacher,
         ridge=model.prior.ridge,
@@ -245,22 +223,22 @@ def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     return found
 
 
-def _of_minimum(found: BatchMinimum, trial: Trial) -> _Fit:
-    at = trial.position(found.weights)
+def _of_weights(found: BatchMinimum | GibbsSample, at: Position, trial: Trial) -> dict[str, Any]:
+    """What the minimum or the thermal mean gives, under the names of the result."""
     error, test_error = trial.errors(found.weights, at, found.intercept)
-    own = {"free_energy": found.energy / found.weights.size, "support": found.support}
     constant = trial.constant(found.weights, found.intercept)
-    return _Fit(error, test_error, error, at.R, at.q, at.q, constant, found.training_energy, **own)
+    own = {"R": at.R, "q": at.q, "intercept": constant, "training_energy": found.training_energy}
+    return own | {"errors": error, "test_errors": test_error, "gibbs_errors": error, "Q": at.q}
 
 
-def _of_sample(found: GibbsSample, trial: Trial) -> _Fit:
+def _of_minimum(found: BatchMinimum, trial: Trial) -> dict[str, Any]:
+    own = {"free_energy": found.energy / found.weights.size, "support": found.support}
+    return _of_weights(found, trial.position(found.weights), trial) | own
+
+
+def _of_sample(found: GibbsSample, trial: Trial) -> dict[str, Any]:
     at = trial.position(*found.samples.mean(axis=1))
     Q = trial.product(found.samples, found.samples)
-    error, test_error = trial.errors(found.weights, at, found.intercept)
-    of_sample = at._replace(D=at.D + Q - at.q)
-    gibbs_error = trial.errors(found.samples[0, -1], of_sample, found.intercept).error
-    constant, x = (
-        trial.constant(found.weights, found.intercept),
-        float(found.rule.beta) * (Q - at.q),
-    )
-    return _Fit(error, test_error, gibbs_error, at.R, at.q, Q, constant, found.training_energy, x)
+    one = trial.errors(found.samples[0, -1], at._replace(D=at.D + Q - at.q), found.intercept)
+    own = {"gibbs_errors": one.error, "Q": Q, "x": float(found.rule.beta) * (Q - at.q)}
+    return _of_weights(found, at, trial) | own

@@ -386,3 +386,42 @@ def test_a_very_weak_ridge_gives_the_maximal_margin(V):
     X, y, _ = Teacher().sample(170, 500)
     widest = batch_minimum(catalog.hard_wall(1), X, y).weights
     assert_allclose(batch_minimum(V, X, y, ridge=1e-8).weights, widest, atol=1e-5)
+
+
+def test_weights_that_no_example_pulls_end_at_zero():
+    X, y, _ = Teacher(flip=0.05).sample(240, 500)
+    X[:, :40] *= np.arange(500)[:, None] == np.arange(40)  # Each of these columns has one entry.
+    found = batch_minimum(
+        catalog.hinge(), X + (np.arange(240) >= 40), y, ridge=0.03, intercept=True
+    )
+    idle = found.forces[:40] == 0
+    assert idle.any()
+    assert_allclose(found.weights[:40][idle], 0, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("V", [SQUARE, catalog.huber(0)], ids=["square", "huber"])
+def test_the_weights_left_out_of_a_sparse_fit_meet_its_conditions(V, seed):
+    rng = np.random.default_rng(seed)
+    size, dim = rng.integers(20, 300, 2)
+    X = rng.normal(size=(size, dim)) + rng.uniform(0, 30) * rng.normal(size=(size, 1))
+    y = X[:, :5].sum(axis=1) - 5 * X[:, -1] + rng.normal(size=size)
+    found = fit(V, X, y, ridge=0, penalty=Potential(abs(lam) / 20), intercept=True)
+    residuals = y - X @ found.weights / dim**0.5 - found.intercept
+    forces = residuals if V is SQUARE else residuals.clip(-1, 1)
+    pulls, active = 20 * forces @ X / dim**0.5, found.weights != 0
+    assert_allclose(pulls[active], np.sign(found.weights[active]), atol=1e-6)
+    assert np.all(abs(pulls[~active]) < 1) and abs(forces.sum()) < 1e-7
+
+
+def test_huge_forces_hold_each_weight_on_the_right_wall():
+    X, y, A = regression(12, 19)
+    found = fit(Potential(lam**4), X, 1e6 * y, penalty=BOX)
+    assert_allclose(found.weights, 0.3 * np.sign(y**3 @ A))
+    assert found.energy == pytest.approx(np.sum((A @ found.weights - 1e6 * y) ** 4), rel=1e-10)
+
+
+def test_a_smooth_loss_that_is_nearly_a_kink():
+    X, y, _ = regression(90, 40)
+    found = fit(Potential(sp.sqrt(lam**2 + sp.Rational(1, 10**16))), X, y)
+    assert_allclose(found.weights, fit(L1, X, y).weights, atol=1e-6)

@@ -148,3 +148,15 @@ def test_gibbs_samples_have_the_exact_mean_and_width(kind, intercept):
     error = 5 / np.sqrt(sample.effective_size)
     assert_allclose((draws.mean(axis=(0, 1)) - mean) / widths, 0, atol=error)
     assert_allclose(draws.std(axis=(0, 1)), widths, rtol=error)
+
+
+@pytest.mark.parametrize("shift", [0, 1e4, 1e7])
+@pytest.mark.parametrize("scale", [1e-50, 1, 1e50])
+def test_single_precision_leaves_no_trace_in_a_large_fit(scale, shift):
+    rng = np.random.default_rng(0)
+    X, y = np.round(1024 * rng.normal(size=(400, 196))) / 1024, rng.normal(size=400)
+    X[:, 0] = 1.0  # With this column, a shift of the others leaves the fields as they are.
+    expected = X @ np.linalg.lstsq(X, y, rcond=None)[0] - y
+    X[:, 1:] += shift
+    found = batch_minimum(SQUARE, scale * X, y, task="regression", ridge=0)
+    assert_allclose(found.stabilities, expected, atol=1e-10 + 1e-12 * shift)

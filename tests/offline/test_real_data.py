@@ -22,7 +22,6 @@ from numerics import (
     simulate_equilibrium,
 )
 from numerics.offline.replica import refits
-from numerics.offline.sample.rough import RoughFits
 from numerics.offline.simulation import minimum_of
 from theory import Potential, catalog
 from theory.symbols import lam
@@ -212,12 +211,12 @@ def test_a_rough_fit_is_near_the_minimum(E, ridge, intercept):
     X, targets = gaussian()
     data = (targets, "regression") if E is HUBER else (targets > 0.5, "classification")
     model = {"teacher": (teacher := Teacher.from_data(X, *data)), "intercept": intercept}
-    state = equilibrium(E, 301 / 40, ridge=ridge, allow_inaccurate=True, **model)
-    train, test = teacher.split(301, 0)
-    rough = RoughFits(state.model, teacher, state.x[0], state.D[0]).fields(train)
+    state = equilibrium(E, 801 / 40, ridge=ridge, allow_inaccurate=True, **model)
+    train, test = teacher.split(801, 0)
+    rough = refits.refitted_fields(state.model, train)
     found = minimum_of(state.model, X[train], teacher.labels[train])
     exact = X @ found.weights / np.sqrt(40) + found.intercept
-    assert np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
+    assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
     errors = [teacher.test_error(fields[test], test) for fields in (rough, exact)]
     assert errors[0] == pytest.approx(errors[1], rel=0.03)
 

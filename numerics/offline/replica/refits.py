@@ -6,9 +6,10 @@ tell a gap within `SAFE_GAP` from one beyond `WRONG_GAP`. Between those, `LARGES
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import sympy as sp
@@ -18,12 +19,16 @@ from scipy.special import stdtrit
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.model.data_teacher import FEW_ROWS, DataTeacher
-from numerics.model.model import Model
+from numerics.model.model import VANISHING, Model
+from numerics.model.task import stability_map
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.solutions import solutions
-from numerics.offline.sample.rough import RoughFits
+from numerics.offline.sample.lagrangian import Lagrangian
+from numerics.offline.sample.rows import Rows, times
+from numerics.offline.sample.terms import Cost
+from numerics.offline.sample.ties import central_intercept
 from numerics.offline.simulation import minimum_of
-from theory.errors import EquilearnError, UnsupportedError
+from theory.errors import ConvergenceError, EquilearnError, UnsupportedError
 
 SAFE_GAP, LARGEST_GAP, WRONG_GAP = 0.10, 0.15, 0.20
 PASS_CHANCE, MISS_CHANCE = 0.002, 0.0005
@@ -48,6 +53,8 @@ NO_ERROR = 0.1
 """An error below this share of one wrong row counts as none, as where refits make no mistakes."""
 EXACT = 1e-9
 """A squared error below this share of the labels' variance stands for one wrong row."""
+LARGE = 3e4
+"""The entries of a training set from which a rough fit saves time."""
 
 
 class Verdict(NamedTuple):
@@ -121,12 +128,12 @@ def misses(model: Model, table: Solution, test_errors: Floats, progress: bool) -
         )
 
     def judged(size: int) -> Verdict:
-        known = np.flatnonzero(np.isclose(table.alpha * dim, size, rtol=SAME_SIZE))
-        if known.size:
-            error, row = test_errors[known[0]], Solution(*np.array(table)[:, known[0]])
-        else:
-            error, row = _solve(model, size)
-        errors = partial(_refits(model, size).errors, row)
+        known = test_errors[np.isclose(table.alpha * dim, size, rtol=SAME_SIZE)]
+        error = known[0] if known.size else _predicted(model, size)
+
+        def errors(runs: int) -> Floats:
+            return np.array([_held_out_error(model, size, run) for run in range(runs)])
+
         verdict = judge(size, dim, error, resolution_of(teacher), errors)
         bar.update()
         return verdict
@@ -176,45 +183,57 @@ def judge(
 
 
 @lru_cache(maxsize=1024)
-def _solve(model: Model, size: int) -> tuple[float, Solution]:
-    """The predicted test error, and the solution that gives it."""
+def _predicted(model: Model, size: int) -> float:
+    """The predicted test error."""
     alpha = size / model.teacher.simulated_dim(None)
     (row,) = solutions(model, [alpha], lambda _: None)[alpha]
-    errors = model.teacher.channel.errors(row.excess, row.D, row.intercept)
-    return float(errors.test_error), row
+    return float(model.teacher.channel.errors(row.excess, row.D, row.intercept).test_error)
 
 
-class _Refits:
-    """The held-out errors of one model on random sets of `size` rows, each computed once."""
-
-    def __init__(self, model: Model, size: int) -> None:
-        assert isinstance(model.teacher, DataTeacher)
-        self.model, self.teacher, self.size = model, model.teacher, size
-        self.known: dict[int, float] = {}
-        self.unreached = 0
-
-    def errors(self, theory: Solution, runs: int) -> Floats:
-        """Those of the first `runs` sets. The `theory` only speeds the fits up."""
-        rough = None
-        if len(self.known) < runs and RoughFits.applies(self.model, self.size):
-            rough = RoughFits(self.model, self.teacher, theory.x, theory.D)
-        for run in range(len(self.known), runs):
-            train, test = self.teacher.split(self.size, self.size * RUNS[-1] + run)
-            # Rough fits are tried for as long as about half of them reach the minimum.
-            fields = rough.fields(train) if rough and 2 * self.unreached <= run + 1 else None
-            if fields is None:
-                self.unreached, fields = self.unreached + 1, self._exact_fields(train)
-            self.known[run] = self.teacher.test_error(fields[test], test)
-        return np.array([self.known[run] for run in range(runs)])
-
-    def _exact_fields(self, train: np.ndarray) -> Floats:
-        X = self.teacher.X
-        try:
-            found = minimum_of(self.model, X[train], self.teacher.labels[train])
-        except EquilearnError as error:
-            error.add_note(f"That is a refit on {self.size} real rows, to check the prediction.")
-            raise
-        return X @ found.weights / math.sqrt(X.shape[1]) + found.intercept
+@lru_cache(maxsize=2**16)
+def _held_out_error(model: Model, size: int, run: int) -> float:
+    """That of a refit on one random set of `size` rows."""
+    assert isinstance(model.teacher, DataTeacher)
+    train, test = model.teacher.split(size, size * RUNS[-1] + run)
+    try:
+        return model.teacher.test_error(refitted_fields(model, train)[test], test)
+    except EquilearnError as error:
+        error.add_note(f"That is a refit on {size} real rows, to check the prediction.")
+        raise
 
 
-_refits = lru_cache(maxsize=1024)(_Refits)
+def refitted_fields(model: Model, train: np.ndarray) -> Floats:
+    """The fields of all rows under the fit of those in `train`.
+
+    A large fit with a ridge is rough. It is made on the principal axes, where the Hessian is nearly
+    diagonal, and starts from zero, so that it knows nothing of the held-out labels.
+    """
+    teacher, ridge = cast(DataTeacher, model.teacher), model.prior.ridge
+    dim, labels = teacher.X.shape[1], teacher.labels[train]
+    if train.size * dim >= LARGE and ridge not in (0, VANISHING) and not model.potential.has_wall:
+        signs, offsets = stability_map(teacher.task, labels)
+        inputs = _inputs(teacher, model.intercept)
+        matrix, ones = inputs[train], np.ones(train.size)
+        matrix *= signs.astype(matrix.dtype)[:, None]
+        ridges = np.append(np.full(matrix.shape[1] - 1, ridge), 0.0 if model.intercept else ridge)
+        loss = Cost(model.loss, Rows(matrix, offsets, ones), ones)
+        with suppress(ConvergenceError):  # Single precision was too little.
+            found = Lagrangian([loss], ridges, rough=True).solve(np.zeros(ridges.size))
+            if model.intercept and not loss.is_smooth:
+                found.weights[-1] = central_intercept(loss, found)
+            return times(inputs, found.weights)
+    best = minimum_of(model, teacher.X[train], labels)
+    return teacher.X @ best.weights / math.sqrt(dim) + best.intercept
+
+
+@lru_cache(maxsize=1)
+def _inputs(teacher: DataTeacher, intercept: bool) -> np.ndarray:
+    """The rows over √N on the principal axes, in single precision, and one more column.
+
+    That is the intercept's, or without one, the part of the inputs' mean that those axes miss.
+    """
+    means, rank = np.asarray(teacher.modes.means), teacher.scores.shape[1]
+    inputs = np.pad(teacher.scores, [(0, 0), (0, 1)], constant_values=intercept)
+    if not intercept:
+        inputs += np.append(means, 0.0)[: rank + 1] / means.size
+    return inputs

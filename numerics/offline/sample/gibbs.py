@@ -15,15 +15,14 @@ from numerics.codegen import bind, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.keywords import explains_keywords
 from numerics.core.limits import require_short
 from numerics.core.results import Result, public
 from numerics.core.runs import Advance, map_runs, timed_spans
 from numerics.model.model import build_model
 from numerics.offline.potential_values import allowed_intervals, kernel_of, values_of
-from numerics.offline.sample.energy import Energy, grows
-from numerics.offline.sample.examples import Examples
 from numerics.offline.sample.hessian import gram_root
+from numerics.offline.sample.objective import Objective, grows
+from numerics.offline.sample.rows import Rows
 from numerics.offline.sample.slice_sampler import Walker, walk
 from theory import EffectivePotential, Potential
 from theory.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
@@ -122,7 +121,6 @@ class MixingError(ConvergenceError):
     sample: GibbsSample
 
 
-@explains_keywords
 def gibbs_sample(
     E: EffectivePotential,
     X: ArrayLike,
@@ -178,26 +176,26 @@ def gibbs_sample(
         raise UnsupportedError(
             "At β = ∞ the Gibbs distribution is a point: use batch_minimum, or a finite beta."
         )
-    energy = Energy(model, X, y, task)
+    objective = Objective(model, X, y, task)
     draws, chains = checks.integer("draws", draws, 100), checks.integer("chains", chains)
-    size, dim = len(energy.loss.scales), energy.dim
+    size, dim = len(objective.loss.scales), objective.dim
     rows = size + dim * bool(penalty)
     work, unit = draws * rows * dim, "draws × examples × features"
     require_short(work, MOST_WORK, unit, "Use fewer draws.")
     need = 8.0 * chains * dim * (2 * draws + 2 * rows + 5 * dim)
     checks.memory("The Gibbs sample", need, "Use fewer draws, chains or features.")
-    _require_normalisable(energy)
-    origin, beta = _origin(energy, start), float(E.beta)
-    potentials = [cost.effective.potential for cost in energy.costs]
+    _require_normalisable(objective)
+    origin, beta = _origin(objective, start), float(E.beta)
+    potentials = [cost.effective.potential for cost in objective.costs]
     scatter = start is None and not any(V.has_wall for V in potentials)
     kernels = kernel_of(potentials[0].value), kernel_of(potentials[-1].value)
-    matrix = np.vstack([cost.rows.matrix / cost.scales[:, None] for cost in energy.costs])
-    offsets = np.hstack([cost.rows.offsets / cost.scales for cost in energy.costs])
-    prior = beta * energy.ridges  # a rough precision of each weight, for the first directions
+    matrix = np.vstack([cost.rows.matrix / cost.scales[:, None] for cost in objective.costs])
+    offsets = np.hstack([cost.rows.offsets / cost.scales for cost in objective.costs])
+    prior = beta * objective.ridges  # a rough precision of each weight, for the first directions
     if penalty is not None:
         prior[:dim] += _width(penalty, beta, origin[0]) ** -2
     # Where V is flat on one side, an outlier is only a wall. Elsewhere it narrows the weights.
-    felt = energy.loss.rows.matrix if 0 in potentials[0].asymptotic_slopes else matrix[:size]
+    felt = objective.loss.rows.matrix if 0 in potentials[0].asymptotic_slopes else matrix[:size]
     directions = solve_triangular(
         gram_root(max(beta, 1.0) ** 0.5 * felt, prior), np.eye(len(prior))
     ).T
@@ -205,7 +203,7 @@ def gibbs_sample(
 
     def run(thinning: int, rng: np.random.Generator, advance: Advance) -> tuple[Floats, Floats]:
         walker = Walker(
-            *kernels, size, beta, energy.ridges, matrix, offsets, origin.copy(), np.empty(rows)
+            *kernels, size, beta, objective.ridges, matrix, offsets, origin.copy(), np.empty(rows)
         )
         total = draws + sum(windows)
         chain = _Chain(walker, directions, thinning, rng, lambda done: advance(done / total))
@@ -222,7 +220,10 @@ def gibbs_sample(
         )
         samples, losses = (np.array(part) for part in zip(*outcomes, strict=True))
         traces = [*np.moveaxis(samples, 2, 0), np.linalg.norm(samples[..., :dim], axis=2), losses]
-        samples, intercepts = samples[..., :dim], energy.intercept(samples) if intercept else None
+        samples, intercepts = (
+            samples[..., :dim],
+            objective.intercept(samples) if intercept else None,
+        )
         rhats, sizes = np.array([diagnose(trace) for trace in traces]).T
         result = GibbsSample(
             samples=samples,
@@ -273,9 +274,9 @@ def diagnose(traces: Floats) -> tuple[float, float]:
     return float(np.sqrt(total / within)), halves.size / max(time, 1.0)
 
 
-def _require_normalisable(energy: Energy) -> None:
-    ridge, U = energy.ridges[0], energy.penalty and energy.penalty.effective.potential
-    if len(energy.ridges) > energy.dim and not grows(energy.loss.effective.potential):
+def _require_normalisable(objective: Objective) -> None:
+    ridge, U = objective.ridges[0], objective.penalty and objective.penalty.effective.potential
+    if len(objective.ridges) > objective.dim and not grows(objective.loss.effective.potential):
         raise UnsupportedError(
             "V flattens out on both sides, so the intercept, which has no prior, need not have a "
             "Gibbs distribution. Use intercept=False, with a constant column in X."
@@ -283,15 +284,15 @@ def _require_normalisable(energy: Energy) -> None:
     if U and all(end.is_finite for end in U.support):
         return
     if ridge == 0:
-        growing = [cost for cost in energy.costs if grows(cost.effective.potential)]
+        growing = [cost for cost in objective.costs if grows(cost.effective.potential)]
         if not growing:
             raise UnsupportedError(
                 "V flattens out on both sides, so without a ridge its Gibbs distribution need not "
                 "exist. Use ridge > 0."
             )
-        Examples.stacked(cost.rows for cost in growing).require_rank()
-        energy.require_confinement(thermal=True)
-    for cost, name in zip(energy.costs, ("V", "The penalty"), strict=False):
+        Rows.stacked(cost.rows for cost in growing).require_rank()
+        objective.require_confinement(thermal=True)
+    for cost, name in zip(objective.costs, ("V", "The penalty"), strict=False):
         left, right = cost.effective.potential.asymptotic_slopes
         if left == np.inf or right == -np.inf:  # the ridge gives each row a spring at this x
             matrix = cost.rows.matrix / cost.scales[:, None]
@@ -303,10 +304,10 @@ def _require_normalisable(energy: Energy) -> None:
                 )
 
 
-def _origin(energy: Energy, start: ArrayLike | None) -> Floats:
+def _origin(objective: Objective, start: ArrayLike | None) -> Floats:
     """Weights of finite energy."""
-    weights = energy.start(start)
-    for cost, name in zip(energy.costs, ("V", "the penalty"), strict=False):
+    weights = objective.start(start)
+    for cost, name in zip(objective.costs, ("V", "the penalty"), strict=False):
         V = cost.effective.potential
         if start is None and len(allowed_intervals(V)) > 1:
             raise UnsupportedError(
@@ -316,7 +317,7 @@ def _origin(energy: Energy, start: ArrayLike | None) -> Floats:
         arguments = cost.rows.stabilities(weights) / cost.scales
         if start is not None and not np.isfinite(values_of(V, arguments)).all():
             raise InputError(f"The energy is infinite at start. Begin inside the walls of {name}.")
-    return energy.require_room() if start is None else weights
+    return objective.require_room() if start is None else weights
 
 
 def _width(U: Potential, beta: float, inside: float) -> float:

@@ -4,21 +4,25 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, qr
+from scipy.linalg import qr
 from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
 
 from numerics.core.checks import Floats
+from numerics.offline.sample.rows import Rows, times
 
 Inverse = Callable[[Floats], Floats]
 
 SIZE_PER_STEP = 40
-"""A factorisation costs about one step of conjugate gradients for each so many rows of it."""
+"""Conjugate gradients must gain a digit within one step for each so many rows of the Hessian."""
 FEWEST_STEPS = 4
-"""A matrix that costs fewer steps than this is simply factorised."""
-WORN = 0.25
-"""A factorisation that needs more than this share of those steps is not used again."""
-RESIDUAL = 0.1
-"""The share of the gradient that conjugate gradients may leave, in the preconditioner's norm."""
+"""A matrix that is allowed fewer steps than this is simply factorised."""
+WORN = 0.4
+"""A preconditioner that needs more than this share of those steps is not used again."""
+ROUGHEST, FINEST = 0.25, 1e-4
+"""The share of the gradient that conjugate gradients leave, in the preconditioner's norm."""
+DECADES = 12
+"""Single precision has the range for columns whose length is within so many decades of 1."""
 SINGULAR = 1e-14
 """A column that differs from the span of the others by less than this share lies in it."""
 
@@ -26,41 +30,52 @@ SINGULAR = 1e-14
 class Hessian:
     """``matrix.T @ diag(curvatures) @ matrix + diag(ridge)``, for curvatures that change.
 
+    Conjugate gradients work in single precision, which halves their cost. That leaves an error in
+    a step, which the next step corrects, and none in the minimum.
+
     Attributes:
-        last: The inverse from the latest factorisation.
+        last: The inverse from the latest factorisation, or before the first, of the diagonal.
+        is_exact: Whether every step comes from a factorisation.
         is_collinear: Whether forming the matrix would round some direction away.
     """
 
-    def __init__(self, matrix: Floats, ridge: Floats) -> None:
-        self.matrix, self.ridge = matrix, ridge
+    def __init__(self, rows: Rows, ridge: Floats) -> None:
+        self.matrix, self.squares, self.ridge = rows.matrix, rows.lengths**2, ridge
         self.last: Inverse | None = None
-        self.is_worn = False
-        self.is_exact = matrix.shape[1] < FEWEST_STEPS * SIZE_PER_STEP
-        self.is_collinear = False
+        self.factorised_at = np.empty(0)  # the curvatures for which `last` is exact
+        self.is_diagonal, self.is_worn, self.is_collinear = True, False, False
+        self.is_exact = len(ridge) < FEWEST_STEPS * SIZE_PER_STEP
+        decades = np.abs(np.log10(rows.lengths[rows.lengths > 0]))
+        fits = not self.is_exact and np.all(decades < DECADES)
+        self.single: np.ndarray = self.matrix.astype(np.float32 if fits else float, copy=False)
 
-    def solve(self, curvatures: Floats, gradient: Floats) -> Floats | None:
-        """H⁻¹·gradient, roughly unless `is_exact`, or None if H is not positive definite.
+    def solve(self, curvatures: Floats, gradient: Floats, residual: float) -> Floats | None:
+        """H⁻¹·gradient, but for a `residual` share of it, or None if H is not positive definite.
 
-        The last factorisation preconditions conjugate gradients for as long as that is cheaper
-        than a new one.
+        A preconditioner serves for as long as that is cheaper than a better one.
         """
-        if (curved := curvatures != 0).all():
-            rows = self.matrix
-        else:
-            rows, curvatures = self.matrix[curved], curvatures[curved]
-        size, width = rows.shape
-        if not (self.is_exact or self.is_collinear) and size and curvatures.min() > 0:
-            steps = max(min(size, width) // SIZE_PER_STEP, FEWEST_STEPS)
-            iterated = partial(self._iterate, rows, curvatures, gradient, steps)
+        if self.last and not self.is_collinear and np.array_equal(curvatures, self.factorised_at):
+            return self.last(gradient)
+        given, self.factorised_at = curvatures, np.empty(0)
+        curved = slice(None) if curvatures.all() else np.flatnonzero(curvatures)
+        curvatures = curvatures[curved]
+        if not (self.is_exact or self.is_collinear) and curvatures.size and curvatures.min() > 0:
+            rows: Floats = self.single[curved]
+            iterated = partial(self._iterate, rows, curvatures, gradient, residual)
+            if self.is_diagonal:
+                diagonal = given.mean() * self.squares + self.ridge
+                self.last = partial(np.multiply, 1 / np.where(diagonal, diagonal, 1.0))
+            is_cheap = len(rows) < FEWEST_STEPS * SIZE_PER_STEP and len(rows) < len(given)
+            if not (self.is_worn or is_cheap) and (found := iterated()) is not None:
+                return found
+            self.last, self.is_diagonal = self._preconditioner(rows, curvatures), False
             if (found := iterated()) is not None:
                 return found
-            if size < width and self.ridge.any():
-                self.last = _dual_inverse(rows * np.sqrt(curvatures)[:, None], self.ridge.max())
-                self.is_worn = False
-                if (found := iterated()) is not None:
-                    return found
-        self.last, self.is_worn = self._factorised(rows, curvatures), False
-        if self.last is None and curved.all() and curvatures.min() > 0 and not self.is_collinear:
+            self.single = self.matrix
+        rows = self.matrix[curved].astype(float, copy=False)
+        self.last, self.factorised_at = self._factorised(rows, curvatures), given
+        self.is_diagonal = self.is_worn = False
+        if self.last is None and given.min() > 0 and not self.is_collinear:
             self.is_collinear = True  # Only rounding can have made this H singular.
             self.last = self._factorised(rows, curvatures)
         return self.last(gradient) if self.last else None
@@ -71,30 +86,37 @@ class Hessian:
 
     def _factorised(self, rows: Floats, curvatures: Floats) -> Inverse | None:
         if not self.is_collinear or np.any(curvatures < 0):
-            return _inverse(_gram(rows, curvatures), self.ridge)
+            return _inverse(gram(rows, curvatures), self.ridge)
         root = gram_root(rows * np.sqrt(curvatures)[:, None], self.ridge)
         is_regular = np.all(np.abs(root.diagonal()) > SINGULAR * np.linalg.norm(root, axis=0))
         return _solver(root.T) if is_regular else None
 
+    def _preconditioner(self, rows: Floats, curvatures: Floats) -> Inverse | None:
+        """An approximate inverse, if there is one that costs less than the exact one."""
+        if len(rows) < len(self.ridge) and self.ridge.any():
+            return _dual_inverse(rows * np.sqrt(curvatures)[:, None], self.ridge.max())
+        return _inverse(gram(rows, curvatures), self.ridge) if rows.dtype == np.float32 else None
+
     def _iterate(
-        self, rows: Floats, curvatures: Floats, gradient: Floats, steps: int
+        self, rows: Floats, curvatures: Floats, gradient: Floats, share: float
     ) -> Floats | None:
         """Conjugate gradients. SciPy's stop on a norm that depends on the units of the columns."""
-        if self.last is None or self.is_worn:
+        if self.last is None:
             return None
         found, residual, direction = np.zeros_like(gradient), gradient, self.last(gradient)
         first = square = residual @ direction
-        for count in range(steps):
-            image = curvatures * (rows @ direction) @ rows + self.ridge * direction
-            if not (square > 0 and (bend := direction @ image) > 0):
-                break
+        steps = max(min(rows.shape) // SIZE_PER_STEP, FEWEST_STEPS)
+        aim, count = min(max(share, FINEST), ROUGHEST) ** 2 * first, 0
+        while count < steps and not abs(square) < aim:
+            image = times(rows.T, curvatures * times(rows, direction)) + self.ridge * direction
+            if not (square > 0 and 0 < (bend := direction @ image) < np.inf):
+                return None
             found, residual = found + square / bend * direction, residual - square / bend * image
             before, square = square, residual @ (scaled := self.last(residual))
-            if abs(square) < RESIDUAL**2 * first:
-                self.is_worn = count > max(WORN * steps, FEWEST_STEPS)
-                return found
-            direction = scaled + square / before * direction
-        return None
+            direction, count = scaled + square / before * direction, count + 1
+        gain = abs(square) / first
+        self.is_worn = share < 1 and gain > 0.01 ** (count / max(WORN * steps, FEWEST_STEPS))
+        return found if gain < ROUGHEST**2 else None
 
 
 def gram_root(rows: Floats, ridge: Floats) -> Floats:
@@ -106,21 +128,19 @@ def gram_root(rows: Floats, ridge: Floats) -> Floats:
     return root[: len(ridge)]
 
 
-def _gram(rows: Floats, curvatures: Floats) -> Floats:
+def gram(rows: Floats, curvatures: Floats) -> Floats:
+    """rowsᵀ·diag(curvatures)·rows, formed in the precision of the rows."""
     if np.any(curvatures < 0):
         return (rows.T * curvatures) @ rows
-    scaled = rows * np.sqrt(curvatures)[:, None]
-    return scaled.T @ scaled  # NumPy sees the symmetry, which halves the work.
+    scaled = np.einsum("ij,i->ij", rows, np.sqrt(curvatures).astype(rows.dtype))
+    return (scaled.T @ scaled).astype(float, copy=False)  # NumPy sees the symmetry.
 
 
-def _inverse(gram: Floats, ridge: Floats | float) -> Inverse | None:
-    """The inverse of gram + diag(ridge), or None if that is not positive definite."""
-    gram.flat[:: len(gram) + 1] += ridge
-    try:
-        factor, _ = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    except LinAlgError:
-        return None
-    return _solver(factor)
+def _inverse(matrix: Floats, ridge: Floats | float) -> Inverse | None:
+    """The inverse of matrix + diag(ridge), or None if that is not positive definite."""
+    matrix.flat[:: len(matrix) + 1] += ridge
+    factor, has_failed = dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
+    return None if has_failed else _solver(factor)
 
 
 def _solver(factor: Floats) -> Inverse:

@@ -1,25 +1,27 @@
 """The method of multipliers, which minimises a sum of potentials with kinks and walls.
 
 Each potential is replaced by its effective potential (CO eq. 16), which has no convex kinks or
-walls, so Newton's method applies and the answer carries no smoothing error.
+walls, so Newton's method applies and the answer carries no smoothing error. A smooth potential is
+taken as it is, at x = 0, until it turns out to be nearly a kink on the scale of the data.
 """
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.offline.sample.examples import Examples, typical_size
 from numerics.offline.sample.hessian import Hessian
+from numerics.offline.sample.rows import Rows, times, typical_size
 from numerics.offline.sample.terms import Term
 from theory.errors import ConvergenceError, NoSolutionError
 
 TOLERANCE = 1e-11  # relative, in the forces
 SAFETY = 100  # the errors that a solution reports, over the tolerance that it met
 ROUNDING = 16 * np.finfo(float).eps
-MOST_ROUNDS = 60
+MOST_ROUNDS = 120
 MOST_NEWTON_STEPS = 600
 MOST_ROUGH_STEPS = 50  # a round that needs more is crossing many kinks, and gets exact steps
 LEAST_SHIFT = 1e-5  # x·F, as a share of the fields; a smaller x would cost digits of the forces
@@ -29,14 +31,18 @@ SUFFICIENT_FALL = 1e-4  # the share of the predicted fall that a step must achie
 ENERGY_ROUNDING = 1e-13  # relative to the sum of the sizes of its terms
 SOFTEST = 1e-4  # the first x, as a share of the ridge's own; with less, kinks are crossed singly
 OVERSHOOT = 0.8  # the slope at the end of a step, as a share of the fall at its start
-SHORTEST_STEP = 1e-30
+SHORTEST_STEP, LEAST_CUT = 1e-30, 0.2  # of a Newton step, and of one trial to the next
+SHRINK = 3  # of x, where rounds end early; tenfold would throw the examples off their kinks
 FAR = 1e-7  # relative; multipliers that will change by less get an exact minimum
 ROUGHNESS = 0.9  # the energy that a round may leave, as a share of what new multipliers bring
+SHORT_STEP = 0.01  # a step that is cut to this share has met much more curvature than it assumed
+ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| for a rough minimum
+ROUGH_ERROR = 0.04  # its estimated error in the stabilities, as a share of their size
 
 
 class _Point(NamedTuple):
     weights: Floats
-    t: Floats
+    fields: Floats
     values: Floats
     forces: Floats
     curvatures: Floats
@@ -61,48 +67,62 @@ class Lagrangian:
     Once f = F(λ − x·f, x) at its minimum, that is the minimum of the true energy, for any x. So
     each row may have its own x. A row's gap, x·|F − f|, is how far its stability is from one at
     which V has the force F, and a minimum is returned only once every gap is within tolerance.
+
+    A `rough` minimum needs a ridge. It is good to about 1% in a held-out error, and its rows may be
+    in single precision.
     """
 
-    def __init__(self, terms: Sequence[Term], ridge: Floats) -> None:
-        self.terms, self.ridge = terms, ridge
-        self.examples = Examples.stacked(term.rows for term in terms)
-        ends = np.cumsum([0, *(len(term.rows.offsets) for term in terms)])
-        self.spans = [slice(*pair) for pair in pairwise(ends)]  # the rows of each term
-        self.magnitudes = np.abs(self.examples.matrix)
-        self.offset = float(typical_size(self.examples.offsets))
-        self.hessian = Hessian(self.examples.matrix, ridge)
-        self.multipliers = np.zeros(len(self.examples.offsets))
-        length = float(np.mean(np.sum(terms[0].rows.matrix ** 2, axis=1)))
-        self.x = length / ridge.max() if ridge.max() > length > 0 else 1.0
-        self.least_x = min(SOFTEST * length / ridge.max(), 1 / SOFTEST**2) if ridge.any() else 0.0
-        self.shares = np.ones(len(self.multipliers))  # each row's own x, as a share of `x`
+    def __init__(
+        self, terms: Sequence[Term], ridge: Floats, *, convex: bool = True, rough: bool = False
+    ) -> None:
+        self.terms, self.ridge, self.is_convex, self.is_rough = terms, ridge, convex, rough
+        self.rows = Rows.stacked(term.rows for term in terms) if terms[1:] else terms[0].rows
+        sizes = [len(term.rows.offsets) for term in terms]
+        self.spans = [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]))]  # of each term
+        self.offset = float(typical_size(self.rows.offsets))
+        self.hessian = Hessian(self.rows, ridge)
+        self.multipliers = np.zeros(sum(sizes))
+        length = float(np.sum(terms[0].rows.lengths ** 2)) / sizes[0]
+        x = length / ridge.max() if ridge.max() > length > 0 else 1.0
+        self.is_gentle = ridge.any() and len(terms) == 1
+        if convex and ridge.any():  # An x above a margin of 1 makes the first Hessian regular.
+            x = max(
+                x * SHRINK if self.is_gentle else x,
+                min(SOFTEST * length / ridge.max(), 1 / SOFTEST**2),
+            )
+        # Gentle smoothing keeps the start's basin, where the energy is not convex.
+        self.x = x if convex else x / 100
+        is_smoothed = [not (convex and term.is_smooth) for term in terms]
+        self.shares = 1.0 * np.repeat(is_smoothed, sizes)  # each row's own x, as a share of `x`
         # Several terms can have tied minima, among which an undamped step would be all rounding.
         self.least_damping = LEAST_DAMPING if len(terms) > 1 and not ridge.any() else 0.0
 
-    def solve(self, weights: Floats, *, convex: bool = True) -> Solution:
+    @np.errstate(all="ignore")  # A trial step may overflow, and is then cut.
+    def solve(self, weights: Floats) -> Solution:
         """Alternate minimisation and f ← F."""
-        # Gentle smoothing keeps the start's basin, where the energy is not convex.
-        self.x = max(self.x, self.least_x) if convex else self.x / 100
-        reach, precision = 0.0, self.examples.precision
-        last_gaps = np.full(len(precision), np.inf)
+        reach, precision = 0.0, self.rows.precision
+        last_gaps, fields = np.full(len(precision), np.inf), times(self.rows.matrix, weights)
         for _ in range(MOST_ROUNDS):
-            point, is_exact = self._minimise(weights, ROUGHNESS * self.ridge.max() * convex)
-            weights = point.weights
-            fields = np.abs(self.examples.matrix @ weights) + self.offset
-            reach = max(float(fields.max()), reach / 10)
-            own_x = self.x * self.shares
+            point, is_exact = self._minimise(self._at(weights, fields))
+            weights, fields, own_x = point.weights, point.fields, self.x * self.shares
+            largest_field = float(np.abs(fields).max()) + self.offset
+            reach = max(largest_field, reach / 10)
             shifts = own_x * np.abs(point.forces)
             gaps = own_x * np.abs(point.forces - self.multipliers) + ROUNDING * shifts
-            shift, gap, last_gap = shifts.max(), gaps.max(), last_gaps.max()
+            # Rows that take V itself have no shift, but their forces count towards the tolerance.
+            usual_x = np.where(own_x, own_x, self.x)
+            shift = max(shifts.max(), min((usual_x * np.abs(point.forces)).max(), reach))
+            gap, last_gap = gaps.max(), last_gaps.max()
             # A row on a straight piece, such as one with a wild target, passes on no rounding.
-            felt = np.minimum(own_x * np.abs(point.curvatures) / TOLERANCE, 1.0)
-            rounding = self._rounding(weights)
+            felt = np.minimum(usual_x * np.abs(point.curvatures) / TOLERANCE, 1.0)
+            rounding = self._rounding(weights, tight=is_exact and not self.is_rough)
             error = TOLERANCE * shift + (felt * rounding).max()
             # Newton's method may itself leave a row off by its rounding, so twice that is allowed.
             is_met = gaps <= precision * error + 2 * rounding
             # Where kinks hold every field at zero, there is no scale for x to meet.
-            if is_exact and is_met.all() and (shift <= 10 * reach or fields.max() <= error):
-                if not convex and not self.hessian.is_positive(point.curvatures):
+            has_scale = shift <= 10 * reach or largest_field <= error
+            if is_exact and (self.is_rough or (is_met.all() and has_scale)):
+                if not self.is_convex and not self.hessian.is_positive(point.curvatures):
                     raise NoSolutionError(
                         "Descent from this start ended on a saddle or a plateau of the energy, not "
                         "in a minimum. Try another start, or a larger ridge."
@@ -118,7 +138,7 @@ class Lagrangian:
             least = reach * (STALLED_SHIFT if gap > STALLED * last_gap else LEAST_SHIFT)
             is_slow = gap > last_gap / 10 and shift > max(least, 10 * SAFETY * error)
             if shift > 10 * reach or is_slow:
-                self.x /= 10
+                self.x /= SHRINK if self.is_gentle and shift <= 10 * reach else 10
             # A row that needs more precision than the others gets a smaller x of its own.
             is_soft = (gaps > STALLED * last_gaps) | (shifts > LEAST_SHIFT * precision * reach)
             self.shares[~is_met & (precision < 1) & is_soft] /= 10
@@ -128,50 +148,55 @@ class Lagrangian:
             f"uncertain by {gap:.1g}. Standardise the features or use a larger ridge."
         )
 
-    def _rounding(self, weights: Floats) -> Floats:
-        """A bound on the rounding error of each row's stability."""
-        return ROUNDING * (self.magnitudes @ np.abs(weights) + np.abs(self.examples.offsets))
+    @cached_property
+    def _magnitudes(self) -> Floats:
+        return np.abs(self.hessian.single)
 
-    def _at(self, weights: Floats, t: Floats | None = None) -> _Point:
+    def _rounding(self, weights: Floats, *, tight: bool) -> Floats:
+        """A bound on the rounding error of each row's stability. A tight one costs a pass."""
+        sizes = self.rows.lengths @ np.abs(weights)  # No entry exceeds the length of its column.
+        if tight or self.rows.precision.min() < 1:
+            sizes = times(self._magnitudes, np.abs(weights))
+        return ROUNDING * (sizes + np.abs(self.rows.offsets))
+
+    def _at(self, weights: Floats, fields: Floats) -> _Point:
         x = self.x * self.shares
-        if t is None:
-            t = self.examples.stabilities(weights) - x * self.multipliers
+        t = fields + self.rows.offsets - x * self.multipliers
         parts = [
             term.smoothed(t[own], x[own]) for term, own in zip(self.terms, self.spans, strict=True)
         ]
-        values, slopes, curvatures = np.hstack(parts)
+        values, slopes, curvatures = np.hstack(parts) if parts[1:] else parts[0]
         energy = values.sum() + self.ridge * weights @ weights / 2
-        return _Point(weights, t, values, -slopes, curvatures, energy)
+        return _Point(weights, fields, values, -slopes, curvatures, energy)
 
-    def _minimise(self, weights: Floats, roughness: float) -> tuple[_Point, bool]:
+    def _minimise(self, point: _Point) -> tuple[_Point, bool]:
         """Newton's method, with extra curvature wherever the Hessian has too little.
 
         At most |gradient|²/2·ridge is left to gain. Once that is small beside what new multipliers
         will bring, it ends early and returns False (Rockafellar's rule).
         """
-        matrix, point, damping = self.examples.matrix, self._at(weights), 0.0
-        shift_rounding = ROUNDING * self.x * self.shares * np.abs(self.multipliers)
+        damping, length, steepest, own_x = 0.0, 1.0, 0.0, self.x * self.shares
+        roughness = ROUGHNESS * self.ridge.max() * self.is_convex
         for count in range(MOST_NEWTON_STEPS):
-            gradient = self.ridge * point.weights - point.forces @ matrix
-            rounding = self._rounding(point.weights) + shift_rounding
-            slack = TOLERANCE / 100 * np.abs(point.forces) + rounding * np.abs(point.curvatures)
-            pull = np.abs(self.ridge * point.weights)
-            floor = TOLERANCE / 100 * pull + slack @ self.magnitudes
-            if count and np.all(np.abs(gradient) <= floor):
-                if self._is_least(point, gradient, rounding):
-                    return point, True
-                self.hessian.is_collinear = True
-            change = point.forces - self.multipliers
+            is_stuck = length < SHORT_STEP or count == MOST_ROUGH_STEPS
+            if not own_x.all() and (is_stuck or not np.isfinite(point.curvatures @ point.values)):
+                self.shares[own_x == 0] = 1.0
+                return self._minimise(self._at(point.weights, point.fields))
+            gradient = self.ridge * point.weights - times(self.rows.matrix.T, point.forces)
+            rounding = self._rounding(point.weights, tight=False)
+            change, square = point.forces - self.multipliers, float(gradient @ gradient)
+            brought = own_x @ change**2
+            if count and self._is_least(point, gradient, rounding, brought):
+                return point, True
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()
-            if (
-                count
-                and is_far
-                and gradient @ gradient < roughness * self.x * self.shares @ change**2
-            ):
+            if count and is_far and square < roughness * brought:
                 return point, False
             self.hessian.is_exact |= count == MOST_ROUGH_STEPS
-            damping = max(damping, self.least_damping / self.x)
-            while (step := self.hessian.solve(point.curvatures + damping, -gradient)) is None:
+            damping, steepest = max(damping, self.least_damping / self.x), max(steepest, square)
+            # Steps get more exact as the gradient falls, which keeps the convergence quadratic.
+            residual = 1.0 if self.is_rough or not square else (square / steepest) ** 0.5
+            newton = partial(self.hessian.solve, gradient=-gradient, residual=residual)
+            while (step := newton(point.curvatures + damping)) is None:
                 if (damping := max(4 * damping, FIRST_DAMPING / self.x)) * self.x > 1 / ROUNDING:
                     raise ConvergenceError(
                         "Some columns of X are equal but for rounding. Centre them, or drop some."
@@ -179,37 +204,63 @@ class Lagrangian:
             point, length = self._search(point, step, float(gradient @ step), rounding)
             if length == 1:
                 damping = damping / 10 if damping * self.x > LEAST_DAMPING else 0.0
-            elif length < 0.01:
+            elif length < SHORT_STEP and (damping or not roughness):  # A ridge is mostly enough.
                 damping = max(4 * damping, FIRST_DAMPING / self.x)
         raise ConvergenceError(
             f"The minimum was not reached in {MOST_NEWTON_STEPS} Newton steps; the energy may "
             "have none. Standardise the features or use a larger ridge."
         )
 
-    def _is_least(self, point: _Point, gradient: Floats, rounding: Floats) -> bool:
-        """Whether a Newton step would gain no more energy than rounding accounts for.
+    def _is_least(self, point: _Point, gradient: Floats, rounding: Floats, brought: float) -> bool:
+        """Whether rounding accounts for the gradient, and for the gain of a Newton step.
 
         Unlike the entries of the gradient, that gain is the same in all coordinates. So it shows a
         slope along the difference of two columns that are nearly equal.
         """
         assert self.hessian.last
-        work = np.abs(point.forces) @ (np.abs(point.t - self.examples.offsets) + self.offset)
-        noise = np.abs(point.curvatures) @ rounding**2 + ENERGY_ROUNDING * work
-        return bool(gradient @ self.hessian.last(gradient) <= noise)
+        forces, curvatures = np.abs(point.forces), np.abs(point.curvatures)
+        pulls, shifts = self.ridge * point.weights, self.x * self.shares * self.multipliers
+        if self.is_rough:
+            work = forces @ np.abs(point.fields + self.rows.offsets) + pulls @ point.weights
+            is_near = gradient @ gradient <= ROUGH_DISTANCE**2 * pulls @ pulls
+            gain = gradient @ self.hessian.last(gradient) + brought
+            return bool(is_near and gain <= ROUGH_ERROR**2 * work)
+        # A weight that no example pulls only tends to zero, so the others give it a scale.
+        sizes, lengths = np.abs(point.weights), self.rows.lengths
+        sizes = np.fmin(sizes.max(), (sizes * lengths).max() / lengths)
+        excess = np.abs(gradient) - TOLERANCE / 100 * self.ridge * sizes
+        slack = TOLERANCE / 100 * forces + ROUNDING * np.abs(shifts) * curvatures
+        if not np.all(excess <= np.linalg.norm(slack + rounding * curvatures) * lengths):
+            return False  # The Cauchy-Schwarz inequality has saved two passes over the rows.
+        rounding = self._rounding(point.weights, tight=True)
+        if not np.all(excess <= times(self._magnitudes.T, slack + rounding * curvatures)):
+            return False
+        work = forces @ (np.abs(point.fields - shifts) + self.offset)
+        noise = curvatures @ (rounding + ROUNDING * np.abs(shifts)) ** 2 + ENERGY_ROUNDING * work
+        is_least = bool(gradient @ self.hessian.last(gradient) <= noise)
+        self.hessian.is_collinear |= not is_least
+        return is_least
 
     def _search(
         self, point: _Point, step: Floats, slope: float, rounding: Floats
     ) -> tuple[_Point, float]:
-        """Halve the step until the energy falls. Where rounding hides that, its slope tells."""
+        """Shorten the step until the energy falls. Where rounding hides that, its slope tells."""
         noise = ENERGY_ROUNDING * (np.abs(point.values).sum() + abs(point.energy))
         noise += rounding @ np.abs(point.forces)
-        length, trial = 1.0, self._at(point.weights + step)
-        shift = trial.t - point.t
+        length, end = 1.0, point.weights + step
+        trial = self._at(end, times(self.rows.matrix, end))
+        shift = trial.fields - point.fields
+        # A kink that lies within the rounding of a row must not stop the step.
+        grain = ROUNDING * (np.abs(point.fields) + np.abs(self.rows.offsets)) * np.abs(shift)
         while length >= SHORTEST_STEP:
             excess = trial.energy - point.energy - SUFFICIENT_FALL * length * slope
             rise = length * self.ridge * step @ step - (trial.forces - point.forces) @ shift
+            rise -= trial.curvatures @ grain
             if excess < -noise or (excess <= noise and rise <= (1 + OVERSHOOT) * abs(slope)):
                 break
-            length /= 2
-            trial = self._at(point.weights + length * step, point.t + length * shift)
+            # The secant of a convex energy's slope tells roughly where it is least.
+            length *= np.clip(-slope / rise, LEAST_CUT, 0.5) if self.is_convex and rise > 0 else 0.5
+            trial = self._at(point.weights + length * step, point.fields + length * shift)
+        if length < SHORT_STEP:  # The rounding of interpolated fields may be what stops the steps.
+            trial = self._at(trial.weights, times(self.rows.matrix, trial.weights))
         return trial, length

@@ -8,20 +8,17 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, qr
 
-from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.keywords import explains_keywords
 from numerics.core.results import Result, public
 from numerics.model.model import VANISHING, build_model
 from numerics.offline.potential_values import STABILITY
-from numerics.offline.sample.energy import Energy
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
-from numerics.offline.sample.terms import restricted
+from numerics.offline.sample.objective import Objective
+from numerics.offline.sample.terms import corners, restricted
 from numerics.offline.sample.ties import central_intercept, least_norm, vanishing_ridge
-from numerics.sides.penalty import corners_of
 from theory import EffectivePotential, Potential
-from theory.errors import ConvergenceError, InputError, UnsupportedError
+from theory.errors import InputError, UnsupportedError
 
 
 @public
@@ -79,7 +76,6 @@ class BatchMinimum(Result):
         )
 
 
-@explains_keywords
 def batch_minimum(
     V: Potential | EffectivePotential,
     X: ArrayLike,
@@ -131,69 +127,58 @@ def batch_minimum(
         raise InputError(f"V must be a Potential or an effective potential, not {V!r}.")
     parts: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
     model = build_model("batch_minimum", V.effective(beta=sp.oo), parameters, task=task, **parts)
-    energy, vanishing = Energy(model, X, y, task), model.prior.ridge == VANISHING
-    size, dim = len(energy.loss.rows.offsets), energy.dim
-    rows = size + dim * (3 if vanishing or penalty else 0)
-    checks.memory("The minimum", 48.0 * rows * dim, "Use fewer examples or features.")
-    weights = energy.start(start)
+    objective, vanishing = Objective(model, X, y, task), model.prior.ridge == VANISHING
+    size, dim = len(objective.loss.rows.offsets), objective.dim
+    weights = objective.start(start)
     if vanishing:
-        found = vanishing_ridge(energy)
-    elif start is None and not energy.is_convex:
+        found = vanishing_ridge(objective)
+    elif start is None and not objective.is_convex:
         culprit = penalty if model.potential.is_convex else model.potential
         raise UnsupportedError(
             f"{culprit!r} is not known to be convex, so no method here finds the global minimum. "
             "Pass start= (the minimum of a convex potential is a good one) for a local minimum."
         )
     else:
-        found = _minimum(energy, weights)
+        found = _minimum(objective, weights)
     weights, support = found.weights.copy(), 1.0
-    if intercept and energy.is_convex:
-        weights[-1] = central_intercept(energy.loss, found)
+    if intercept and objective.is_convex:
+        weights[-1] = central_intercept(objective.loss, found)
     if penalty is not None:
-        support = float(np.mean(~np.isin(weights[:dim], corners_of(penalty))))
+        support = float(np.mean(~np.isin(weights[:dim], corners(penalty))))
     return BatchMinimum(
         weights=weights[:dim],
-        stabilities=energy.loss.rows.stabilities(weights) / energy.loss.scales,
-        forces=found.forces[0] * energy.loss.scales,
-        energy=sum(found.values) + float(energy.ridges @ weights**2) / 2,
+        stabilities=objective.loss.rows.stabilities(weights) / objective.loss.scales,
+        forces=found.forces[0] * objective.loss.scales,
+        energy=sum(found.values) + float(objective.ridges @ weights**2) / 2,
         training_energy=found.values[0] / size,
-        is_global=energy.is_convex,
+        is_global=objective.is_convex,
         potential=model.potential,
         ridge=model.prior.ridge,
         task=task,
         penalty=penalty,
-        intercept=float(energy.intercept(weights)) if intercept else 0.0,
+        intercept=float(objective.intercept(weights)) if intercept else 0.0,
         support=support,
     )
 
 
-def _minimum(energy: Energy, start: Floats) -> Solution:
+def _minimum(objective: Objective, start: Floats) -> Solution:
     """The minimum at a ridge that is a number."""
-    examples, dim, has_ridge = energy.loss.rows, energy.dim, energy.ridges.any()
-    if energy.penalty is None and not has_ridge:
+    examples, dim, has_ridge = objective.loss.rows, objective.dim, objective.ridges.any()
+    if objective.penalty is None and not has_ridge:
         examples.require_rank()
-    if energy.penalty is None and dim > len(examples.offsets):
+    if objective.penalty is None and dim > len(examples.offsets):
         # The minimum lies in the span of the examples.
         # With the longest columns first, QR keeps the digits of the short ones.
         order = np.argsort(-np.linalg.norm(examples.matrix[:, :dim], axis=0))
         span = qr(examples.matrix[:, order].T, mode="economic")[0][np.argsort(order)]
         basis = block_diag(span, np.eye(len(start) - dim))
-        loss = restricted(energy.loss, np.zeros(len(start)), basis)
-        problem, start = Lagrangian([loss], energy.ridges[-basis.shape[1] :]), start @ basis
+        loss = restricted(objective.loss, np.zeros(len(start)), basis)
+        costs, ridges, start = [loss], objective.ridges[-basis.shape[1] :], start @ basis
     else:
-        problem, basis = Lagrangian(energy.costs, energy.ridges), None
-    try:
-        found = problem.solve(start, convex=energy.is_convex)
-    except ConvergenceError:
-        energy.require_room()
-        if not has_ridge:
-            energy.require_confinement(problem.multipliers)
-        raise
-    if not has_ridge:
-        energy.require_confinement(np.concatenate(found.forces))
-    if energy.penalty is None:
+        costs, ridges, basis = objective.costs, objective.ridges, None
+    problem = Lagrangian(costs, ridges, convex=objective.is_convex)
+    found = objective.solved(problem, start, objective.require_confinement)
+    if objective.penalty is None:
         return found if basis is None else found._replace(weights=basis @ found.weights)
-    if energy.is_convex and not has_ridge:
-        found = found._replace(weights=energy.penalty.snapped(found.weights, found.field_error))
-        found = least_norm(energy, energy.costs, found)
-    return found._replace(weights=energy.penalty.snapped(found.weights, found.field_error))
+    found = found._replace(weights=objective.penalty.snapped(found.weights, found.field_error))
+    return least_norm(objective, found) if objective.is_convex and not has_ridge else found

@@ -13,12 +13,12 @@ from scipy.linalg import null_space
 
 from numerics.core.checks import Floats
 from numerics.offline.limits import far_form, hard_constraint, least_interval
-from numerics.offline.sample.energy import Energy
-from numerics.offline.sample.examples import Examples
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
+from numerics.offline.sample.objective import Objective
+from numerics.offline.sample.rows import Rows
 from numerics.offline.sample.terms import Bounds, Cost, Term, restricted
 from theory import Potential
-from theory.errors import ConvergenceError, NoSolutionError, UnsupportedError
+from theory.errors import NoSolutionError, UnsupportedError
 from theory.symbols import lam
 
 RANK_TOLERANCE = 1e-11  # relative; a weaker direction of the examples counts as none
@@ -26,10 +26,10 @@ FREE = Potential(0)
 SQUARE = Potential(lam**2 / 2)
 
 
-def vanishing_ridge(energy: Energy) -> Solution:
+def vanishing_ridge(objective: Objective) -> Solution:
     """The least ΣV, then the least ΣU, then the least norm. Forces and values are those of V."""
-    loss, V = energy.loss, energy.loss.effective.potential
-    penalty = energy.penalty or energy.on_weights(FREE)
+    loss, V = objective.loss, objective.loss.effective.potential
+    penalty = objective.penalty or objective.on_weights(FREE)
     if not (U := penalty.effective.potential).is_convex:
         raise UnsupportedError(f'The penalty {U!r} is not known to be convex, which "0+" needs.')
     low, high = least_interval(V)
@@ -41,29 +41,31 @@ def vanishing_ridge(energy: Energy) -> Solution:
         room = Bounds(walls.rows, lower, upper)
     # Springs tell whether every example can be where V is least.
     goal = Bounds(loss.rows, low * loss.scales, high * loss.scales)
-    found = Lagrangian([replace(goal, softness=1.0), room], energy.ridges).solve(energy.start(None))
+    found = Lagrangian([replace(goal, softness=1.0), room], objective.ridges).solve(
+        objective.start(None)
+    )
     if np.abs(found.forces[0]).max() <= found.field_error:
         if diverges:
             hard_constraint(V)  # It refuses a tail whose limit is not the maximal margin.
-            penalty = energy.on_weights(far_form(U))
+            penalty = objective.on_weights(far_form(U))
         ties = [goal, room]
         size = len(loss.scales)
         found = found._replace(forces=[np.zeros(size)], values=[V.minimum * size])
     else:
-        found = _least_loss(energy, walls, diverges)
+        found = _least_loss(objective, walls, diverges)
         ties = _ties([loss, walls], found)
         found = found._replace(values=found.values[:1])
     best = found
-    if energy.penalty is not None:
+    if objective.penalty is not None:
         best, ties = _within(ties, penalty, best)
-    best, _ = _within(ties, energy.on_weights(SQUARE), best)
+    best, _ = _within(ties, objective.on_weights(SQUARE), best)
     return found._replace(weights=penalty.snapped(best.weights, best.field_error))
 
 
-def least_norm(energy: Energy, terms: Sequence[Term], found: Solution) -> Solution:
-    """Of the minima of convex terms, of which one is `found`, the one of least norm."""
-    best, _ = _within(_ties(terms, found), energy.on_weights(SQUARE), found)
-    return found._replace(weights=best.weights, field_error=best.field_error)
+def least_norm(objective: Objective, found: Solution) -> Solution:
+    """Of the minima of a convex energy with a penalty, of which one is `found`, the shortest."""
+    best, _ = _within(_ties(objective.costs, found), objective.on_weights(SQUARE), found)
+    return found._replace(weights=objective.costs[-1].snapped(best.weights, best.field_error))
 
 
 def central_intercept(loss: Cost, found: Solution) -> float:
@@ -73,36 +75,27 @@ def central_intercept(loss: Cost, found: Solution) -> float:
     return float(found.weights[-1] + (ends.min(axis=0).max() + ends.max(axis=0).min()) / 2)
 
 
-def _least_loss(energy: Energy, walls: Bounds, diverges: bool) -> Solution:
+def _least_loss(objective: Objective, walls: Bounds, diverges: bool) -> Solution:
     """One minimum of ΣV within the walls of the penalty."""
-    problem = Lagrangian([energy.loss, walls], energy.ridges)
-    try:
-        found = problem.solve(energy.start(None))
-    except ConvergenceError:
-        energy.require_room()
-        if diverges:
-            _require_attained(energy, walls, problem.multipliers)
-        raise
-    if diverges:
-        _require_attained(energy, walls, np.concatenate(found.forces))
-    return found
+    loss = objective.loss
 
-
-def _require_attained(energy: Energy, walls: Bounds, forces: Floats) -> None:
-    """Refuse a V that falls for ever, on examples of which some can be separated from the rest."""
-    left, right = energy.loss.effective.potential.asymptotic_slopes
-    scales = energy.loss.scales
-    least = np.append(-right / scales, np.where(np.isinf(walls.high), 0.0, -math.inf))
-    most = np.append(-left / scales, np.where(np.isinf(walls.low), 0.0, math.inf))
-    rows, strict = (
-        Examples.stacked([energy.loss.rows, walls.rows]),
-        np.arange(len(most)) < len(scales),
-    )
-    if not rows.can_balance(least, most, strict, forces):
-        raise NoSolutionError(
-            'There is no limit "0+": the weights diverge, but with no margin, since V falls '
-            "without bound or only some of the examples are separable. Use ridge > 0."
+    def require_attained(forces: Floats) -> None:
+        """Refuse a V that falls for ever, if some examples can be separated from the rest."""
+        left, right = loss.effective.potential.asymptotic_slopes
+        least = np.append(-right / loss.scales, np.where(np.isinf(walls.high), 0.0, -math.inf))
+        most = np.append(-left / loss.scales, np.where(np.isinf(walls.low), 0.0, math.inf))
+        rows, strict = (
+            Rows.stacked([loss.rows, walls.rows]),
+            np.arange(len(most)) < len(loss.scales),
         )
+        if diverges and not rows.can_balance(least, most, strict, forces):
+            raise NoSolutionError(
+                'There is no limit "0+": the weights diverge, but with no margin, since V falls '
+                "without bound or only some of the examples are separable. Use ridge > 0."
+            )
+
+    problem = Lagrangian([loss, walls], objective.ridges)
+    return objective.solved(problem, objective.start(None), require_attained)
 
 
 def _ties(terms: Sequence[Term], found: Solution) -> list[Bounds]:
@@ -119,10 +112,12 @@ def _ties(terms: Sequence[Term], found: Solution) -> list[Bounds]:
 
 def _within(ties: list[Bounds], cost: Cost, found: Solution) -> tuple[Solution, list[Bounds]]:
     """The minimum of `cost` within the ties, which `found` keeps, and the ties that then remain."""
-    rows = Examples.stacked(tie.rows for tie in ties)
+    rows = Rows.stacked(tie.rows for tie in ties)
     low, high = np.hstack([[tie.low, tie.high] for tie in ties])
-    (matrix, scales), fixed = rows.balanced(), low == high
-    basis = null_space(matrix[fixed], rcond=RANK_TOLERANCE)
+    if rows.select(fixed := low == high).has_clear_rank():
+        return found, ties
+    matrix, scales = rows.balanced()
+    basis = null_space(np.linalg.qr(matrix[fixed], mode="r"), rcond=RANK_TOLERANCE)
     if not basis.size:
         return found, ties
     basis[np.abs(basis) < RANK_TOLERANCE] = 0.0  # A weight that is fixed must not creep.

@@ -1,6 +1,9 @@
 """The energy ΣV(λ) + Σ(U(w) + ridge·w²/2) of a finite sample, and whether it holds the weights."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import sympy as sp
@@ -9,16 +12,23 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.model.model import VANISHING, Model
-from numerics.model.task import REGRESSION
+from numerics.model.task import REGRESSION, stability_map
 from numerics.model.training_set import initial_weights
-from numerics.offline.sample.examples import OUTLIER, Examples, typical_size, typical_value
+from numerics.offline.sample.lagrangian import Lagrangian, Solution
+from numerics.offline.sample.rows import (
+    OUTLIER,
+    Rows,
+    some_rows,
+    typical_size,
+    typical_value,
+)
 from numerics.offline.sample.terms import Cost
 from theory import Potential
-from theory.errors import InputError, NoSolutionError
+from theory.errors import ConvergenceError, InputError, NoSolutionError
 from theory.symbols import lam
 
 
-class Energy:
+class Objective:
     """The terms of the energy, as functions of `dim` weights and then the intercept, if any.
 
     With an intercept the data are centred, so here it is the field at the `centre` of X, less the
@@ -27,42 +37,50 @@ class Energy:
     """
 
     def __init__(self, model: Model, X: ArrayLike, y: ArrayLike, task: str) -> None:
-        penalty, intercept = model.prior.penalty, model.intercept
-        ridge = 0.0 if model.prior.ridge == VANISHING else model.prior.ridge
         X, y = checks.examples(X, y)
         if not len(y):
             raise InputError("X has no rows. Give at least one example.")
-        self.dim = X.shape[1]
+        require_memory(*X.shape)
+        self.dim, self.U, intercept = X.shape[1], model.prior.penalty, model.intercept
+        self.is_convex = model.is_convex
+        ridge = 0.0 if model.prior.ridge == VANISHING else model.prior.ridge
         self.ridges = np.append(np.full(self.dim, ridge), np.zeros(int(intercept)))
         self.centre = typical_value(X) if intercept else np.zeros(self.dim)
         self.level = float(typical_value(y)) if intercept and task == REGRESSION else 0.0
-        X = X - self.centre if intercept else X
-        examples = Examples.of(X, y - self.level, task, intercept).shortened()
-        self.loss = Cost(model.loss, examples, examples.precision)
-        self.penalty = None if penalty is None else self.on_weights(penalty)
-        self.costs = [self.loss] if self.penalty is None else [self.loss, self.penalty]
+        signs, offsets = stability_map(task, y - self.level)
+        matrix = np.empty((len(y), len(self.ridges)))
+        inputs, matrix[:, self.dim :] = matrix[:, : self.dim], signs[:, None]
+        centred = np.subtract(X, self.centre, out=inputs) if intercept else X
+        np.einsum("ij,i->ij", centred, signs / math.sqrt(self.dim), out=inputs)
+        rows = Rows(matrix, offsets, np.ones(len(y))).shortened()
+        self.loss = Cost(model.loss, rows, rows.precision)
         if intercept:
             self._require_intercept()
 
+    @cached_property
+    def penalty(self) -> Cost | None:
+        return self.on_weights(self.U) if self.U else None
+
     @property
-    def is_convex(self) -> bool:
-        return all(cost.effective.potential.is_convex for cost in self.costs)
+    def costs(self) -> list[Cost]:
+        return [self.loss] if self.penalty is None else [self.loss, self.penalty]
 
     def on_weights(self, U: Potential) -> Cost:
         """ΣU(w), with each row as long as the weight's column, without its outliers or offset."""
-        sizes = np.abs(self.loss.rows.matrix[:, : self.dim])
-        given = sizes / self.loss.scales[:, None]
-        lengths = np.linalg.norm(sizes, axis=0)
-        spreads = np.linalg.norm((given - typical_size(given)) * self.loss.scales[:, None], axis=0)
+        require_memory(3 * self.dim, self.dim)
+        rows, shares = self.loss.rows, self.loss.scales[:, None]
+        given = rows if shares.min() == 1 else replace(rows, matrix=rows.matrix / shares)
+        inputs, lengths = given.matrix[:, : self.dim], rows.lengths[: self.dim]
+        deviations = (np.abs(some_rows(inputs)) - typical_size(inputs)) * some_rows(shares)
+        spreads = np.sqrt(len(inputs) * np.mean(deviations**2, axis=0))
         has_offset = (spreads > 0) & (OUTLIER * spreads < lengths)
         scales = np.hypot(np.where(has_offset, spreads, lengths), math.sqrt(self.ridges[0]))
         scales[scales == 0] = 1.0
         # A weight must be exact enough for its column as given, and for U however short that is.
-        fields = max(1.0, np.abs(self.loss.rows.offsets).max()) / OUTLIER
-        precision = scales / np.maximum(scales, np.linalg.norm(given, axis=0).clip(fields))
+        fields = max(1.0, np.abs(rows.offsets).max()) / OUTLIER
+        precision = scales / np.maximum(scales, given.lengths[: self.dim].clip(fields))
         matrix = np.eye(self.dim, len(self.ridges)) * scales[:, None]
-        rows = Examples(matrix, np.zeros(self.dim), precision)
-        return Cost(U.effective(beta=sp.oo), rows, scales)
+        return Cost(U.effective(beta=sp.oo), Rows(matrix, np.zeros(self.dim), precision), scales)
 
     def start(self, weights: ArrayLike | None) -> Floats:
         """A user's initial weights, with an intercept of zero."""
@@ -76,10 +94,23 @@ class Energy:
         shift = weights[..., : self.dim] @ self.centre / math.sqrt(self.dim)
         return weights[..., -1] + self.level - shift
 
+    def solved(
+        self, problem: Lagrangian, start: Floats, check: Callable[[Floats], None]
+    ) -> Solution:
+        """Its solution. `check` is given the forces, even after a failure, and may refuse them."""
+        try:
+            found = problem.solve(start)
+        except ConvergenceError:
+            self.require_room()
+            check(problem.multipliers)
+            raise
+        check(np.concatenate(found.forces))
+        return found
+
     def require_room(self) -> Floats:
         """Weights strictly inside the outermost walls of V and U; an error if there are none."""
         walls = [cost.walls() for cost in self.costs]
-        weights = Examples.stacked(wall.rows for wall in walls).interior_point(
+        weights = Rows.stacked(wall.rows for wall in walls).interior_point(
             np.concatenate([wall.low for wall in walls]),
             np.concatenate([wall.high for wall in walls]),
         )
@@ -97,21 +128,24 @@ class Energy:
 
         A minimum, unlike a `thermal` distribution, survives a ray along which a penalty is flat.
         """
+        left, right = self.loss.effective.potential.asymptotic_slopes
+        falls, rises = self.U.asymptotic_slopes if self.U else (0.0, 0.0)
+        if self.ridges.any() or (falls < 0 < rises and left <= 0 <= right):
+            return  # The ridge or U rises along every ray, and V cannot outweigh it.
         least, most, strict = [], [], []
         for cost in self.costs:
             V = cost.effective.potential
-            left, right = V.asymptotic_slopes if grows(V) else (0.0, 0.0)
+            first, last = V.asymptotic_slopes if grows(V) else (0.0, 0.0)
             if cost is self.loss and not grows(V) and not thermal:
                 return  # Such a V can have a local minimum, about which its slopes say nothing.
             ends = V.pieces[0], V.pieces[-1]
             is_linear = all(end.is_wall or not end.expr.diff(lam).has(lam) for end in ends)
-            least.append(-right / cost.scales)
-            most.append(-left / cost.scales)
+            least.append(-last / cost.scales)
+            most.append(-first / cost.scales)
             strict.append(np.full(len(cost.scales), thermal or cost is self.loss or not is_linear))
-        rows = Examples.stacked(cost.rows for cost in self.costs)
+        rows = Rows.stacked(cost.rows for cost in self.costs)
         forces = np.zeros(len(rows.offsets)) if forces is None else forces
         if not rows.can_balance(np.hstack(least), np.hstack(most), np.hstack(strict), forces):
-            left, right = self.loss.effective.potential.asymptotic_slopes
             cause = "V falls without bound"
             if left <= 0 <= right:
                 cause = "the examples are separable" if 0 in (left, right) else "the penalty fails"
@@ -135,6 +169,11 @@ class Energy:
                 f"The intercept is not determined: {cause}, so the energy does not rise as it "
                 "grows. Use intercept=False, or examples of both classes and a V with a minimum."
             )
+
+
+def require_memory(rows: int, columns: int) -> None:
+    """Refuse a matrix of which the solver's copies would not fit."""
+    checks.memory("The fit", 48.0 * rows * columns, "Use fewer examples or features.")
 
 
 def grows(V: Potential) -> bool:

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.linalg.lapack import dpotrf
 from scipy.optimize import linprog
 
 from numerics.core.checks import Floats
-from numerics.model.task import stability_map
 from theory.errors import ConvergenceError, NoSolutionError
 
 Flags = NDArray[np.bool_]
@@ -21,27 +22,35 @@ LEAST_CLEARANCE = 1e-9  # relative; a linear program that finds less has found n
 INFEASIBLE = 2  # a status of linprog
 CLEAR_OF_LIMIT = 1e-6  # as a share of the largest force; a force with less room is not adjusted
 RANK_TOLERANCE = 1e-9  # relative; weaker directions are left to the linear program
+CLEAR_RANK = 1e-10  # relative; an eigenvalue of a Gram matrix above this is no rounding error
 
 
-def _some_rows(values: Floats) -> Floats:
+def times(matrix: Floats, vector: Floats) -> Floats:
+    """Their product, formed in the precision of the matrix."""
+    return (matrix @ vector.astype(matrix.dtype, copy=False)).astype(float, copy=False)
+
+
+def some_rows(values: Floats) -> Floats:
+    """Enough rows for a typical value."""
     return values[:: math.ceil(len(values) / MEDIAN_ROWS)]
 
 
 def typical_value(values: Floats) -> Floats:
     """A middle entry of each column, which no outlier moves."""
-    ordered = np.sort(_some_rows(values), axis=0)
+    ordered = np.sort(some_rows(values), axis=0)
     return ordered[len(ordered) // 2]
 
 
 def typical_size(values: Floats) -> Floats:
     """The same among the sizes that are not zero, or 0 for a column of zeros."""
-    sizes = np.sort(np.abs(_some_rows(values)), axis=0)
+    sizes = np.sort(np.abs(some_rows(values)), axis=0)
     middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
     found = np.take_along_axis(sizes, np.expand_dims(middle, 0), axis=0)[0]
     return found if found.all() else np.where(found, found, np.abs(values).max(axis=0))
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """The stabilities of weights w are ``matrix @ w + offsets``.
 
     A row's `precision` is 1, or less where its errors count for more than its length suggests.
@@ -52,37 +61,34 @@ class Examples(NamedTuple):
     precision: Floats
 
     @classmethod
-    def of(cls, X: Floats, y: Floats, task: str, intercept: bool) -> "Examples":
-        """λ = σh for classification and h − y for regression. An intercept is the last weight."""
-        signs, offsets = stability_map(task, y)
-        matrix = X * (signs / math.sqrt(X.shape[1]))[:, None]
-        matrix = np.column_stack([matrix, signs]) if intercept else matrix
-        return cls(matrix, offsets, np.ones(len(y)))
-
-    @classmethod
-    def stacked(cls, parts: Iterable["Examples"]) -> "Examples":
+    def stacked(cls, parts: Iterable["Rows"]) -> "Rows":
         """The rows of all the parts, in order."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        fields = [(part.matrix, part.offsets, part.precision) for part in parts]
+        return cls(*map(np.concatenate, zip(*fields, strict=True)))
 
-    def select(self, chosen: Flags) -> "Examples":
-        return Examples(*(part[chosen] for part in self))
+    @cached_property
+    def lengths(self) -> Floats:
+        """The norm of each column."""
+        return np.sqrt(np.einsum("ij,ij->j", self.matrix, self.matrix), dtype=float)
+
+    def select(self, chosen: Flags) -> "Rows":
+        return Rows(self.matrix[chosen], self.offsets[chosen], self.precision[chosen])
 
     def stabilities(self, weights: Floats) -> Floats:
-        return self.matrix @ weights + self.offsets
+        return times(self.matrix, weights) + self.offsets
 
-    def shortened(self) -> "Examples":
+    def shortened(self) -> "Rows":
         """The rows times their new `precision`, which brings those with an outlier down to size."""
-        entries, sizes = np.abs(self.matrix), typical_size(self.matrix)
-        if np.all(entries.max(axis=0) <= OUTLIER * sizes):
+        sizes = typical_size(self.matrix)
+        if np.all(self.lengths <= OUTLIER * sizes):
             return self
-        lengths = (entries / np.where(sizes, sizes, 1.0)).max(axis=1)
+        lengths = (np.abs(self.matrix) / np.where(sizes, sizes, 1.0)).max(axis=1)
         factors = 1 / np.where(lengths > OUTLIER, lengths, 1.0)
-        return Examples(self.matrix * factors[:, None], self.offsets * factors, factors)
+        return Rows(self.matrix * factors[:, None], self.offsets * factors, factors)
 
     def balanced(self) -> tuple[Floats, Floats]:
         """The matrix with columns of unit mean square, and the factors that it was divided by."""
-        scales = np.sqrt(np.mean(self.matrix**2, axis=0))
-        scales[scales == 0] = 1.0
+        scales = np.where(self.lengths, self.lengths / math.sqrt(len(self.matrix)), 1.0)
         return self.matrix / scales, scales
 
     def whitened(self) -> tuple[Floats, Floats]:
@@ -113,10 +119,16 @@ class Examples(NamedTuple):
             return None
         return basis @ solution[:-1] * unit
 
+    def has_clear_rank(self) -> bool:
+        """Whether a few rows already show the columns to be independent, which saves an SVD."""
+        size, dim = self.matrix.shape
+        some = self.matrix[:: max(size // (2 * dim), 1)]
+        return size >= dim and not dpotrf(some.T @ some - np.diag(CLEAR_RANK * self.lengths**2))[1]
+
     def require_rank(self) -> None:
         """Refuse examples that, with no ridge, leave some direction of the weights free."""
         size, dim = self.matrix.shape
-        if (rank := np.linalg.matrix_rank(self.balanced()[0])) < dim:
+        if not self.has_clear_rank() and (rank := np.linalg.matrix_rank(self.balanced()[0])) < dim:
             raise NoSolutionError(
                 f"Without a ridge the weights are not determined: the {size} examples span only "
                 f'{rank} of the {dim} directions. Use ridge > 0, or for a minimum ridge="0+".'
