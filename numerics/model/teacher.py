@@ -254,14 +254,3 @@ def as_teacher(teacher: AnyTeacher | None) -> AnyTeacher:
                 "State the rule as Teacher(probability=...) or Teacher(output=..., noise=...)."
             )
     return teacher
-
-
-def plain_teacher(teacher: AnyTeacher | None, what: str) -> Teacher:
-    """`as_teacher`, for a theory that holds only for standard normal inputs."""
-    teacher = as_teacher(teacher)
-    if not (isinstance(teacher, Teacher) and teacher.is_plain):
-        raise UnsupportedError(
-            f"{what} needs a Teacher with no spectrum, weights or outside, unlike {teacher}. "
-            "equilibrium takes any teacher, and train takes any training set."
-        )
-    return teacher

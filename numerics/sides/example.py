@@ -75,7 +75,8 @@ def _curvature_by_parts() -> Callable[..., float]:
 class ExampleSide:
     """The rows of a `System` that have averages ⟨·⟩, with the quadrature that supplies those."""
 
-    def __init__(self, system: System, average: Averager) -> None:
+    def __init__(self, system: System, model: Model, average: Averager) -> None:
+        self.beta = float(model.loss.beta)
         self.average, self.channel = average, average.channel
         self.variance = average.teacher.modes.variance
         self._conjugates = of_system(sides.example_side, system, "alpha T yF restoring FF sigmaF")
@@ -90,10 +91,12 @@ class ExampleSide:
         """⟨K⟩, with the jumps of F.
 
         By parts it needs only F, and so misses no narrow peak of K. But that is a difference of
-        values of F, which has no digits left if the student's field hardly varies.
+        values of F, which has no digits left if the student's field hardly varies, against F's own
+        scale or against the thermal width √(x/β), on which K has no peaks.
         """
         mean, length = self.means(*student), math.hypot(student.excess, math.sqrt(student.D))
-        if length * abs(mean.K + mean.jump) <= BY_PARTS * math.sqrt(mean.FF):
+        is_flat = length * abs(mean.K + mean.jump) <= BY_PARTS * math.sqrt(mean.FF)
+        if is_flat or length**2 * self.beta < student.x:
             return mean.K + mean.jump
         return _curvature_by_parts()(student.excess, student.D, mean.signal, mean.hF)
 

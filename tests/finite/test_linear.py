@@ -265,3 +265,14 @@ def test_the_default_test_inputs_have_the_teachers_spectrum():
     )
     with pytest.raises(InputError, match="Give test inputs"):
         LinearTheory(TrainingSet.random(6, 5, teacher=Clusters())).excess_test_error(0.1)
+
+
+def test_columns_whose_units_would_hide_one_are_refused():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 4))
+    y = X.sum(axis=1) + 0.5 * rng.normal(size=100)
+    least = np.linalg.lstsq(X, y)[1][0]
+    scaled = TrainingSet(np.c_[X, X[:, 0]] * [1e-4, 1, 1e2, 1e4, 1], y)
+    assert LinearTheory(scaled).minimum_energy == pytest.approx(least)
+    with pytest.raises(InputError, match="Standardise"):
+        LinearTheory(TrainingSet(X * [1e-8, 1, 1e4, 1e8], y)).minimum_energy  # noqa: B018

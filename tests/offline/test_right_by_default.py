@@ -119,6 +119,12 @@ def test_a_kink_too_narrow_to_resolve_counts_as_a_jump():
     assert_allclose(state.instability[0], state.instability[1], rtol=1e-3)
 
 
+def test_the_posterior_mean_of_a_flat_loss_is_a_noiseless_teacher():
+    flat = Potential(sp.Max(0, abs(lam) - 0.25))
+    state = equilibrium(flat, 12, beta=2, ridge=0, teacher=Teacher(output=y))
+    assert state.error == 0 < state.gibbs_error
+
+
 def test_a_loss_stands_for_its_effective_potential():
     V = catalog.logistic()
     assert equilibrium(V, 2).error == equilibrium(V.effective(beta=sp.oo), 2).error

@@ -13,6 +13,7 @@ from theory.errors import InputError
 EPSILON = float(np.finfo(np.float64).eps)
 GRAM_RANGE = 1e-5  # eigenvalues of a Gram matrix keep 11 digits down to this share of the largest
 SCALES = 1e-30, 1e30  # fourth powers of such numbers, and their products, stay in range
+WIDE_SCALES = 1e-4  # a column below this share of the largest may be lost in the rank
 EXACT_FIT = 64 * EPSILON  # residuals below this share of the terms of the fields are rounding
 LARGEST_TERMS = 1e4  # relative to the targets; nearly dependent columns must not hide a real E₀
 
@@ -39,6 +40,15 @@ def _decompose(A: Floats) -> tuple[Floats, Floats, Floats]:
         np.append(low[kept], singular),
         np.hstack([rest @ low_right[kept].T, right]),
     )
+
+
+def _require_rank(rescaled: Floats, found: int) -> None:
+    """Refuse data whose units have made a real direction look like rounding."""
+    if np.linalg.matrix_rank(rescaled) > found:
+        raise InputError(
+            "The columns of X differ so much in size that rounding hides the smallest, from this "
+            "theory and from gradient steps alike. Standardise the columns."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +83,8 @@ class Spectrum:
         factors = pool.submit(_decompose, A if tall else A.T)
         pool.shutdown(wait=False)
         left, singular, vectors = factors.result()
+        if len(singular) < min(A.shape) and scales[used[-1]] < WIDE_SCALES * scales[used[0]]:
+            _require_rank(A / scales[used], len(singular))
         if not tall:
             left, vectors = vectors, left
         right = np.zeros((dim, len(singular)))

@@ -34,8 +34,9 @@ from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
 from numerics.finite.training.compiled_loss import compile_loss
 from numerics.functions.schedule import Schedule
-from numerics.model.task import REGRESSION, require_least_at_zero
-from numerics.model.teacher import Teacher, plain_teacher
+from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import build_model
+from numerics.model.task import CLASSIFICATION, REGRESSION
 from theory import Potential, catalog, losses, mean_field
 from theory.errors import UnsupportedError
 from theory.losses import Loss
@@ -83,7 +84,7 @@ class TrainingCurve(Prediction):
     alpha: float
     eta: Schedule
     selection: Selection
-    teacher: Teacher
+    teacher: AnyTeacher
     ridge: float
     step: float
     paths: int
@@ -145,7 +146,7 @@ def training_curve(
     *,
     eta: Schedule = 1.0,
     selection: Selection = SITEWISE,
-    teacher: Teacher | None = None,
+    teacher: AnyTeacher | None = None,
     ridge: float = 0.0,
     paths: int = 2**13,
     runs: int = 16,
@@ -186,7 +187,10 @@ def training_curve(
         >>> curve.error.round(2)
         array([0.2 , 0.16])
     """
-    loss, teacher = losses.trainable(loss, parameters), plain_teacher(teacher, "training_curve")
+    loss = losses.trainable(loss, parameters)
+    task = None if isinstance(loss, Potential) else CLASSIFICATION  # A squared error suits any.
+    options: dict[str, Any] = {"teacher": teacher, "ridge": ridge, "task": task}
+    teacher = build_model("training_curve", loss, {}, **options, effective=False).teacher
     alpha, optimiser = checks.positive("alpha", alpha), Optimiser(eta, ridge=ridge)
     gamma, runs = limit_gamma(selection_of(selection)), checks.integer("runs", runs, 2)
     times = whole_steps(checks.grid("times", times), gamma)
@@ -236,15 +240,13 @@ def training_curve(
     )
 
 
-def _checked_gain(loss: Loss, teacher: Teacher) -> float:
+def _checked_gain(loss: Loss, teacher: AnyTeacher) -> float:
     """The mean slope of ε over typical fields. Refuse a loss on which training cannot start."""
     if isinstance(loss, Potential) and loss.has_wall:
         raise UnsupportedError(
             f"{loss} has a wall. As N → ∞ some example crosses it at the first step, and the "
             "energy is infinite. Use a loss that is finite everywhere."
         )
-    if isinstance(loss, Potential) and teacher.task == REGRESSION:
-        require_least_at_zero(loss)
     examples = PathExamples.draw(teacher, PROBES, np.random.default_rng(0))
     epsilon = compile_loss(loss, teacher.task == REGRESSION).epsilon
     below, start, above = (
@@ -259,7 +261,7 @@ def _checked_gain(loss: Loss, teacher: Teacher) -> float:
     return np.maximum(np.abs(start - below), np.abs(above - start)).mean() / TYPICAL_FIELD
 
 
-def _tail_factors(V: Potential, teacher: Teacher) -> Observables:
+def _tail_factors(V: Potential, teacher: AnyTeacher) -> Observables:
     """By how much the scatter of the runs understates each error, if labels have heavy tails.
 
     A quantity with a tail of power a < 2 has no variance. The values too rare to be drawn then add

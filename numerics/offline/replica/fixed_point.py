@@ -64,7 +64,7 @@ class FixedPoint:
             model.loss, model.teacher, tolerance=TOLERANCE if is_synthetic else DATA_TOLERANCE
         )
         system = closures.equilibrium(structure)
-        self.example, self.weight = ExampleSide(system, average), WeightSide(system, model)
+        self.example, self.weight = ExampleSide(system, model, average), WeightSide(system, model)
         self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
         self.margin = float(model.potential.support[0]) if self.has_wall else 0.0
         self.mean_variance = float(self.modes.spectrum.mean())

@@ -240,14 +240,15 @@ class Solver(FixedPoint):
         if not channel.has_exact_labels(intercept=self.has_intercept):
             return []
         across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
-        # Walls can leave w* as the only choice, which shows only from the least x.
-        far = self._contracting(
-            alpha, Student(0.0, (100 * across) ** 2, LEAST_PINNED_X * 100 * across)
-        )
+        # At β = ∞, walls can leave w* as the only choice, which shows only from the least x.
+        is_warm = self.model.loss.beta.is_finite
+        x = self.usual_x(alpha) if is_warm else LEAST_PINNED_X * 100 * across
+        far = self._contracting(alpha, Student(0.0, (100 * across) ** 2, x))
         if not far:
             return []
         far_x = self.student_at(far.point).x
-        if not (near := self._contracting(alpha, Student(0.0, across**2, far_x / 100))):
+        near = self._contracting(alpha, Student(0.0, across**2, far_x if is_warm else far_x / 100))
+        if not near:
             return []
         student = self.student_at(near.point)
         # Where x stays finite the examples' forces vanish, so any pull of the prior moves w. That

@@ -26,10 +26,8 @@ class Accumulation(Flow):
 
     def __init__(self, scenario: Scenario, system: System) -> None:
         super().__init__(scenario)
-        self.example, self.weight = (
-            ExampleSide(system, self.average),
-            WeightSide(system, scenario.model),
-        )
+        self.example = ExampleSide(system, scenario.model, self.average)
+        self.weight = WeightSide(system, scenario.model)
         self.deviation = math.sqrt(self.example.variance)
         self.origin = self.deviation * self.average.channel.baseline
         self.least_k = -self.weight.ridge / self.weight.top
