@@ -34,7 +34,7 @@ def notebooks():
 
 NAVIGATION = {
     "Start": pages("tutorial symbols known-results notebooks"),
-    "Set up a problem": pages("potentials teachers real-data"),
+    "Set up a problem": pages("potentials teachers real-data support"),
     "Learn in one pass": pages("learn curves full-covariance committee sklearn"),
     "Learn from a fixed set": pages("equilibrium train linear-theory training-curve"),
     "Work with results": pages("results compare tuning sweep generate cli"),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from numerics.model import support
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -25,3 +27,7 @@ def test_the_examples_run(page):
 def test_the_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_table_of_what_works_where_is_the_one_that_refusals_use():
+    assert support.table() in (ROOT / "docs" / "support.md").read_text("utf-8")

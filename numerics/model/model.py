@@ -93,7 +93,7 @@ class Model:
             is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
             used |= {
                 Feature.REAL_LABELS: teacher.task == REGRESSION,
-                Feature.STRUCTURE: is_drawn and not teacher.is_plain,
+                Feature.SPECTRUM: is_drawn and not teacher.is_plain,
                 Feature.CLUSTERS: isinstance(teacher, Clusters),
                 Feature.REAL_DATA: not teacher.is_synthetic,
             }

@@ -10,7 +10,7 @@ class Feature(StrEnum):
     """A part of a model that not every solver supports, in the words of a refusal."""
 
     REAL_LABELS = "a teacher with real labels"
-    STRUCTURE = "a teacher with a spectrum, weights or outside"
+    SPECTRUM = "a teacher with a spectrum, weights or outside"
     CLUSTERS = "Clusters"
     REAL_DATA = "a teacher of real data"
     VANISHING_RIDGE = 'ridge="0+"'
@@ -18,7 +18,7 @@ class Feature(StrEnum):
     INTERCEPT = "an intercept"
 
 
-OF_TEACHER = {Feature.REAL_LABELS, Feature.STRUCTURE, Feature.CLUSTERS, Feature.REAL_DATA}
+OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.REAL_DATA}
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
 
 
@@ -63,10 +63,11 @@ def table() -> str:
 
     def cell(solver: Solver, feature: Feature) -> str:
         if solver.takes_data and feature in OF_TEACHER:
-            return "any data"
+            return "data"
         return "yes" if feature in solver.features else "no"
 
-    rows = [["Function", *(feature.value for feature in Feature)], ["---"] * (1 + len(Feature))]
+    names = [feature.name.replace("_", " ").capitalize() for feature in Feature]
+    rows = [["Function", *names], ["---"] * (1 + len(names))]
     for name, solver in SOLVERS.items():
         rows.append([f"`{name}`", *(cell(solver, feature) for feature in Feature)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
