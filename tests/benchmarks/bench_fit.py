@@ -17,7 +17,7 @@ from theory.symbols import lam
 
 SAME_ENERGY = 1e-8
 TOLERANCES = 10.0 ** -np.arange(1, 13)
-SHAPES = (3000, 400), (20_000, 50), (400, 2000), (200, 20)
+SHAPES = (3000, 400), (20_000, 50), (200, 600), (200, 20)
 SQUARE = Potential(lam**2 / 2)
 cpu_times = partial(best_times, clock=time.process_time)
 
