@@ -254,12 +254,14 @@ class Lagrangian:
         grain = ROUNDING * (np.abs(point.fields) + np.abs(self.rows.offsets)) * np.abs(shift)
         while length >= SHORTEST_STEP:
             excess = trial.energy - point.energy - SUFFICIENT_FALL * length * slope
-            rise = length * self.ridge * step @ step - (trial.forces - point.forces) @ shift
-            rise -= trial.curvatures @ grain
+            rise = float(length * self.ridge * step @ step - (trial.forces - point.forces) @ shift)
+            rise -= float(trial.curvatures @ grain)
             if excess < -noise or (excess <= noise and rise <= (1 + OVERSHOOT) * abs(slope)):
                 break
             # The secant of a convex energy's slope tells roughly where it is least.
-            length *= np.clip(-slope / rise, LEAST_CUT, 0.5) if self.is_convex and rise > 0 else 0.5
+            length *= (
+                min(max(-slope / rise, LEAST_CUT), 0.5) if self.is_convex and rise > 0 else 0.5
+            )
             trial = self._at(point.weights + length * step, point.fields + length * shift)
         if length < SHORT_STEP:  # The rounding of interpolated fields may be what stops the steps.
             trial = self._at(trial.weights, times(self.rows.matrix, trial.weights))
