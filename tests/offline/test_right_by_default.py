@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 from numerics import (
     Clusters,
+    ConvergenceError,
     InputError,
     Mixture,
     NoSolutionError,
@@ -123,6 +124,12 @@ def test_the_posterior_mean_of_a_flat_loss_is_a_noiseless_teacher():
     flat = Potential(sp.Max(0, abs(lam) - 0.25))
     state = equilibrium(flat, 12, beta=2, ridge=0, teacher=Teacher(output=y))
     assert state.error == 0 < state.gibbs_error
+
+
+def test_a_floor_of_the_solver_does_not_pass_for_a_solution():
+    with pytest.raises(ConvergenceError):
+        equilibrium(catalog.hard_wall(), 1e17, beta=1)
+    assert_allclose(equilibrium(SQUARE, 2, teacher=Teacher(output=y), ridge=1e18).error, 1)
 
 
 def test_a_loss_stands_for_its_effective_potential():

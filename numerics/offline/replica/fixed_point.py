@@ -48,6 +48,11 @@ class Solution(NamedTuple):
     support: Any
 
 
+def least_D(excess: float) -> float:
+    """The floor of D, which keeps its logarithm finite."""
+    return max(NO_WEIGHTS, UNRESOLVED * excess**2)
+
+
 class FixedPoint:
     """The equations of one model, whose ridge is a number.
 
@@ -140,7 +145,7 @@ class FixedPoint:
         excess, D, x, _ = student = self.student_at(point)
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
-        new_D = max(new.D, UNRESOLVED * excess**2, NO_WEIGHTS)
+        new_D = max(new.D, least_D(excess))
         least_x = NO_WEIGHTS if pinned is None else LEAST_PINNED_X * math.exp(pinned)
         square = excess**2 + D
         # At large α the length changes by a part in α², which a difference of logs would lose.
@@ -196,7 +201,7 @@ class FixedPoint:
         if self.weight.denoiser:
             support = self.weight.support(self.example(student, alpha))
         excess, D, x, _ = student
-        if 2 * max(NO_WEIGHTS, UNRESOLVED * excess**2) > D and found.norm < NO_WEIGHTS**0.5:
+        if 2 * least_D(excess) > D and found.norm < NO_WEIGHTS**0.5:
             excess, D = -self.channel.baseline, 0.0
         if x < 2 * NO_WEIGHTS:  # The penalty holds every weight on a kink.
             x = 0.0

@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from numerics.core.checks import Floats
 from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION
-from numerics.offline.replica.fixed_point import LEAST_PINNED_X, FixedPoint, Solution
+from numerics.offline.replica.fixed_point import LEAST_PINNED_X, FixedPoint, Solution, least_D
 from numerics.offline.replica.roots import Outcome, extrapolated, find_root, size
 from numerics.sides.example import NO_WEIGHTS, Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
@@ -27,6 +27,8 @@ NEARLY_EXACT = 1e-8
 """The √D, as a share of the field's size, at which a student stands for one with D = 0."""
 COLLAPSED, DISPLACED = 1e-10, 1e-4
 """Walls cannot be met if x falls to this share of its guess, while αx²⟨F²⟩/D stays above this."""
+NO_SUPPORT = 1e-12
+"""A floor of D or x stands for 0 only if kinks hold all weights but this share."""
 RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 MOST_KNOWN = 6
@@ -108,8 +110,13 @@ class Solver(FixedPoint):
         is the one to which a search from beside it comes back.
         """
         student = self.student_at(point)
-        k = self.example(student, alpha).k
+        k = (given := self.example(student, alpha)).k
         if self.least_k(student, k) > k or (pinned is None and self._has_collapsed(alpha, student)):
+            return False
+        # Beside the excess, a floored D is no part of a regression's error, but all of an angle.
+        floor = least_D(0.0 if self.channel.task == REGRESSION else student.excess)
+        is_floored = 2 * floor > student.D or student.x < 2 * NO_WEIGHTS
+        if is_floored and self.weight.support(given) > NO_SUPPORT:
             return False
         if max(point[1:3]) < RUNAWAY:
             return True
@@ -173,7 +180,7 @@ class Solver(FixedPoint):
                 f"their capacity ends at α = {reached:.4g}. Use a smaller α, or a potential that "
                 "is finite everywhere, such as catalog.hinge()."
             )
-        if not self.model.is_convex or max(failed.point[1:3]) > RUNAWAY:
+        if max(failed.point[1:3]) > RUNAWAY or isinstance(self.failure, NoSolutionError):
             raise NoSolutionError(
                 f"No finite solution was found at α = {alpha:g}: the one that starts at α = 0 ends "
                 f"at {where}. A large q marks an energy without a minimum. Use a smaller α, a "
@@ -267,10 +274,10 @@ class Solver(FixedPoint):
     def _search(self, alpha: float, *, is_recovered: bool) -> list[Solution]:
         """The solutions of an energy that is not convex, apart from exact recovery."""
         roots: list[Outcome] = []
-        change, least_D = self.change(alpha), (NEAR_TEACHER * self.channel.baseline) ** 2 / 100
+        change, nearest = self.change(alpha), (NEAR_TEACHER * self.channel.baseline) ** 2 / 100
 
         def nears_teacher(point: Floats) -> bool:
-            return least_D > self.student_at(point).D
+            return nearest > self.student_at(point).D
 
         def add(start: Floats, most_steps: int, *, any_root: bool = False) -> None:
             found = find_root(
