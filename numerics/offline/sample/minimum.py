@@ -17,6 +17,7 @@ from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.terms import corners, restricted
 from numerics.offline.sample.ties import central_intercept, least_norm, vanishing_ridge
+from numerics.offline.sample.working_set import WorkingSet
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
 
@@ -138,6 +139,8 @@ def batch_minimum(
             f"{culprit!r} is not known to be convex, so no method here finds the global minimum. "
             "Pass start= (the minimum of a convex potential is a good one) for a local minimum."
         )
+    elif penalty and objective.is_convex and objective.loss.is_smooth and corners(penalty):
+        found = WorkingSet(objective, penalty).minimum(weights, _minimum)
     else:
         found = _minimum(objective, weights)
     weights, support = found.weights.copy(), 1.0
@@ -161,8 +164,8 @@ def batch_minimum(
     )
 
 
-def _minimum(objective: Objective, start: Floats) -> Solution:
-    """The minimum at a ridge that is a number."""
+def _minimum(objective: Objective, start: Floats, slopes: Floats | None = None) -> Solution:
+    """The minimum at a ridge that is a number. `slopes` is a guess of U′ at each weight."""
     examples, dim, has_ridge = objective.loss.rows, objective.dim, objective.ridges.any()
     if objective.penalty is None and not has_ridge:
         examples.require_rank()
@@ -177,6 +180,8 @@ def _minimum(objective: Objective, start: Floats) -> Solution:
     else:
         costs, ridges, basis = objective.costs, objective.ridges, None
     problem = Lagrangian(costs, ridges, convex=objective.is_convex)
+    if objective.penalty and slopes is not None:
+        problem.multipliers[-dim:] = -slopes / objective.penalty.scales
     found = objective.solved(problem, start, objective.require_confinement)
     if objective.penalty is None:
         return found if basis is None else found._replace(weights=basis @ found.weights)

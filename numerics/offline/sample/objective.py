@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from numerics.model.training_set import initial_weights
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.rows import (
     OUTLIER,
+    Flags,
     Rows,
     some_rows,
     typical_size,
@@ -81,6 +83,16 @@ class Objective:
         precision = scales / np.maximum(scales, given.lengths[: self.dim].clip(fields))
         matrix = np.eye(self.dim, len(self.ridges)) * scales[:, None]
         return Cost(U.effective(beta=sp.oo), Rows(matrix, np.zeros(self.dim), precision), scales)
+
+    def part(self, free: Flags, weights: Floats) -> "Objective":
+        """The energy of the `free` weights alone, while the others keep their values."""
+        rows, part = self.loss.rows, copy(self)
+        offsets = rows.stabilities(np.where(free, 0.0, weights))
+        rows = Rows(rows.matrix.compress(free, axis=1), offsets, rows.precision)
+        part.loss, part.ridges = replace(self.loss, rows=rows), self.ridges[free]
+        part.dim = int(free[: self.dim].sum())
+        vars(part).pop("penalty", None)
+        return part
 
     def start(self, weights: ArrayLike | None) -> Floats:
         """A user's initial weights, with an intercept of zero."""
