@@ -15,7 +15,6 @@ from numerics.codegen import bind, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.limits import require_short
 from numerics.core.results import Result, public
 from numerics.core.runs import Advance, map_runs, timed_spans
 from numerics.model.model import build_model
@@ -181,7 +180,7 @@ def gibbs_sample(
     size, dim = len(objective.loss.scales), objective.dim
     rows = size + dim * bool(penalty)
     work, unit = draws * rows * dim, "draws × examples × features"
-    require_short(work, MOST_WORK, unit, "Use fewer draws.")
+    checks.require_short(work, MOST_WORK, unit, "Use fewer draws.")
     need = 8.0 * chains * dim * (2 * draws + 2 * rows + 5 * dim)
     checks.memory("The Gibbs sample", need, "Use fewer draws, chains or features.")
     _require_normalisable(objective)

@@ -8,6 +8,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, qr
 
+from numerics.codegen import settle
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
@@ -121,9 +122,10 @@ def batch_minimum(
         >>> batch_minimum(catalog.logistic(), X, y, ridge=0.1).weights.round(2)
         array([-0.07, -0.65,  3.8 ])
     """
-    if isinstance(V, EffectivePotential):
-        V = (V.subs(**parameters) if parameters else V).potential
-        parameters = {}
+    if parameters and (isinstance(V, EffectivePotential) or "beta" in parameters):
+        V, parameters = settle(V, parameters), {}
+    if isinstance(V, EffectivePotential):  # The minimum does not depend on β.
+        V = V.potential
     if not isinstance(V, Potential):
         raise InputError(f"V must be a Potential or an effective potential, not {V!r}.")
     parts: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
