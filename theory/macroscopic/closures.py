@@ -82,8 +82,7 @@ def equilibrium(structure: Structure) -> System:
         squares = ModeMean(s**2 * c**2)
         instability = instability.xreplace({squares: squares + chi_2 / N})
         intercept += _constant_input(structure)
-    rows = [*order.items(), *conjugates.items(), *intercept]
-    rows += [(f, _at_temperature(energy, structure)), (Gamma, instability)]
+    rows = [*order.items(), *conjugates.items(), *intercept, (f, energy), (Gamma, instability)]
     return _with_weights(rows, structure)
 
 
@@ -95,9 +94,9 @@ def one_pass(structure: Structure) -> System:
     return _with_weights([*rates, *((name, order[name]) for name in (R, q, x))], structure)
 
 
-def _at_temperature(energy: sp.Expr, structure: Structure) -> sp.Expr:
+def _at_temperature(expr: sp.Expr, structure: Structure) -> sp.Expr:
     """At β = ∞ the terms that hold β have vanished."""
-    return energy.as_independent(beta, as_Add=True)[0] if structure.is_frozen else energy
+    return expr.as_independent(beta, as_Add=True)[0] if structure.is_frozen else expr
 
 
 def _constant_input(structure: Structure) -> list[Row]:
@@ -134,6 +133,7 @@ def _with_weights(rows: list[Row], structure: Structure) -> System:
         (x_prime, weight.x),
     ]
     zeros = dict.fromkeys(absent, sp.S.Zero)
+    rows = [(left, _at_temperature(right, structure)) for left, right in rows]
     one_weight = System.of((left, right.xreplace(zeros)) for left, right in own)
     if structure.has_spectrum or structure.has_penalty:
         variance = ModeMean(s * teacher_weight**2) + T_out

@@ -72,17 +72,21 @@ def conjugates() -> Rules:
     return found
 
 
+_MOMENTS = {F_U: (w - WEIGHT.t) / WEIGHT.x, K_U: (1 - c / WEIGHT.x) / WEIGHT.x}
+"""F_U and K_U in terms of the weight's mean and variance, as for an example (CO eqs. 13-14)."""
+
+
 def _in_moments(expr: sp.Expr) -> sp.Expr:
     """A derivative of the weights' term, with w and c in place of F_U and K_U."""
-    moments = {F_U: (w - WEIGHT.t) / WEIGHT.x, K_U: (1 - c / WEIGHT.x) / WEIGHT.x}
     # With 1/x′ as a symbol, x′ cancels on expansion.
-    return sp.expand(expr.xreplace(moments).xreplace({ridge: sp.Dummy(positive=True) - k * s}))
+    return sp.expand(expr.xreplace(_MOMENTS).xreplace({ridge: sp.Dummy(positive=True) - k * s}))
 
 
 @cache
 def _response() -> sp.Expr:
     """∂w/∂z: how a weight follows the noise in its field."""
-    return _in_moments(WEIGHT.derivative(MEAN_WEIGHT, z))
+    (mean,) = sp.solve(_MOMENTS[F_U] - F_U, w, simplify=False, check=False)
+    return _in_moments(WEIGHT.derivative(mean, z))
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,9 +34,9 @@ from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
 from numerics.finite.training.compiled_loss import compile_loss
 from numerics.functions.schedule import Schedule
-from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import build_model
 from numerics.model.task import CLASSIFICATION, REGRESSION
+from numerics.model.teacher import Teacher
 from theory import Potential, catalog, losses, mean_field
 from theory.errors import UnsupportedError
 from theory.losses import Loss
@@ -84,7 +84,7 @@ class TrainingCurve(Prediction):
     alpha: float
     eta: Schedule
     selection: Selection
-    teacher: AnyTeacher
+    teacher: Teacher
     ridge: float
     step: float
     paths: int
@@ -146,7 +146,7 @@ def training_curve(
     *,
     eta: Schedule = 1.0,
     selection: Selection = SITEWISE,
-    teacher: AnyTeacher | None = None,
+    teacher: Teacher | None = None,
     ridge: float = 0.0,
     paths: int = 2**13,
     runs: int = 16,
@@ -190,7 +190,8 @@ def training_curve(
     loss = losses.trainable(loss, parameters)
     task = None if isinstance(loss, Potential) else CLASSIFICATION  # A squared error suits any.
     options: dict[str, Any] = {"teacher": teacher, "ridge": ridge, "task": task}
-    teacher = build_model("training_curve", loss, {}, **options, effective=False).teacher
+    model = build_model("training_curve", loss, {}, **options, effective=False)
+    teacher = cast(Teacher, model.teacher)  # Any other kind has been refused.
     alpha, optimiser = checks.positive("alpha", alpha), Optimiser(eta, ridge=ridge)
     gamma, runs = limit_gamma(selection_of(selection)), checks.integer("runs", runs, 2)
     times = whole_steps(checks.grid("times", times), gamma)
@@ -240,7 +241,7 @@ def training_curve(
     )
 
 
-def _checked_gain(loss: Loss, teacher: AnyTeacher) -> float:
+def _checked_gain(loss: Loss, teacher: Teacher) -> float:
     """The mean slope of ε over typical fields. Refuse a loss on which training cannot start."""
     if isinstance(loss, Potential) and loss.has_wall:
         raise UnsupportedError(
@@ -261,7 +262,7 @@ def _checked_gain(loss: Loss, teacher: AnyTeacher) -> float:
     return np.maximum(np.abs(start - below), np.abs(above - start)).mean() / TYPICAL_FIELD
 
 
-def _tail_factors(V: Potential, teacher: AnyTeacher) -> Observables:
+def _tail_factors(V: Potential, teacher: Teacher) -> Observables:
     """By how much the scatter of the runs understates each error, if labels have heavy tails.
 
     A quantity with a tail of power a < 2 has no variance. The values too rare to be drawn then add
