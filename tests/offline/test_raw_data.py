@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog, nnls
 from sklearn.linear_model import LogisticRegression
 
-from numerics import NoSolutionError, batch_minimum, gibbs_sample
+from numerics import Mixture, NoSolutionError, Teacher, batch_minimum, gibbs_sample
 from theory import Potential, catalog
 from theory.symbols import lam
 
@@ -160,3 +160,17 @@ def test_single_precision_leaves_no_trace_in_a_large_fit(scale, shift):
     X[:, 1:] += shift
     found = batch_minimum(SQUARE, scale * X, y, task="regression", ridge=0)
     assert_allclose(found.stabilities, expected, atol=1e-10 + 1e-12 * shift)
+
+
+def test_a_barely_separable_set_has_its_maximal_l1_margin():
+    """Near capacity, the search for any separating weights ends with a singular Hessian."""
+    teacher = Teacher(flip=0.1, noise=0.5, spectrum=[0.1, 2], weights=Mixture((0.7, 0), (0.3, 1)))
+    seed = np.random.SeedSequence([160, 9, 387]).generate_state(1, np.uint64).item()
+    X, labels, _ = teacher.sample(160, 387, seed)
+    L1 = Potential(3 * abs(lam))
+    found = batch_minimum(catalog.adatron(1), X, labels, ridge="0+", penalty=L1, intercept=True)
+    rows = labels[:, None] * np.c_[X / 160**0.5, np.ones(387)]
+    costs = np.tile(np.r_[np.ones(160), 0], 2)
+    assert abs(found.weights).sum() == pytest.approx(
+        linprog(costs, -np.c_[rows, -rows], -np.ones(387)).fun
+    )
