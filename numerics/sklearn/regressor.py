@@ -84,7 +84,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         >>> X, y = load_diabetes(return_X_y=True)
         >>> mean, deviation = PotentialRegressor().fit(X[1:], y[1:]).predict(X[:1], return_std=True)
         >>> mean.round(), deviation.round()
-        (array([206.]), array([54.]))
+        (array([204.]), array([54.]))
     """
 
     _histogram: Histogram

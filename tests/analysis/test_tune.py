@@ -120,11 +120,12 @@ def test_two_parameters_of_which_only_the_product_matters():
     assert "not unique" in both.notes[0]
 
 
-def test_ridge_and_margin_of_least_squares_on_a_shifted_teacher():
-    E, teacher = catalog.quadratic(KAPPA).effective(beta=sp.oo), Teacher(output=y + 2, noise=0.5)
-    best = tune(equilibrium, E, 2, over=["ridge", "kappa"], teacher=teacher)
-    assert best.values["kappa"] == pytest.approx(-2, rel=1e-3)
+def test_a_shifted_teacher_takes_an_intercept_and_not_a_margin():
+    V, teacher = catalog.quadratic(KAPPA), Teacher(output=y + 2, noise=0.5)
+    best = tune(equilibrium, V.subs(kappa=0), 2, teacher=teacher, intercept=True)
     assert best.values["ridge"] == pytest.approx(0.5, rel=1e-3)
+    with pytest.raises(InputError, match="least at 0"):
+        tune(equilibrium, V, 2, over=["ridge", "kappa"], teacher=teacher)
 
 
 def test_a_third_dip_is_found_and_followed_to_its_limit():

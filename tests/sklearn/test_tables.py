@@ -97,8 +97,14 @@ def test_a_burst_of_wild_targets_does_not_become_the_scale():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((SIZE, 3))
     y = X.sum(axis=1) + 0.1 * rng.standard_normal(SIZE)
-    for fitted in fits(PotentialRegressor(HUBER), X, np.where(np.arange(SIZE) < 2700, y, 99999)):
-        assert fitted.score(X, y) > 0.99
+    wild, burst = np.where(np.arange(SIZE) < 2700, y, 99999), np.arange(2700, SIZE)
+    assert PotentialRegressor(HUBER).fit(X, wild).score(X, y) > 0.99
+    streamed = stream(PotentialRegressor(HUBER), X[:2700], y[:2700])
+    with pytest.raises(InputError, match="lie beyond"):  # As one batch, it could be sorted rows.
+        streamed.partial_fit(X[burst], wild[burst])
+    for rows in np.split(burst, 60):
+        streamed.partial_fit(X[rows], wild[rows])
+    assert streamed.score(X, y) > 0.99
 
 
 @pytest.mark.parametrize("number", [999, -999, 99999, 1e20])

@@ -16,12 +16,12 @@ from numerics.codegen import compile_kernel
 from numerics.model.model import VANISHING, Model
 from numerics.model.task import REGRESSION
 from numerics.offline.limits import far_form, hard_constraint, least_interval
-from numerics.offline.replica.existence import require_finite, require_force
+from numerics.offline.replica.existence import require_finite, require_force, unconfined
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.solver import Advance, BeyondCapacityError, Solver
 from numerics.offline.separability import separable_below
 from theory import Potential
-from theory.errors import NoSolutionError, UnsupportedError
+from theory.errors import ConvergenceError, NoSolutionError, UnsupportedError
 from theory.macroscopic import free_energy
 from theory.symbols import lam, t, x
 
@@ -57,7 +57,12 @@ def _limits(model: Model, alphas: list[float], advance: Advance) -> dict[float, 
     for alpha in (alpha for alpha in alphas if alpha < capacity):
         try:
             (solution,) = constrained.solve([alpha], advance)[alpha]
-        except BeyondCapacityError:
+        except BeyondCapacityError as error:
+            if not walls and unconfined(free, alpha):  # The constraints can be met.
+                raise ConvergenceError(
+                    f"At α = {alpha:g} the weights of this limit are too large to resolve. Use a "
+                    "smaller α, or ridge > 0."
+                ) from error
             break
         found[alpha] = [solution._replace(x=math.inf, free_energy=alpha * V.minimum)]
     beyond = [alpha for alpha in alphas if alpha not in found]
