@@ -66,9 +66,9 @@ class PathStep(NamedTuple):
         kept: (shrinkage) → the factor κ on every coordinate.
         moved: (work, N) → the change of a coordinate, where work is Σ force·field over examples.
         scatter: (noise, ⟨ε²⟩, N, directions) → the length that noise gains in that many directions.
-        new_coordinate: (|f⊥|, N, unused directions) → that of the direction which the part f⊥ of
+        new_coordinate: (‖f⊥‖, N, unused directions) → that of the direction which the part f⊥ of
             the force opens. f⊥ is orthogonal to all earlier forces.
-        new_field: (f⊥/|f⊥|, normal, unused directions) → an example's field in that direction.
+        new_field: (f⊥/‖f⊥‖, normal, unused directions) → an example's field in that direction.
 
     Example:
         >>> from theory import mean_field

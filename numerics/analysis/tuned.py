@@ -82,7 +82,7 @@ class Tuning(_Tuned, Prediction):
 
     Attributes:
         values: For each name, its best value at each α. A limit is given as 0 or ±∞. The table,
-            the plot and the Dataset put "tuned_" before a name that they use themselves.
+            the plot and the Dataset put `tuned_` before a name that they use themselves.
         status: For each name and α: "inside" for an ordinary minimum, "limit", "edge" where the
             theory ends before the error stops falling, or "flat" if other values do as well.
         notes: A sentence for each optimum that is not "inside".
