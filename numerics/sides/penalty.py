@@ -225,7 +225,7 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Density, Floats]:
     slopes = evaluate_many(compile_kernel([U.slope], pair), beside, np.ones(beside.size))[0]
     finite = np.isfinite(slopes)
     is_quadratic = penalty.beta is sp.oo and U.is_convex
-    is_quadratic &= all(p.is_wall or p.expr.diff(symbols.lam, 3) == 0 for p in U.pieces)
+    is_quadratic &= all(p.is_wall or p.is_quadratic for p in U.pieces)
     compiled = _Penalty(bind(penalty), np.repeat(points, 2)[finite], slopes[finite], is_quadratic)
     # Labels that ignore the field leave z standard normal.
     law = ClosedFormLabels(compile_kernel([sp.S.One], pair), 0.0, 1.0, 1.0, 0.0)

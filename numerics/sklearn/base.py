@@ -27,7 +27,7 @@ FIXED_OPTIONS = ("potential", "beta", "ridge", "covariance", "fit_intercept", "s
 WILD_SHARE, FEW_VALUES = 0.999, 20
 """An entry with this share of its column's variance is wild, unless the column has few values."""
 
-BEYOND_CHANCE = 3
+GROUPED_SIGMAS = 3
 """Rows are grouped if neighbouring targets correlate by more than this many standard errors."""
 
 
@@ -188,7 +188,7 @@ class PotentialEstimator(BaseEstimator):
         if shuffled and not self.standardize:
             centred = rankdata(targets) - (len(targets) + 1) / 2
             resemblance = centred[1:] @ centred[:-1] * math.sqrt(len(targets))
-            shuffled = resemblance > BEYOND_CHANCE * (centred @ centred)
+            shuffled = resemblance > GROUPED_SIGMAS * (centred @ centred)
         return np.random.default_rng(0).permutation(len(targets)) if shuffled else slice(None)
 
     def _is_outgrown(self) -> bool:

@@ -43,7 +43,6 @@ from numerics.online.learner.step import (
 )
 from numerics.online.learner.walls import Violations, allowed_range, first_overrun
 from theory.errors import EquilearnError
-from theory.symbols import lam
 
 COVARIANCES = tuple(KINDS)
 
@@ -269,7 +268,7 @@ class Engine:
     def _refuse_order(self) -> None:
         """Raise OrderError, unless V is quadratic and the covariance full: that fit is exact."""
         first, *others = self.rule.potential.pieces
-        if self.kind != "full" or others or first.expr.diff(lam, 3) != 0:
+        if self.kind != "full" or others or not first.is_quadratic:
             raise OrderError.at(self.count - 1)
 
     def _explain(self, failed: Trace) -> NoReturn:
