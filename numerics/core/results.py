@@ -71,6 +71,14 @@ class Result:
         """What this result holds: its quantities with their axes and labels, and its settings."""
         raise NotImplementedError
 
+    def offering(self, quantity: Any) -> tuple[Declaration, Any]:
+        """The declaration in which to look for a quantity, and the name to look for.
+
+        Args:
+            quantity: What a user asked for. Some results compute quantities only on demand.
+        """
+        return self.declaration(), quantity
+
     def _declare(self, *names: str, **options: Any) -> list[Quantity]:
         """The attributes of these names as quantities. Each is read only if it is needed."""
         return [Quantity(name, partial(getattr, self, name), **options) for name in names]
@@ -112,7 +120,7 @@ class Result:
         """
         from numerics.core.drawing import draw  # Matplotlib is slow to import.
 
-        declared = self.declaration()
+        declared, quantity = self.offering(quantity)
         offered = declared.plots()
         quantity = offered[0] if quantity is None else checks.choice("quantity", quantity, offered)
         return draw(declared, quantity, ax, label, style)

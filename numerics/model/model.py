@@ -56,12 +56,14 @@ class Model:
         prior: The ridge and the penalty U.
         teacher: How examples arise. A function that is given its examples ignores it.
         intercept: Whether the field has a constant part, on which the prior does not act.
+        norm: The value at which |w|/√N is held, or None if it is free.
     """
 
     loss: Any
     prior: Prior = Prior()
     teacher: AnyTeacher = NOISELESS
     intercept: bool = False
+    norm: float | None = None
 
     @property
     def potential(self) -> Potential:
@@ -80,7 +82,7 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """The parts under the names that results give them."""
         named = {"rule": self.loss, "teacher": self.teacher}
-        return named | vars(self.prior) | {"intercept": self.intercept}
+        return named | vars(self.prior) | {"intercept": self.intercept, "norm": self.norm}
 
     def features(self) -> set[Feature]:
         """The parts that this model uses, and that not every solver supports."""
@@ -88,6 +90,7 @@ class Model:
             Feature.VANISHING_RIDGE: self.prior.ridge == VANISHING,
             Feature.PENALTY: self.prior.penalty is not None,
             Feature.INTERCEPT: self.intercept,
+            Feature.NORM: self.norm is not None,
         }
         if (teacher := self.teacher) is not NOISELESS:
             is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
@@ -109,6 +112,7 @@ def build_model(
     ridge: float | str = 0.0,
     penalty: Potential | None = None,
     intercept: bool = False,
+    norm: float | None = None,
     task: str | None = None,
     effective: bool = True,
 ) -> Model:
@@ -118,8 +122,8 @@ def build_model(
         solver: Its name in `support.SOLVERS`.
         loss: An effective potential, or a `Potential` with ``beta`` among the parameters.
         parameters: Its other keywords. They set the loss's free parameters. A function with no
-            `penalty` or `intercept` of its own finds them here, and they are refused by name.
-        teacher, ridge, penalty, intercept: The other parts of the model.
+            `penalty`, `intercept` or `norm` of its own finds them here, and refuses them by name.
+        teacher, ridge, penalty, intercept, norm: The other parts of the model.
         task: For a function that is given its examples, what kind of labels they have.
         effective: False for gradient steps, which take the plain V.
     """
@@ -129,6 +133,9 @@ def build_model(
         penalty = parameters.pop("penalty", penalty)
     if "intercept" not in own:
         intercept = parameters.pop("intercept", intercept)
+    if "norm" not in own:
+        norm = parameters.pop("norm", norm)
+    norm = None if norm is None else checks.positive("norm", norm)
     if not (isinstance(intercept, int | np.bool_ | np.integer) and intercept in (True, False)):
         raise InputError(f"intercept must be True or False, not {intercept!r}.")
     if effective:
@@ -136,7 +143,7 @@ def build_model(
     else:
         loss = loss.subs(parameters)
         require_set(loss.parameters)
-    model = Model(loss, Prior.checked(ridge, penalty), as_teacher(teacher), bool(intercept))
+    model = Model(loss, Prior.checked(ridge, penalty), as_teacher(teacher), bool(intercept), norm)
     require(solver, model.features())
     if (task or model.teacher.task) == REGRESSION:
         require_least_at_zero(model.potential)

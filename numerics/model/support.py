@@ -16,10 +16,12 @@ class Feature(StrEnum):
     VANISHING_RIDGE = 'ridge="0+"'
     PENALTY = "a penalty"
     INTERCEPT = "an intercept"
+    NORM = "a fixed norm"
 
 
 OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.REAL_DATA}
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
+OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
 
 
 class Solver(NamedTuple):
@@ -30,15 +32,15 @@ class Solver(NamedTuple):
 
 
 SOLVERS = {
-    "equilibrium": Solver(set(Feature)),
-    "simulate_equilibrium": Solver(set(Feature)),
+    "equilibrium": Solver(OF_TEACHER | OF_FIT),
+    "simulate_equilibrium": Solver(OF_TEACHER | OF_FIT),
     "learning_curve": Solver(DRAWN),
     'learning_curve(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
     "simulate": Solver(DRAWN),
     'simulate(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
     "training_curve": Solver({Feature.REAL_LABELS}),
     "effective_temperature": Solver(set()),
-    "batch_minimum": Solver(set(Feature) - OF_TEACHER, takes_data=True),
+    "batch_minimum": Solver(OF_FIT, takes_data=True),
     "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "learn": Solver({Feature.INTERCEPT}, takes_data=True),
     'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),

@@ -25,6 +25,7 @@ from numerics.offline.replica.solver import NEARLY_EXACT
 from numerics.offline.replica.stabilities import Stabilities
 from numerics.offline.replica.thermal import training_energy
 from numerics.sides.example import structure_of
+from numerics.sides.means import StudentMeans
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, NoSolutionError, UnsupportedError
 from theory.macroscopic import closures, equations
@@ -33,7 +34,7 @@ from theory.macroscopic.system import System
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Equilibrium(Prediction):
+class Equilibrium(StudentMeans, Prediction):
     """What training on all examples at once achieves at each α, as N → ∞.
 
     Each quantity is an array over `alphas`.
@@ -166,7 +167,7 @@ class Equilibrium(Prediction):
             *self._declare("support", table=bool(self.penalty)),
             *self._declare("free_energy"),
             *self._declare("stable", plot=False),
-            *self._declare("Q", "training_energy", table=False),
+            *self._declare("Q", "mse", "training_energy", table=False),
         )
 
 
