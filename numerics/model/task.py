@@ -1,14 +1,15 @@
-"""How a task turns an example's target and field h = w·S/√N into the argument of V."""
+"""How an example's label and its score h = w·S/√N + b become the arguments of the loss."""
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.checks import Floats
-from theory import Potential
+from theory import EffectivePotential, Potential
 from theory.errors import InputError
 
 TASKS = CLASSIFICATION, REGRESSION = "classification", "regression"
@@ -28,6 +29,35 @@ def stability_map(task: str, targets: Floats) -> StabilityMap:
     if checks.choice("task", task, TASKS) == REGRESSION:
         return StabilityMap(np.ones(len(targets)), -targets)
     return StabilityMap(checks.signs(targets).copy(), np.zeros(len(targets)))
+
+
+class RowMap(NamedTuple):
+    """Example k costs V(signs[k]·h + offsets[k], labels[k]). A loss in λ ignores the label."""
+
+    signs: Floats
+    offsets: Floats
+    labels: Floats
+
+    def select(self, chosen: Any) -> "RowMap":
+        """The map of the examples that an index picks."""
+        return RowMap(*(column[chosen] for column in self))
+
+
+def row_map(V: Potential | EffectivePotential, labels: Floats, task: str) -> RowMap:
+    """λ = σh for classification, whose labels σ must be ±1, and λ = h − label for regression."""
+    if checks.choice("task", task, TASKS) == REGRESSION:
+        return RowMap(np.ones(len(labels)), -labels, labels.copy())
+    return RowMap(checks.signs(labels).copy(), np.zeros(len(labels)), labels.copy())
+
+
+def checked_examples(
+    V: Potential | EffectivePotential, X: ArrayLike, labels: ArrayLike | None, task: str
+) -> tuple[Floats, RowMap]:
+    """A user's inputs as a finite matrix, and the map of their labels."""
+    if labels is None:
+        raise InputError("This loss needs labels. Without them, write it in the score h alone.")
+    X, labels = checks.examples(X, labels)
+    return X, row_map(V, labels, task)
 
 
 @lru_cache
