@@ -2,6 +2,7 @@
 
 A weight sees U at t′ = pull·w* + noise and at x′, as an example sees V at t and x. So the rule
 comes from the quadrature that serves an example, with U's effective potential in place of V's.
+A prior p is the penalty −ln p/β.
 """
 
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -24,10 +25,11 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, gauss_points, runs_within
 from numerics.model.densities import REACH, ClosedFormLabels, Density
-from numerics.model.laws import Normal, Part
+from numerics.model.laws import Mixture, Normal, Part, parts_of
 from numerics.model.modes import Modes
 from numerics.model.noise import Features
 from numerics.model.outputs import LinearOutputs
+from numerics.sides.prior import prior_denoiser, smoothed_prior
 from theory import EffectivePotential, Potential, symbols
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
@@ -117,6 +119,7 @@ class _Penalty(NamedTuple):
     positions: Floats
     slopes: Floats
     is_quadratic: bool
+    has_curvature: bool = True
 
 
 @inner
@@ -183,7 +186,7 @@ def _over_normals(
         if penalty.is_quadratic:
             nodes = exact[: _exact_rule(penalty.kernel, x, kinks, density, exact)]
         else:
-            integrand = Integrand(penalty.kernel, x, kinks, True, True, TOLERANCE)
+            integrand = Integrand(penalty.kernel, x, kinks, penalty.has_curvature, True, TOLERANCE)
             status, culprit, panels = quadrature.adapt(integrand, density, room)
             if status != CONVERGED:
                 return status, centre + width * room.panels[culprit, 0].z, x, rule
@@ -216,8 +219,8 @@ def corners_of(U: Potential) -> list[float]:
 
 
 @lru_cache
-def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Density, Floats]:
-    """The penalty as the quadrature takes it, a standard normal z, and the corners of U."""
+def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
+    """The penalty as the quadrature takes it, and the corners of U."""
     U = penalty.potential
     points = np.array(U.breakpoints, dtype=float)
     beside = np.ravel(points[:, None] + np.outer(BESIDE * (1 + abs(points)), [-1, 1]))
@@ -227,22 +230,29 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Density, Floats]:
     is_quadratic = penalty.beta is sp.oo and U.is_convex
     is_quadratic &= all(p.is_wall or p.is_quadratic for p in U.pieces)
     compiled = _Penalty(bind(penalty), np.repeat(points, 2)[finite], slopes[finite], is_quadratic)
-    # Labels that ignore the field leave z standard normal.
-    law = ClosedFormLabels(compile_kernel([sp.S.One], pair), 0.0, 1.0, 1.0, 0.0)
-    normal = Density(law, 1.0, -REACH, REACH, Features(np.zeros(1), np.ones(1)))
-    return compiled, normal, np.array(corners_of(U) if penalty.beta is sp.oo else [])
+    return compiled, np.array(corners_of(U) if penalty.beta is sp.oo else [])
+
+
+@lru_cache
+def _standard_normal() -> Density:
+    """Labels that ignore the field leave z standard normal."""
+    law = ClosedFormLabels(compile_kernel([sp.S.One], (symbols.lam, symbols.x)), 0.0, 1.0, 1.0, 0.0)
+    return Density(law, 1.0, -REACH, REACH, Features(np.zeros(1), np.ones(1)))
 
 
 class PenaltyDenoiser:
     """Call it with the `Fields` on each of its `spectrum`, in which like modes are joined."""
 
-    def __init__(self, system: System, penalty: EffectivePotential, modes: Modes) -> None:
-        self.penalty, self.normal, self.corners = _compiled(penalty)
-        self.modes, self.beta = modes, float(penalty.beta)
+    def __init__(self, system: System, penalty: Any, beta: Any, modes: Modes) -> None:
+        self.modes, self.beta, self.normal = modes, float(beta), _standard_normal()
+        self.penalty, self.corners = self._compile(penalty, beta)
         self.spectrum, self.shares, _ = _fewer_modes(modes)
         self.normals, self.other_share, self.other_law = _split_law(modes)
         self._denoise = of_system(sides.denoiser, system, "tprime xprime E_U F_U ratio beta")
         self._last: tuple[Floats, _Rule] | None = None
+
+    def _compile(self, U: Any, beta: Any) -> tuple[_Penalty, Floats]:
+        return _compiled(U.effective(beta))
 
     def __call__(self, fields: Fields) -> WeightNodes:
         at = self._rule(fields)
@@ -310,7 +320,8 @@ class PenaltyDenoiser:
                 law.density(0.0, blur**2),
                 self.penalty.positions + x * self.penalty.slopes,
             )
-            integrand = Integrand(self.penalty.kernel, x, kinks, True, True, LAW_TOLERANCE)
+            options = self.penalty.has_curvature, True, LAW_TOLERANCE
+            integrand = Integrand(self.penalty.kernel, x, kinks, *options)
             density = density._replace(scale=-pull * density.scale)
             status, t, sums, columns = quadrature.solve(integrand, density, True)
             if status != CONVERGED:
@@ -326,6 +337,28 @@ class PenaltyDenoiser:
         along = at.along / weight
         truth = at.t / pull + blur * along, blur**2 * (at.along_along / weight - along**2)
         return np.array([share * at.weight, s, *truth, at.t, xs, at.E, at.F, at.ratio, jump])
+
+
+class PriorDenoiser(PenaltyDenoiser):
+    """The same for a law, whose `Fields` are to be taken with its own `ridge`."""
+
+    def _compile(self, law: Mixture, beta: Any) -> tuple[_Penalty, Floats]:
+        (kernel, self.ridge), self._moments = smoothed_prior(law, beta), prior_denoiser(law, beta)
+        # The mean weight bends at each atom and at each end of a part, and steps between atoms.
+        ends = np.unique([part.law.support() for part in parts_of(law)])
+        ends = ends[np.isfinite(ends)]
+        points = np.append(ends, (ends[:-1] + ends[1:]) / 2)
+        return _Penalty(kernel, points, -self.ridge * points, False, False), np.empty(0)
+
+    def has_jump(self, fields: Fields) -> bool:
+        """At a finite β, the mean weight is smooth."""
+        return False
+
+    def support(self, fields: Fields) -> float:
+        """The mean probability that a weight is not zero."""
+        at = self._rule(fields)
+        nonzero = evaluate_many(self._moments, at.t / at.x, 1 / at.x - self.ridge)[3]
+        return float(np.average(nonzero, weights=at.share))
 
 
 def _groups(modes: Modes, law: list[Part]) -> _Normals:

@@ -10,7 +10,7 @@ import numpy as np
 from numerics.codegen.equations import of_system
 from numerics.model.model import Model
 from numerics.sides.example import Conjugates
-from numerics.sides.penalty import Fields, PenaltyDenoiser
+from numerics.sides.penalty import Fields, PenaltyDenoiser, PriorDenoiser
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
 
@@ -50,9 +50,12 @@ class WeightSide:
         self.modes, self.ridge = modes, float(model.prior.ridge)
         self.constants = modes.variance, modes.outside, modes.spectrum.size, float(model.loss.beta)
         self._respond = of_system(sides.weight_side, system, NAMES)
-        self.denoiser = None
+        self.denoiser: PenaltyDenoiser | None = None
         if penalty:
-            self.denoiser = PenaltyDenoiser(system, penalty.effective(model.loss.beta), modes)
+            self.denoiser = PenaltyDenoiser(system, penalty, model.loss.beta, modes)
+        elif model.prior.law:
+            self.denoiser = PriorDenoiser(system, model.prior.law, model.loss.beta, modes)
+            self.ridge = self.denoiser.ridge
         spectrum = self.denoiser.spectrum if self.denoiser else modes.spectrum
         self.top = float(spectrum.max())
         self.ridges: Any = self.ridge
