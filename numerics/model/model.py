@@ -12,6 +12,7 @@ import sympy as sp
 
 from numerics.core import checks
 from numerics.functions.programs import settle
+from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.clusters import Clusters
 from numerics.model.support import Feature, require
@@ -27,14 +28,40 @@ VANISHING = "0+"
 
 @dataclass(frozen=True)
 class Prior:
-    """Each weight w costs penalty(w) + ridge·w²/2, so its prior is exp(−β times that)."""
+    """Each weight w costs penalty(w) + ridge·w²/2, so its prior is exp(−β times that).
+
+    A `law` replaces both. It is the prior itself, at any finite β, and the ridge is then 0.
+    """
 
     ridge: float | str = 1.0
     penalty: Potential | None = None
+    law: laws.Mixture | None = None
+
+    @property
+    def parts(self) -> list[laws.Part]:
+        """The parts of the law, if there is one."""
+        return laws.parts_of(self.law) if self.law else []
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether the prior's logarithm is known to be concave."""
+        if self.law:
+            return len(self.parts) == 1 and isinstance(self.parts[0].law, laws.Normal)
+        return not self.penalty or self.penalty.is_convex
 
     @classmethod
-    def checked(cls, ridge: float | str, penalty: Potential | None) -> "Prior":
-        """The prior of a user's arguments."""
+    def checked(cls, ridge: float | str, penalty: Potential | None, law: Any = None) -> "Prior":
+        """The prior of a user's arguments. Beside a law, a ridge of 0 or 1 is a default."""
+        if law is not None:
+            if penalty is not None or ridge not in (None, 0, 1):
+                raise InputError("prior= replaces ridge and penalty. Give it without them.")
+            prior = cls(0.0, None, law if isinstance(law, laws.Mixture) else laws.Mixture((1, law)))
+            if not np.ptp(laws.support(prior.parts)):
+                raise InputError(
+                    f"prior={law!r} allows a single value, which leaves nothing to learn. Give a "
+                    "distribution, such as stats.laplace() or Mixture((0.5, -1), (0.5, 1))."
+                )
+            return prior
         if isinstance(ridge, str):
             checks.choice("ridge, unless it is a number,", ridge, [VANISHING])
         else:
@@ -73,7 +100,7 @@ class Model:
     @property
     def is_convex(self) -> bool:
         """Whether V and U are both known to be convex."""
-        return all(V.is_convex for V in (self.potential, self.prior.penalty) if V)
+        return self.potential.is_convex and self.prior.is_log_concave
 
     def with_prior(self, ridge: float | str, penalty: Potential | None) -> "Model":
         """The same model under another prior."""
@@ -82,13 +109,16 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """The parts under the names that results give them."""
         named = {"rule": self.loss, "teacher": self.teacher}
-        return named | vars(self.prior) | {"intercept": self.intercept, "norm": self.norm}
+        ridge, penalty, law = self.prior.ridge, self.prior.penalty, self.prior.law
+        named |= {"prior": law} if law else {"ridge": ridge, "penalty": penalty}
+        return named | {"intercept": self.intercept, "norm": self.norm}
 
     def features(self) -> set[Feature]:
         """The parts that this model uses, and that not every solver supports."""
         used = {
             Feature.VANISHING_RIDGE: self.prior.ridge == VANISHING,
             Feature.PENALTY: self.prior.penalty is not None,
+            Feature.PRIOR: self.prior.law is not None,
             Feature.INTERCEPT: self.intercept,
             Feature.NORM: self.norm is not None,
         }
@@ -111,6 +141,7 @@ def build_model(
     teacher: AnyTeacher | None = None,
     ridge: float | str = 0.0,
     penalty: Potential | None = None,
+    prior: Any = None,
     intercept: bool = False,
     norm: float | None = None,
     task: str | None = None,
@@ -122,8 +153,8 @@ def build_model(
         solver: Its name in `support.SOLVERS`.
         loss: An effective potential, or a `Potential` with ``beta`` among the parameters.
         parameters: Its other keywords. They set the loss's free parameters. A function with no
-            `penalty`, `intercept` or `norm` of its own finds them here, and refuses them by name.
-        teacher, ridge, penalty, intercept, norm: The other parts of the model.
+            `penalty`, `prior`, `intercept` or `norm` of its own finds them here, and refuses them.
+        teacher, ridge, penalty, prior, intercept, norm: The other parts of the model.
         task: For a function that is given its examples, what kind of labels they have.
         effective: False for gradient steps, which take the plain V.
     """
@@ -131,6 +162,8 @@ def build_model(
     parameters = dict(parameters)
     if "penalty" not in own:
         penalty = parameters.pop("penalty", penalty)
+    if "prior" not in own:
+        prior = parameters.pop("prior", prior)
     if "intercept" not in own:
         intercept = parameters.pop("intercept", intercept)
     if "norm" not in own:
@@ -143,10 +176,16 @@ def build_model(
     else:
         loss = loss.subs(parameters)
         require_set(loss.parameters)
-    model = Model(loss, Prior.checked(ridge, penalty), as_teacher(teacher), bool(intercept), norm)
+    prior = Prior.checked(ridge, penalty, prior)
+    model = Model(loss, prior, as_teacher(teacher), bool(intercept), norm)
     require(solver, model.features())
     if (task or model.teacher.task) == REGRESSION:
         require_least_at_zero(model.potential)
+    if prior.law and getattr(loss, "beta", sp.oo) is sp.oo:
+        raise UnsupportedError(
+            "prior= needs a finite β, such as beta=1, since a prior has no effect on the minimum. "
+            "For the minimum of a penalised loss, use penalty=."
+        )
     if model.prior.ridge == VANISHING and loss.beta is not sp.oo:
         raise UnsupportedError(
             'ridge="0+" is a limit of the minimum, and needs beta=oo. At a finite β, use ridge=0 '

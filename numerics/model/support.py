@@ -15,6 +15,7 @@ class Feature(StrEnum):
     REAL_DATA = "a teacher of real data"
     VANISHING_RIDGE = 'ridge="0+"'
     PENALTY = "a penalty"
+    PRIOR = "a prior"
     INTERCEPT = "an intercept"
     NORM = "a fixed norm"
 

@@ -60,7 +60,7 @@ def structure_of(model: Model) -> Structure:
     return Structure(
         is_frozen=model.loss.beta is sp.oo,
         has_spectrum=not modes.is_isotropic,
-        has_penalty=model.prior.penalty is not None,
+        has_penalty=bool(model.prior.penalty or model.prior.law),
         has_free_intercept=model.intercept,
         has_tied_intercept=has_mean and not model.intercept,
         is_finite=modes.means is not None,

@@ -25,12 +25,13 @@ from theory.macroscopic import symbols
 from theory.notation import smoothed
 from theory.symbols import beta, lam
 
-FORMULA, BETA, RIDGE, PARTS, PANELS, HEADER = range(6)
-"""A kernel's data: the address of a normal part's code, β, the ridge of `smoothed_prior`, and two
-counts. A row (ln share, mean, variance) for each normal part follows, and then one for each panel."""
+FORMULA, BETA, RIDGE, PARTS, PANELS = range(5)
+"""The first row of a kernel's data: the address of a normal part's code, β, the ridge of
+`smoothed_prior`, and two counts. Each normal part has a row (ln share, mean, variance) after it."""
 LOW, HIGH, LOG_MASS, LOG_SQUARE, IS_LAST, POWERS = range(6)
-"""A panel's row: its ends, the logarithms of its mass and of its part in the mean of 1 + w²,
-whether the table ends there though the law goes on, and the coefficients of the density."""
+"""Then each panel has one: its ends, the logarithms of its mass and of its part in the mean of
+1 + w², whether the table ends there though the law goes on, and the density's coefficients."""
+COLUMNS = POWERS + ORDER
 NEGLIGIBLE = 40.0
 """A fall of the exponent by this much leaves nothing that a double could hold."""
 STEEPEST, WIDEST = 14.0, 5.0
@@ -67,7 +68,7 @@ def _added(sums: _Sums, log_mass: float, mean: float, variance: float, is_zero: 
 @compiled
 def _peak(low: float, high: float, B: float, k: float) -> tuple[float, float]:
     """Where Bu − ku²/2 is greatest between `low` and `high`, and its value there."""
-    u = min(max(B / k, low), high) if k > 0 else (high if 2 * B > k * (low + high) else low)
+    u = min(max(B / k, low), high) if k > 0 else (high if k * (low + high) < 2 * B else low)
     return u, u * (B - k * u / 2)
 
 
@@ -95,17 +96,16 @@ def _with_panel(sums: _Sums, panels: Floats, row: int, origin: float, B: float, 
     return _added(sums, height + math.log(mass), peak + shift, square / mass - shift**2, False)
 
 
-@compiled
+@cached_jit(inline="always")
 def _write_moments(pointer: Any, origin: float, B: float, k: float, out: Any) -> None:
     """Write what `prior_denoiser` gives, for u = w − origin in place of w."""
     beta, count, rows = pointer[BETA], int(pointer[PARTS]), int(pointer[PANELS])
-    data = carray(pointer, HEADER + 3 * count + (POWERS + ORDER) * rows)
-    panels = carray(data[HEADER + 3 * count :].ctypes, (rows, POWERS + ORDER))
-    sums = _Sums(-math.inf, 0.0, 0.0, 0.0, 0.0)
-    for place in range(HEADER, HEADER + 3 * count, 3):
-        log_share, mean, variance = data[place], data[place + 1], data[place + 2]
+    data = carray(pointer, (1 + count + rows, COLUMNS))
+    panels, sums = data[1 + count :], _Sums(-math.inf, 0.0, 0.0, 0.0, 0.0)
+    for row in range(1, 1 + count):
+        log_share, mean, variance = data[row, 0], data[row, 1], data[row, 2]
         out[0], out[1], out[2] = mean - origin, variance, beta  # They are the formula's data.
-        w, c, log_Z, _ = call(int(data[FORMULA]), B, k, carray(out, 4).ctypes.data)
+        w, c, log_Z, _ = call(int(pointer[FORMULA]), B, k, carray(out, 4).ctypes.data)
         sums = _added(sums, log_share + log_Z, w, c / beta, not (mean or variance))
     B, k, best = beta * B, beta * k, -math.inf
     for row in range(rows):
@@ -113,7 +113,7 @@ def _write_moments(pointer: Any, origin: float, B: float, k: float, out: Any) ->
         best = max(best, height + panels[row, LOG_MASS])
     for row in range(rows):
         _, height = _peak(panels[row, LOW] - origin, panels[row, HIGH] - origin, B, k)
-        if height + panels[row, LOG_SQUARE] > best - NEGLIGIBLE:
+        if height + panels[row, LOG_SQUARE] >= best - NEGLIGIBLE:
             if panels[row, IS_LAST]:
                 out[0] = out[1] = out[2] = out[3] = math.nan
                 return
@@ -158,9 +158,9 @@ def _data(law: laws.Mixture, beta_value: float) -> Floats:
     log_squares = log_masses + np.log1p(((abs(lows) + abs(highs)) / noise.size) ** 2)
     panels = [lows, highs, log_masses, log_squares, is_last, noise.table.powers[held]]
     ridge = RIDGE_SHARE / (beta_value * noise.size**2)
-    header = formula.address, beta_value, ridge, share.size, held.size
-    rows = np.column_stack([np.log(share), mean, deviation**2]), np.column_stack(panels)
-    return np.concatenate([header, *map(np.ravel, rows)])
+    header = [formula.address, beta_value, ridge, share.size, held.size]
+    blocks = map(np.column_stack, (header, [np.log(share), mean, deviation**2], panels))
+    return np.vstack([np.pad(b, [(0, 0), (0, COLUMNS - b.shape[1])]) for b in blocks]).ravel()
 
 
 def prior_denoiser(law: laws.Mixture, beta: float) -> Kernel:
