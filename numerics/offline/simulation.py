@@ -161,7 +161,8 @@ def simulate_equilibrium(
                 "a finite beta."
             )
     sizes, places = np.unique(examples, return_inverse=True)
-    parts: dict[str, Any] = vars(model.prior) | {"intercept": intercept, "task": teacher.task}
+    parts: dict[str, Any] = {"ridge": model.prior.ridge, "penalty": penalty}
+    parts |= {"intercept": intercept, "task": teacher.task}
     chains: dict[str, Any] = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
     tables = {name: np.full((runs, sizes.size), math.nan) for name in MEASURED}
     with progress_bar(runs * sizes.size, "Simulation", progress) as bar:
