@@ -94,7 +94,7 @@ class Asymptote(Result):
     def _curve_and_law(self) -> list[Series]:
         declared = self.curve.declaration()
         (curve,), legend = declared.series(self.quantity), declared.legend()
-        power = f"{self.constant:.4g}·α^−{self.exponent:.4g}".replace("-", "−")
+        power = f"{self.constant:.4g} ".replace("-", "−") + rf"$\alpha^{{-{self.exponent:.4g}}}$"
         formula = f"{self.floor:.4g} + {power}".replace("+ −", "− ") if self.floor else power
         law = replace(legend, words=f"power law {formula}")
         return [replace(curve, legend=legend), replace(curve, values=self(curve.grid), legend=law)]

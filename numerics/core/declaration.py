@@ -91,6 +91,7 @@ class Series:
     Attributes:
         stderr: The half width of the error bars, or of the band around a line.
         points: Whether to draw points, as for a measurement, and not a line.
+        mass: Whether its one value is the share of a point mass, beside the density before it.
         part: Words that set it apart from the other series of one result. Each part has a colour.
         legend: Its legend, if that is not the result's.
     """
@@ -103,6 +104,7 @@ class Series:
     points: bool = False
     part: str = ""
     legend: Legend | None = None
+    mass: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,8 @@ from matplotlib import cbook, rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PolyCollection
+from matplotlib.legend_handler import HandlerTuple
 from matplotlib.lines import Line2D
 
 from numerics.core import wording
@@ -25,12 +27,12 @@ TICKS = {8: (1, 2, 3, 4, 6), 300: (1, 2, 5), np.inf: (1,)}  # in each decade, up
 PLAIN_LOW, PLAIN_HIGH = 1e-4, 1e5  # Between these, ticks are written without powers of ten.
 MANY_POINTS = 60
 LEGEND_WIDTH = 48  # characters
-LEGEND_MARGIN = 0.04  # This share of the axes' height lies between a legend and the frame.
-MOST_HEADROOM = 0.5  # A legend that needs a larger share of the height goes beside the axes.
+HEADROOMS = 0, 0.15, 0.3, 0.5, 0.75, 1  # By these shares an axis may grow, to hold a legend.
+MOST_MARKERS = 3  # in an entry of the legend that several simulations share
 MARKERS = "os^Dv"
 
 
-@dataclass
+@dataclass(eq=False)
 class Drawn:
     """A series on an axes. `label` is the last automatic one, or None if the user gave one."""
 
@@ -89,6 +91,9 @@ def draw(
     colours: dict[str, Any] = {}
     before = _data(ax)
     for one in map(_sorted, series):
+        if one.mass:
+            _mass(ax, one, contents.drawn[-1].colour)
+            continue
         own = one.legend or legend
         own = replace(
             own,
@@ -102,8 +107,8 @@ def draw(
         given = {"color": colour} | style
         if one.points and not all(other.points for other in series):
             given.pop("linestyle", None)  # It is meant for the line, and would join the points.
-        if not one.points and not is_first:  # It has the colour of the line before it.
-            given["linestyle"] = "--"
+        if not one.points and not is_first:  # It guides the eye along the line before it.
+            given |= {"linestyle": "--", "linewidth": 1, "color": rcParams["text.color"]}
         artist, line = _points(ax, one, marker, given) if one.points else _line(ax, one, given)
         colours[one.part] = line.get_color()
         if label and is_first:
@@ -176,6 +181,15 @@ def _points(ax: Axes, series: Series, marker: str, style: dict[str, Any]) -> tup
     usual |= {"markersize": 4, "capsize": 2} if few else {"markersize": 2, "elinewidth": 0.4}
     bars = ax.errorbar(series.grid, series.values, series.stderr, **usual | style)
     return bars, bars.lines[0]
+
+
+def _mass(ax: Axes, series: Series, colour: Any) -> None:
+    """An arrow marked with the share. It is no density, so its height is a share of the axes'."""
+    at, share = np.asarray(series.grid).item(), np.asarray(series.values).item()
+    place: dict[str, Any] = {"color": colour, "transform": ax.get_xaxis_transform()}
+    (arrow,) = ax.plot([at, at], [0, share], lw=3, marker="^", ms=8, markevery=[1], **place)
+    arrow.sticky_edges.y.append(0)
+    ax.text(at, share, f"  mass {share:.2g}", va="center", fontsize="small", **place)
 
 
 def _name_axes(ax: Axes, series: Sequence[Series]) -> None:
@@ -255,55 +269,74 @@ def _spans_decades(values: Floats) -> bool:
 
 
 def _write_legend(ax: Axes, drawn: Sequence[Drawn]) -> None:
-    """List everything on the axes that has a label. What all entries share becomes the title."""
+    """List everything on the axes that has a label, and say nothing twice."""
     ours = [one for one in drawn if one.label == str(one.artist.get_label())]
-    labels = wording.labels([one.legend for one in ours])
-    for one, label in zip(ours, labels, strict=True):
-        one.artist.set_label(label)
-    handles, title = ax.get_legend_handles_labels()[0], ""
-    if len(handles) == len(ours) > 1:
-        title, labels = wording.shared_start(labels)
-    for one, label in zip(ours, labels, strict=True):
-        one.artist.set_label(label)
+    phrases = dict(zip(ours, wording.labels([one.legend for one in ours]), strict=True))
+    for one in ours:  # These whole labels serve a legend that the user makes.
+        one.artist.set_label(", ".join(phrases[one]))
         one.label = one.artist.get_label()
-    if not handles:
-        return
-    # Matplotlib would list all lines before all error bars, and so part theory from simulation.
-    places = {id(one.artist): place for place, one in enumerate(drawn)}
-    handles.sort(key=lambda handle: places.get(id(handle), len(drawn)))
-    wrapped = {id(one.artist): _wrapped(one.artist.get_label()) for one in ours}
-    texts = [wrapped.get(id(handle), str(handle.get_label())) for handle in handles]
+    handles = ax.get_legend_handles_labels()[0]
+    title: list[str] = []
+    entries: dict[str, list[Any]] = {}
+    # Points in the colour of a line follow it, and do not repeat its settings.
+    lines = {str(one.colour): one for one in ours if not one.series.points}
+    leaders = {one: lines.get(str(one.colour), one) if one.series.points else one for one in ours}
+    leading = [one for one in ours if leaders[one] is one]
+    labels = [phrases[one] for one in leading]
+    if len(handles) == len(ours):  # A title would seem to describe the user's entries too.
+        title, labels = wording.without_repeats(labels)
+    texts = {id(one.artist): label for one, label in zip(leading, labels, strict=True)}
+    for one in set(ours) - set(leading):
+        rest = [phrase for phrase in phrases[one] if phrase not in phrases[leaders[one]]]
+        texts[id(one.artist)] = rest or phrases[one]
+    places = {id(one.artist): drawn.index(leaders.get(one, one)) for one in drawn}
+    for handle in sorted(handles, key=lambda handle: places.get(id(handle), len(drawn))):
+        text = _wrapped(texts.get(id(handle), [str(handle.get_label())]))
+        entries[text] = [*entries.pop(text, []), handle]  # Equal entries join the last of them.
     size = "small" if rcParams["legend.fontsize"] == "medium" else rcParams["legend.fontsize"]
     options = {"title": _wrapped(title), "fontsize": size, "title_fontsize": size}
-    if legend := figures.renew_legend(ax, handles, texts, **options):
+    keys = [tuple(shared[:MOST_MARKERS]) for shared in entries.values()]
+    options["handler_map"] = {tuple: HandlerTuple(ndivide=None)}
+    if entries and (legend := figures.renew_legend(ax, keys, list(entries), **options)):
         _uncover_data(ax, legend)
 
 
 def _uncover_data(ax: Axes, legend: matplotlib.legend.Legend) -> None:
     """If even Matplotlib's best place covers data, make room above them or beside the axes."""
-    box = legend.get_window_extent()
-    paths = [line.get_transform().transform_path(line.get_path()) for line in ax.lines]
-    if not any(
-        box.count_contains(path.vertices)
-        if line.get_linestyle() == "None"
-        else path.intersects_bbox(box, filled=False)
-        for line, path in zip(ax.lines, paths, strict=True)
-    ):
+    if not _covers_data(ax, legend):
         return
-    share = box.height / ax.bbox.height + LEGEND_MARGIN
-    is_shared = len(ax.get_shared_y_axes().get_siblings(ax)) > 1
-    if ax.get_autoscaley_on() and not is_shared and share < MOST_HEADROOM:
-        top = (ax.transAxes - ax.transData).transform((0, 1 / (1 - share)))[1]
+    figure: Any = ax.figure.figure
+    if engine := figure.get_layout_engine():  # It gives the axes the size that they will have.
+        engine.execute(figure)
+    may_grow = ax.get_autoscaley_on() and len(ax.get_shared_y_axes().get_siblings(ax)) == 1
+    heights = [(0, 1 + share) for share in (HEADROOMS if may_grow else [0])]
+    tops = (ax.transAxes - ax.transData).transform(heights)[:, 1]
+    tops[0] = ax.get_ylim()[1]  # without the transform's rounding
+    for top in tops:
         ax.set_ylim(top=top, auto=None)
-    else:
-        legend.set_loc("upper left")
-        legend.set_bbox_to_anchor((1, 1))
+        if not _covers_data(ax, legend):
+            return
+    ax.set_ylim(top=tops[0], auto=None)
+    legend.set_loc("upper left")
+    legend.set_bbox_to_anchor((1, 1))
 
 
-def _wrapped(label: str) -> str:
-    """Break a long label at its commas, so that the legend fits a narrow axes."""
+def _covers_data(ax: Axes, legend: matplotlib.legend.Legend) -> bool:
+    box = legend.get_window_extent()
+    for line in ax.lines:
+        path = line.get_transform().transform_path(line.get_path())
+        is_joined = line.get_linestyle() != "None"
+        if box.count_contains(path.vertices) or (is_joined and path.intersects_bbox(box, False)):
+            return True
+    bands = (band for band in ax.collections if isinstance(band, PolyCollection))
+    outlines = (ax.transData.transform_path(path) for band in bands for path in band.get_paths())
+    return any(path.intersects_bbox(box) for path in outlines)
+
+
+def _wrapped(phrases: Sequence[str]) -> str:
+    """Join phrases, and break the line between them so that the legend fits a narrow axes."""
     lines: list[str] = []
-    for phrase in label.split(", "):
+    for phrase in phrases:
         if lines and len(lines[-1]) + len(phrase) < LEGEND_WIDTH:
             lines[-1] += f", {phrase}"
         else:

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
-from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -26,7 +25,8 @@ NAMES = {
     "R": "overlap with the teacher, R",
     "q": "squared norm of the mean weights, q",
     "Q": "squared norm of the weights, Q",
-    "x": "scaled variance of a field, x",
+    "x": "variance of a score, x",
+    "mse": "mean squared error of the weights",
     "energy": "summed loss, E",
     "training_energy": "training loss per example",
     "free_energy": "free energy per weight",
@@ -41,10 +41,11 @@ NAMES = {
 SYMBOLS = {"alpha": "α", "beta": "β", "eta": "η", "kappa": "κ", "dim": "N"}
 PHRASES = {name: f"{{}} {name}" for name in ("covariance", "inputs", "runs", "paths", "examples")}
 PHRASES |= dict.fromkeys(("learning", "task", "loss"), "{}")
+LEARNING = {"on-line": "one pass", "off-line": "full fit"}
 COMPOSITE = ("rule", "teacher", "student")  # A legend names only the parts of these that differ.
 UNUSED = {"penalty": "no penalty", "intercept": "no intercept"}
 LONGEST_PHRASE = 60
-PHRASE_END = re.compile(r"(?<=, )(?![^(\[]*[)\]])|(?<=-line )")  # but not inside brackets
+PHRASE_END = re.compile(r", (?!\d)")  # A list of numbers is one phrase.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Legend:
     """What a legend can say about a result. `legend` makes one.
 
     Attributes:
-        words: What it always says, such as "on-line theory".
+        words: What it always says, such as "one pass, theory".
         model: A phrase for each setting that decides the expected values. It is shown when
             another result on the axes has another value.
         details: A phrase for each other setting, such as the seed. It is shown only when nothing
@@ -86,12 +87,12 @@ def legend(
 
 def _kind(phrases: Mapping[str, str], dims: Sequence[int]) -> list[str]:
     """What a legend always says about a prediction or a simulation."""
-    prefix = f"{phrases['learning']} " if phrases["learning"].endswith("-line") else ""
+    learning = LEARNING.get(phrases["learning"], "")
     if dims:
-        return [f"{prefix}simulation", f"N = {sizes(dims)}"]
-    if prefix:
-        return [f"{prefix}theory", phrases.get("covariance", "")]
-    return ["theory for this set" if "data" in phrases else "theory, N = ∞"]
+        return [learning, "simulation", f"N = {sizes(dims)}"]
+    if learning:
+        return [learning, phrases.get("covariance", ""), "theory"]
+    return ["theory for this set"] if "data" in phrases else ["theory", "N = ∞"]
 
 
 def sizes(dims: Sequence[int]) -> str:
@@ -100,28 +101,31 @@ def sizes(dims: Sequence[int]) -> str:
     return f"∞ from {listed}" if len(dims) > 1 else listed
 
 
-def labels(legends: Sequence[Legend]) -> list[str]:
-    """A different label for each legend on one axes, with no more settings than that takes."""
+def labels(legends: Sequence[Legend]) -> list[list[str]]:
+    """The phrases of a label for each legend on one axes, with the settings that differ."""
     differing = _differing([entry.model for entry in legends])
-    short = [_label(entry.words, entry.model, differing) for entry in legends]
+    short = [_label(PHRASE_END.split(entry.words), entry.model, differing) for entry in legends]
     settings = [{**entry.model, **entry.details} for entry in legends]
     longer = []
     for label, own in zip(short, settings, strict=True):
-        alike = [other for text, other in zip(short, settings, strict=True) if text == label]
+        alike = [other for phrases, other in zip(short, settings, strict=True) if phrases == label]
         filled = [dict.fromkeys(own, "") | other for other in alike]
-        longer.append(_label(label, own, _differing(filled) - differing))
+        longer.append(_label(label, own, _differing(filled)))
     return [
-        f"{label} ({longer[: index + 1].count(label)})" if longer.count(label) > 1 else label
+        [*label, f"no. {longer[: index + 1].count(label)}"] if longer.count(label) > 1 else label
         for index, label in enumerate(longer)
     ]
 
 
-def shared_start(texts: Sequence[str]) -> tuple[str, list[str]]:
-    """The phrases with which all these labels begin, and what is left of each."""
-    phrases = [PHRASE_END.split(text) for text in texts]
-    shared = takewhile(lambda column: len(set(column)) == 1, zip(*phrases, strict=False))
-    count = min(len(list(shared)), min(map(len, phrases)) - 1)  # Each label keeps a phrase.
-    return "".join(phrases[0][:count]).rstrip(", "), ["".join(own[count:]) for own in phrases]
+def without_repeats(labels: Sequence[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """A title of the phrases that all labels share, and what is left of each label."""
+    if len(labels) < 2:
+        return [], list(labels)
+    shared = [phrase for phrase in labels[0] if all(phrase in label for label in labels)]
+    # Among several lines, it goes without saying that each is a theory.
+    known = [*shared, "theory"] if sum("theory" in label for label in labels) > 1 else shared
+    rest = [[phrase for phrase in label if phrase not in known] or label for label in labels]
+    return [phrase for phrase in shared if phrase != "theory"], rest
 
 
 def _differing(settings: Sequence[Mapping[str, str]]) -> set[str]:
@@ -129,10 +133,10 @@ def _differing(settings: Sequence[Mapping[str, str]]) -> set[str]:
     return {n for own in settings for n, text in own.items() if first.setdefault(n, text) != text}
 
 
-def _label(words: str, phrases: Mapping[str, str], shown: set[str]) -> str:
-    added = [text for name, text in phrases.items() if name in shown and text not in words]
-    parts = [words, *(textwrap.shorten(text, LONGEST_PHRASE, placeholder=" …") for text in added)]
-    return ", ".join(filter(None, parts))
+def _label(words: list[str], phrases: Mapping[str, str], shown: set[str]) -> list[str]:
+    added = (LEARNING.get(text, text) for name, text in phrases.items() if name in shown)
+    short = (textwrap.shorten(text, LONGEST_PHRASE, placeholder=" …") for text in added)
+    return list(dict.fromkeys(filter(None, [*words, *short])))
 
 
 def _phrases(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -189,10 +193,20 @@ def _text(value: Any) -> str:
     if isinstance(value, sp.Expr):
         return figures.short(value)
     text = str(getattr(value, "__name__", value))
-    for part in getattr(value, "__dict__", {}).values():  # such as the output of a teacher
-        if isinstance(part, sp.Expr):
-            text = text.replace(str(part), figures.short(part))
+    for formula in _formulas(value):
+        text = text.replace(str(formula), figures.short(formula))
     return text
+
+
+def _formulas(value: Any) -> list[sp.Expr]:
+    """The expressions within a setting, such as the output of a teacher."""
+    if is_dataclass(value):
+        value = [getattr(value, one.name, None) for one in fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [formula for part in value for formula in _formulas(part)]
+    return [value] if isinstance(value, sp.Expr) else []
 
 
 @cache

@@ -143,8 +143,8 @@ def test_a_simulation_has_error_bars_and_the_colour_of_its_theory():
     ],
 )
 def test_the_legend_names_only_what_differs(change, first, second):
-    curve, words = example("LearningCurve"), "on-line theory, full covariance"
-    assert legend(curve) == [words]
+    curve, words = example("LearningCurve"), "one pass, full covariance"
+    assert legend(curve) == [f"{words}, theory"]
     assert legend(curve, replace(curve, **change)) == [first, second]
     assert title(curve, replace(curve, **change)) == words
 
@@ -180,20 +180,46 @@ def test_the_legend_covers_no_data(count, limits):
 def test_no_two_entries_of_a_legend_are_equal():
     runs, state = example("Simulation"), example("Equilibrium")
     assert [text[-8:] for text in legend(runs, replace(runs, seed=1))] == ["seed = 0", "seed = 1"]
-    assert legend(state, state) == ["theory (1)", "theory (2)"]
+    assert legend(state, state) == ["no. 1", "no. 2"]
     assert legend(state, pickle.loads(pickle.dumps(state))) == legend(state, state)
     lasso = replace(state, penalty=Potential(sp.Abs(lam)))
     assert legend(state, lasso) == ["no penalty", "penalty |w|"]
-    assert title(state, lasso) == "off-line theory"
+    assert title(state, lasso) == "full fit"
 
 
 def test_training_on_one_set_is_one_model_however_it_was_predicted():
     batch = nm.LinearTheory(DATA, nm.Sitewise(1)).energy_curve(0.1, [0, 1])
     assert legend(example("Training"), example("EnergyCurve"), batch) == [
-        "simulation, N = 8, site-wise picks, η = 0.3",
-        "theory for this set, site-wise picks, η = 0.3",
-        "theory for this set, batch descent, η = 0.1",
+        "site-wise picks, η = 0.3",
+        "simulation, N = 8",
+        "batch descent, η = 0.1",
     ]
+
+
+def test_simulations_beside_their_lines_share_one_entry():
+    curve, runs, state = map(example, ("LearningCurve", "Simulation", "Equilibrium"))
+    pairs = [replace(one, ridge=ridge) for ridge in (1.0, 2.0) for one in (curve, runs)]
+    assert legend(*pairs) == ["ridge = 1", "ridge = 2", "simulation, N = 20"]
+    assert legend(curve, state) == ["one pass, full covariance", "full fit"]
+    assert "ridge = 2" in legend(curve, replace(runs, ridge=2.0))[1]
+
+
+def test_a_point_mass_is_an_arrow_with_its_share_and_leaves_the_scale_to_the_density():
+    margins = nm.equilibrium(catalog.hinge(), 2).stabilities()
+    ax = margins.plot(ax=axes())
+    density, arrow = ax.lines
+    assert list(arrow.get_xdata()) == [1, 1] and len(ax.get_legend().get_texts()) == 1
+    assert [text.get_text().strip() for text in ax.texts] == [f"mass {margins.atoms[1]:.2g}"]
+    assert ax.get_ylim()[0] == 0 and ax.dataLim.y1 == np.nanmax(density.get_ydata())
+
+
+def test_a_prediction_with_a_standard_error_has_a_band():
+    curve = example("TrainingCurve")
+    declared = curve.declaration()
+    quantity = declared.offered[declared.plots()[0]]
+    (band,) = curve.plot(ax=axes()).collections
+    highest = np.max(quantity.values + quantity.standard_error)
+    assert band.get_paths()[0].vertices[:, 1].max() == highest > quantity.values.max()
 
 
 def test_two_lines_of_one_colour_differ_in_style():
@@ -207,7 +233,7 @@ def test_what_the_user_chose_stays():
     curve.plot(ax=ax, label="").set(xscale="linear", ylabel="ε")
     curve.plot(ax=ax)
     texts = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert texts == ["mine", "on-line theory, full covariance"]
+    assert texts == ["mine", "one pass, full covariance, theory"]
     assert (ax.get_xscale(), ax.get_ylabel(), ax.lines[0].get_color()) == ("linear", "ε", "red")
     assert [line.get_linestyle() for line in ax.lines[:2]] == [":", "None"]
 
@@ -293,7 +319,7 @@ def test_the_default_is_the_current_axes_which_can_be_cleared_and_pickled():
 def test_a_stored_comparison_plots_with_or_without_its_legends():
     stored = pickle.dumps(example("Comparison"))
     assert b"numerics.core" not in stored
-    assert legend(pickle.loads(stored)) == ["theory, full covariance", "simulation, N = 20"]
+    assert legend(pickle.loads(stored)) == legend(example("LearningCurve"), example("Simulation"))
     assert legend(replace(example("Comparison"), legends=())) == ["theory", "simulation, N = 20"]
 
 

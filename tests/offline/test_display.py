@@ -37,7 +37,7 @@ def test_a_result_has_a_table_figures_and_a_dataset(name, tmp_path):
 def test_the_figure_of_stabilities_holds_nearly_all_examples(E):
     curve, *atoms = nm.equilibrium(E, 2).stabilities().plot(ax=Figure().subplots()).lines
     total = np.trapezoid(curve.get_ydata(), curve.get_xdata())
-    assert total + sum(atom.get_ydata()[0] for atom in atoms) == pytest.approx(1, abs=0.01)
+    assert total + sum(atom.get_ydata()[-1] for atom in atoms) == pytest.approx(1, abs=0.01)
 
 
 def test_the_temperature_is_drawn_against_what_varies():

@@ -86,7 +86,7 @@ class Stabilities(Result):
             quantities,
             settings=model | self._named("R", "D", "x") | shares,
             model=model,
-            title="off-line theory",
+            title="full fit, theory",
             figures={"pdf": partial(self._density_and_atoms, points)},
             linear=True,
         )
@@ -102,8 +102,7 @@ class Stabilities(Result):
 
     def _density_and_atoms(self, points: Floats) -> list[Series]:
         atoms = [
-            Series(STABILITY, [at], DENSITY, [share], points=True, part=f"share at λ = {at:g}")
-            for at, share in self.atoms.items()
+            Series(STABILITY, [at], DENSITY, [share], mass=True) for at, share in self.atoms.items()
         ]
         return [Series(STABILITY, points, DENSITY, self.pdf(points)), *atoms]
 
