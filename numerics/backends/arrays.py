@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from numba import types
 
-from numerics.backends.kernel import call_into
+from numerics.backends.kernel import NO_LABEL, fill
 from numerics.core import checks
-from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import timed_spans
 from theory.errors import InputError
@@ -27,35 +25,6 @@ ALLOWED: dict[str, Any] = {
     "even": lambda values, _: values % 2 == 0,
     "odd": lambda values, _: values % 2 == 1,
 }
-_VECTOR, _ROWS = (types.Array(types.float64, n, "C", readonly=True) for n in (1, 2))
-
-
-@cached_jit()
-def _fill(
-    address: int, t: Floats, x: Floats, rows: Floats, out: Floats, start: int, stop: int
-) -> int:
-    """Fill columns of `out`; count those with x ≤ 0 or a value that is not finite.
-
-    An input of length 1 repeats.
-    """
-    buffer = np.empty(len(out) + 4)
-    t_step, x_step = len(t) > 1, len(x) > 1
-    row_step = (len(rows) > 1) * rows.shape[1] * 8
-    doubtful = 0
-    for i in range(start, stop):
-        first, second = t[i * t_step], x[i * x_step]
-        call_into(address, first, second, rows.ctypes.data + i * row_step, buffer.ctypes.data)
-        total = first + second if second > 0.0 else math.nan
-        for k in range(len(out)):
-            out[k, i] = buffer[k]
-            total += buffer[k]
-        doubtful += not math.isfinite(total)
-    return doubtful
-
-
-# One signature serves writable and read-only arrays alike.
-_fill.compile((types.intp, _VECTOR, _VECTOR, _ROWS, types.float64[:, ::1], types.intp, types.intp))
-_fill.disable_compile()
 
 
 def common_shape(arrays: Mapping[str, Any]) -> tuple[int, ...]:
@@ -98,10 +67,12 @@ def reserve(shape: tuple[int, ...], columns: int) -> None:
         checks.memory(f"A result of shape {shape}", size, "Evaluate fewer points at a time.")
 
 
-def apply(address: int, t: Floats, x: Floats, rows: Floats, out: Floats) -> bool:
-    """Fill `out`, of shape (outputs, points), and say whether x > 0 and all is finite."""
+def apply(
+    address: int, t: Floats, x: Floats, rows: Floats, out: Floats, labels: Floats = NO_LABEL
+) -> bool:
+    """`fill` all of `out`, in spans between which Ctrl-C can act."""
     count = out.shape[1]
     if count <= FIRST_CHUNK:  # Timing would add a tenth to the cost of a call for one point.
-        return not _fill(address, t, x, rows, out, 0, count)
+        return fill(address, t, x, rows, labels, out, range(count))
     spans = timed_spans(0, count, initial=FIRST_CHUNK, most=CHUNK)
-    return not sum(_fill(address, t, x, rows, out, first, last) for first, last in spans)
+    return min(fill(address, t, x, rows, labels, out, range(*span)) for span in spans)

@@ -18,8 +18,8 @@ import sympy as sp
 from sympy.printing.c import C99CodePrinter
 from sympy.utilities.autowrap import UfuncifyCodeWrapper
 
-from numerics.backends.jit import Routine
 from numerics.backends.lowering import Assignment, DoublePrinting, InvokeSpecial, Lowering
+from numerics.backends.scalar import Routine
 from theory.derivations.base import Formula
 from theory.errors import UnsupportedError
 
@@ -27,7 +27,7 @@ NAME = "equilearn"
 # The module only hands over an address: the loop of the default back end does the broadcasting.
 MODULE = """#include <Python.h>
 void {name}({types});
-static double adapter(double t, double x, const double *data, double *out) {{
+static double adapter(double t, double x, const double *data, double *out, double label) {{
     {name}({arguments});
     return 0.0;
 }}

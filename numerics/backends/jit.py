@@ -1,38 +1,23 @@
-"""The default back end: lambdify writes a Python function, and numba compiles it."""
+"""The default back end: lowered assignments are printed as a Python function, and compiled."""
 
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, ClassVar
 
-import numpy as np
 import sympy as sp
-from numba import cfunc
 from sympy.printing.pycode import PythonCodePrinter
 
-from numerics.backends.kernel import SIGNATURE
-from numerics.backends.lowering import LIBRARY, Assignment, DoublePrinting, variable
-from numerics.core.caching import cached_jit, guarded
+from numerics.backends.lowering import LIBRARY, Assignment, DoublePrinting
+from numerics.backends.scalar import Routine, Source, compile_scalar
 from theory.precise import special
 
 Functions = Mapping[str, Any]
-"""Compiled functions beyond the standard ones, by the names under which lowered code calls them."""
-
-
-@dataclass(frozen=True)
-class Routine:
-    """Machine code with the signature of `kernel.SIGNATURE`, and the text it came from."""
-
-    address: int
-    source: str
-    owner: object
-    """Keeps the code loaded."""
+"""Functions beyond the standard ones, by the names under which lowered code calls them."""
 
 
 class PythonPrinter(DoublePrinting, PythonCodePrinter):
-    """Prints lowered assignments for numba."""
+    """Prints lowered assignments as Python."""
 
     spellings: ClassVar[dict[str, str]] = {"inf": "inf", "nan": "nan"}
 
@@ -45,38 +30,33 @@ class PythonPrinter(DoublePrinting, PythonCodePrinter):
         return f"({tests}{self._print(otherwise)})"
 
 
-def _compiled_specials() -> dict[str, Any]:
-    """`theory.precise.special` with each function compiled, calling the others' compiled forms."""
-    namespace, compiled = dict(vars(special)), {}
-    for name, function in inspect.getmembers(special, inspect.isfunction):
-        twin = FunctionType(function.__code__, namespace)
-        namespace[name] = compiled[name] = cached_jit(error_model="numpy")(twin)
-    return compiled
+def maximum(a: float, b: float) -> float:
+    """The greater number, or NaN if either is."""
+    return a if a > b or math.isnan(a) else b
+
+
+def minimum(a: float, b: float) -> float:
+    """The smaller number, or NaN if either is."""
+    return a if a < b or math.isnan(a) else b
 
 
 NAMESPACE = {
     **{name: getattr(math, name) for name in LIBRARY.values()},
-    **{name: getattr(math, name) for name in ("sqrt", "pow", "lgamma", "atan2", "inf", "nan")},
-    "fmod": np.fmod,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    **_compiled_specials(),
+    **{name: getattr(math, name) for name in ("sqrt", "pow", "lgamma", "atan2", "fmod")},
+    "inf": math.inf,
+    "nan": math.nan,
+    "maximum": maximum,
+    "minimum": minimum,
+    **dict(inspect.getmembers(special, inspect.isfunction)),
 }
 
 
 def compile_python(
     assignments: Sequence[Assignment], stored: Sequence[str], functions: Functions
 ) -> Routine:
-    """Compile ``function(t, x, data, out)``; the variables named in `stored` come from `data`."""
-    loads = [(variable(name), variable(f"data[{index}]")) for index, name in enumerate(stored)]
-    function = sp.lambdify(
-        [variable(name) for name in ("t", "x", "data", "out")],
-        sp.S.Zero,
-        modules=[{**NAMESPACE, **functions}],
-        printer=PythonPrinter(),
-        cse=lambda result: ([*loads, *assignments], result),
-    )
-    compiled: Any = guarded(cfunc(SIGNATURE, error_model="numpy"), function)
-    return Routine(compiled.address, inspect.getsource(function), compiled)
+    """Compile ``formula(t, x, data, out, label)``. The variables in `stored` come from `data`."""
+    printer = PythonPrinter()
+    lines = [f"{name} = data[{index}]" for index, name in enumerate(stored)]
+    lines += [f"{name} = {printer._print(value)}" for name, value in assignments]
+    text = "\n    ".join(["def formula(t, x, data, out, label):", *lines]) + "\n"
+    return compile_scalar(Source(text, {**NAMESPACE, **functions}))

@@ -8,7 +8,6 @@ import math
 import sympy as sp
 
 from numerics.backends.lowering import Lowering, variable
-from numerics.core.caching import cached_jit
 from theory.inverse import Parent
 from theory.precise.intervals import DOMAINS, trend
 from theory.symbols import lam
@@ -17,21 +16,18 @@ Range = tuple[float, float]
 Bounds = tuple[sp.Expr, sp.Expr]
 
 
-@cached_jit()
 def _times(a: float, b: float) -> float:
     return 0.0 if a == 0.0 or b == 0.0 else a * b
 
 
-@cached_jit()
 def product(a: float, b: float, c: float, d: float) -> Range:
     """[a, b]·[c, d]."""
     if not (a <= b and c <= d):
         return -math.inf, math.inf
-    corners = (_times(a, c), _times(a, d), _times(b, c), _times(b, d))
-    return min(corners), max(corners)
+    ac, ad, bc, bd = _times(a, c), _times(a, d), _times(b, c), _times(b, d)
+    return min(ac, ad, bc, bd), max(ac, ad, bc, bd)
 
 
-@cached_jit(error_model="numpy")
 def power(low: float, high: float, exponent: float) -> Range:
     """[low, high] to a fixed power."""
     if not low <= high:
@@ -48,7 +44,6 @@ def power(low: float, high: float, exponent: float) -> Range:
     return min(a, b), max(a, b)
 
 
-@cached_jit()
 def sine(low: float, high: float) -> Range:
     """sin[low, high]."""
     if not high - low < 2.0 * math.pi:

@@ -4,19 +4,15 @@ Interval bounds cut each piece into boxes that hold at most one root of eq. 15, 
 to matter, so no well is missed however narrow it is. The lowest gives E at β = ∞.
 
 V arrives as `data`, a vector of doubles that `table` writes. It starts with a header, and goes on
-with a row for each piece on which V is finite.
+with a row for each piece on which V is finite. This is scalar code, for `compile_scalar`.
 """
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from numerics.backends.kernel import INACCURATE, SIGNATURE, UNBOUNDED, call_with_outputs
-from numerics.core.caching import cached_cfunc, cached_jit
+from numerics.backends.kernel import INACCURATE, UNBOUNDED
+from numerics.backends.scalar import invoke, scratch
+from numerics.core.checks import Floats
 
 # The header holds β, the addresses of the code for (V, V′, V″) and of the code for their bounds,
 # and the table's shape.
@@ -50,8 +46,10 @@ END_MARGIN = 1e-9  # A root within this share of an end of the range may lie bey
 SMALLEST_JUMP = 1e-12  # V's values on two sides of an edge may differ by this through rounding.
 BOTTOMLESS = -1e20  # A V that is this low at an open end counts as having no lower bound.
 
-compiled = cached_jit(error_model="numpy")
-_call3, _call6 = call_with_outputs(3), call_with_outputs(6)
+MOST_ENDS = 512  # Halving takes fewer steps from the whole line down to a point.
+MOST_POINTS = 8192
+POINTS_SIZE = 1 + 6 * MOST_POINTS
+"""A list of points is a vector that holds their number, and then the fields of each."""
 
 
 class Point(NamedTuple):
@@ -65,29 +63,30 @@ class Point(NamedTuple):
     kind: int
 
 
-def _pointer_to_integer(context: Any, pointer: Any) -> Any:
-    return types.intp(pointer), lambda c, builder, s, args: builder.ptrtoint(
-        args[0], cgutils.intp_t
-    )
-
-
-_address: Any = intrinsic(_pointer_to_integer)
-
-
-@compiled
-def probe(data: Any, row: int, position: float) -> Point:
+def probe(data: Floats, row: int, position: float) -> Point:
     """V, V′ and V″ at a position."""
-    branch = _address(data) + 8 * (row + BRANCH_DATA)
-    value, slope, bend = _call3(int(data[DERIVATIVES]), position, 0.0, branch)
-    return Point(position, value, slope, bend, row, INTERIOR)
+    out = scratch(3)
+    invoke(data[DERIVATIVES], position, 0.0, data[row + BRANCH_DATA :], out, 0.0)
+    return Point(position, out[0], out[1], out[2], row, INTERIOR)
 
 
-@compiled
+def _append(points: Any, point: Point) -> None:
+    """Add a point to a list. One that is full only counts on."""
+    fields = points[1 + 6 * min(points[0], MOST_POINTS - 1) :]
+    fields[0], fields[1], fields[2], fields[3], fields[4], fields[5] = point
+    points[0] += 1
+
+
+def point_at(points: Any, index: int) -> Point:
+    """A point of a list. Beyond its ends stand the first and the last."""
+    fields = points[1 + 6 * min(max(index, 0), points[0] - 1) :]
+    return Point(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5])
+
+
 def _marked(point: Point, kind: int) -> Point:
     return Point(point.position, point.value, point.slope, point.bend, point.row, kind)
 
 
-@compiled
 def _end(data: Any, point: Point, side: int, kind: int) -> Point:
     """The lower (side 0) or upper end of a piece, from the usable point nearest to it."""
     position, value = data[point.row + LOW_EDGE + side], data[point.row + LOW_VALUE + side]
@@ -96,26 +95,22 @@ def _end(data: Any, point: Point, side: int, kind: int) -> Point:
     return Point(position, value, point.slope, point.bend, point.row, kind)
 
 
-@compiled
 def height(point: Point, t: float, x: float) -> float:
     """g at the point."""
     return point.value + 0.5 * (point.position - t) ** 2 / x
 
 
-@compiled
 def rise(point: Point, base: Point, t: float, x: float) -> float:
     """g at `point` less g at `base`."""
     middle = 0.5 * ((point.position - t) + (base.position - t))
     return (point.value - base.value) + (point.position - base.position) * middle / x
 
 
-@compiled
 def residual(point: Point, t: float, x: float) -> float:
     """x g′, the left side of eq. 15 as a length."""
     return (point.position - t) + x * point.slope
 
 
-@compiled
 def midpoint(low: float, high: float) -> float:
     """Where to halve an interval: in the logarithm while it spans orders of magnitude."""
     if low < 0.0 < high and high - low > 16.0:
@@ -126,14 +121,12 @@ def midpoint(low: float, high: float) -> float:
     return 0.5 * (low + high)
 
 
-@compiled
 def _extrapolated(point: Point, step: float, third: float) -> Point:
     value = point.value + step * (point.slope + 0.5 * step * point.bend)
     slope, bend = point.slope + step * point.bend, point.bend + step * third
     return Point(point.position + step, value, slope, bend, point.row, point.kind)
 
 
-@compiled
 def newton(
     data: Any, point: Point, t: float, x: float, low: float, high: float, sense: float, near: float
 ) -> Point:
@@ -171,12 +164,10 @@ def newton(
     return point
 
 
-@compiled
 def _trusted(data: Any, point: Point) -> bool:
     return data[point.row + TRUSTED_LOW] <= point.position <= data[point.row + TRUSTED_HIGH]
 
 
-@compiled
 def only_minimum(data: Any, t: float, x: float, near: float) -> Point:
     """The root of eq. 15 if g is smooth and convex on the whole line; otherwise kind CREST."""
     row = FIRST_ROW
@@ -193,7 +184,6 @@ def only_minimum(data: Any, t: float, x: float, near: float) -> Point:
     return Point(t, math.nan, math.nan, math.nan, row, CREST)
 
 
-@compiled
 def _classify(data: Any, left: Point, high: float, t: float, x: float, ceiling: float) -> int:
     """What the bounds show about g in the box from `left` to `high`."""
     low, row = left.position, left.row
@@ -202,9 +192,9 @@ def _classify(data: Any, left: Point, high: float, t: float, x: float, ceiling: 
     distance = max(low - t, t - high, 0.0)
     if data[row + LEAST_VALUE] + 0.5 * distance * distance / x > ceiling:
         return TOO_HIGH
-    least, _, least_slope, most_slope, least_bend, most_bend = _call6(
-        int(data[BOUNDS]), low, high, _address(data) + 8 * (row + BRANCH_DATA)
-    )
+    out = scratch(6)
+    invoke(data[BOUNDS], low, high, data[row + BRANCH_DATA :], out, 0.0)
+    least, least_slope, most_slope, least_bend, most_bend = out[0], out[2], out[3], out[4], out[5]
     if least + 0.5 * distance * distance / x > ceiling:
         return TOO_HIGH
     softest, stiffest, force = 1.0 + x * least_bend, 1.0 + x * most_bend, residual(left, t, x)
@@ -215,49 +205,53 @@ def _classify(data: Any, left: Point, high: float, t: float, x: float, ceiling: 
     return SIMPLE if one_turn or no_turn or out_of_reach or is_point else UNDECIDED
 
 
-@compiled
 def _search_piece(
-    data: Any, row: int, t: float, x: float, lowest: float, margin: float, points: list[Point]
+    data: Floats, row: int, t: float, x: float, lowest: float, margin: float, points: Floats
 ) -> float:
     """Append the piece's points from left to right. Return the lowest g seen, or NaN on failure."""
     left = probe(data, row, data[row + LOW])
     force = residual(left, t, x)
-    points.append(_end(data, left, 0, EDGE if force > 0.0 else INTERIOR if force == 0.0 else CREST))
-    ends = [data[row + HIGH]]
+    _append(points, _end(data, left, 0, EDGE if force > 0 else INTERIOR if force == 0 else CREST))
+    ends = scratch(MOST_ENDS)  # These are the upper ends of the boxes to come, the next one last.
+    ends[0], last = data[row + HIGH], 0
     # Cut first around the region that can matter, so that the rest goes in one step.
     excess = max(lowest + margin - data[row + LEAST_VALUE], 0.0)
     reach = 1.01 * min(x * data[row + STEEPEST], math.sqrt(2.0 * x * excess))
     for cut in (t + reach, t - reach):
-        if left.position < cut < ends[-1]:
-            ends.append(cut)
+        if left.position < cut < ends[last]:
+            ends[last + 1] = cut
+            last += 1
     for _ in range(MOST_BOXES):
-        if not ends:
-            points.append(_end(data, left, 1, EDGE if residual(left, t, x) < 0.0 else CREST))
+        if last < 0:
+            _append(points, _end(data, left, 1, EDGE if residual(left, t, x) < 0.0 else CREST))
             return lowest
-        high = ends[-1]
+        high = ends[last]
         verdict = _classify(data, left, high, t, x, lowest + margin + SAME_SHARE * abs(lowest))
         if verdict == UNDECIDED:
-            ends.append(midpoint(left.position, high))
+            if last + 1 == MOST_ENDS:
+                break
+            ends[last + 1] = midpoint(left.position, high)
+            last += 1
             continue
-        right = probe(data, row, ends.pop())
+        right = probe(data, row, high)
+        last -= 1
         before, after = residual(left, t, x), residual(right, t, x)
         if verdict == TOO_HIGH:
-            points.append(_marked(left, CREST))
-            points.append(_marked(right, CREST))
+            _append(points, _marked(left, CREST))
+            _append(points, _marked(right, CREST))
         elif math.isnan(before + right.value) or math.isnan(after):
             break
         elif (before < 0.0) != (after < 0.0):
             inside = left.position < t < high
             start = probe(data, row, t) if inside else left if abs(before) < abs(after) else right
             root = newton(data, start, t, x, left.position, high, -math.copysign(1, before), 0.0)
-            points.append(_marked(root, INTERIOR if before < 0.0 else CREST))
+            _append(points, _marked(root, INTERIOR if before < 0.0 else CREST))
             lowest = min(lowest, height(root, t, x))
         lowest = min(lowest, height(right, t, x))
         left = right
     return math.nan
 
 
-@compiled
 def _falls_across(point: Point, neighbour: Point) -> bool:
     """Whether g goes on falling across the edge that holds `point`, into the next piece."""
     rounding = 16.0 * EPSILON * (abs(point.value) + abs(point.position * neighbour.slope))
@@ -270,46 +264,46 @@ def _falls_across(point: Point, neighbour: Point) -> bool:
     )
 
 
-@compiled
-def find_minima(data: Any, t: float, x: float, margin: float) -> tuple[list[Point], int, float]:
-    """All minima within `margin` of the lowest, each between the points at which g stops rising.
+def find_minima(data: Any, t: float, x: float, margin: float, points: Any) -> tuple[int, float]:
+    """List all minima within `margin` of the lowest, each between the points where g stops rising.
 
-    Also returns the index of the lowest, and 0 or the reason for a failure.
+    Return the index of the lowest, and 0 or the reason for a failure.
     """
-    rows = range(FIRST_ROW, FIRST_ROW + int(data[ROWS] * data[ROW_LENGTH]), int(data[ROW_LENGTH]))
-    lowest = math.inf
-    for row in rows:
+    length = data[ROW_LENGTH]
+    lowest, stop, points[0] = math.inf, FIRST_ROW + data[ROWS] * length, 0
+    for row in range(FIRST_ROW, stop, length):
         nearest = probe(data, row, min(max(t, data[row + LOW]), data[row + HIGH]))
         lowest = min(lowest, height(nearest, t, x))
-    points = [nearest]
-    points.clear()
-    for row in rows:
+    for row in range(FIRST_ROW, stop, length):
         lowest = _search_piece(data, row, t, x, lowest, margin, points)
-        if math.isnan(lowest):
-            return points, 0, INACCURATE
+        if math.isnan(lowest) or points[0] > MOST_POINTS:
+            return 0, INACCURATE
     best = -1
-    for index, point in enumerate(points):
-        before, after = points[max(index - 1, 0)], points[min(index + 1, len(points) - 1)]
+    least = point_at(points, 0)
+    for index in range(points[0]):
+        point = point_at(points, index)
         falls_on = point.kind == EDGE and (
-            _falls_across(point, before) or _falls_across(point, after)
+            _falls_across(point, point_at(points, index - 1))
+            or _falls_across(point, point_at(points, index + 1))
         )
-        if (
-            point.kind != CREST
-            and not falls_on
-            and (best < 0 or rise(point, points[best], t, x) < 0)
-        ):
+        if point.kind != CREST and not falls_on and (best < 0 or rise(point, least, t, x) < 0):
             best = index
-    if best < 0 or not math.isfinite(height(points[best], t, x)):
-        return points, 0, INACCURATE
-    for point in points:
-        for end, is_open in ((LOW, LOW_IS_OPEN), (HIGH, HIGH_IS_OPEN)):
-            at_open_end = data[point.row + is_open] and point.position == data[point.row + end]
-            if at_open_end and rise(point, points[best], t, x) <= margin:
-                return points, 0, UNBOUNDED if point.value < BOTTOMLESS else INACCURATE
-    return points, best, 0.0 if _trusted(data, points[best]) else INACCURATE
+            least = point
+    if best < 0 or not math.isfinite(height(least, t, x)):
+        return 0, INACCURATE
+    for index in range(points[0]):
+        point = point_at(points, index)
+        for side in range(2):
+            is_end = point.position == data[point.row + LOW + side]
+            if (
+                is_end
+                and data[point.row + LOW_IS_OPEN + side]
+                and rise(point, least, t, x) <= margin
+            ):
+                return 0, UNBOUNDED if point.value < BOTTOMLESS else INACCURATE
+    return best, 0.0 if _trusted(data, least) else INACCURATE
 
 
-@compiled
 def fail(out: Any, reason: float) -> float:
     """Report a failure in the way that `kernel.raise_failure` reads."""
     out[0] = out[1] = out[2] = math.nan
@@ -317,16 +311,8 @@ def fail(out: Any, reason: float) -> float:
     return 0.0
 
 
-def _minimise(t: float, x: float, data: Any, out: Any) -> float:
+def _write_minimum(point: Point, t: float, x: float, out: Floats) -> float:
     """Write E, ∂E/∂t, ∂²E/∂t² and the variance ratio at β = ∞, by CO eqs. 15-17."""
-    if not (math.isfinite(t) and 0.0 < x < math.inf):
-        return fail(out, INACCURATE)
-    point = only_minimum(data, t, x, 0.0)
-    if point.kind == CREST:
-        points, best, failure = find_minima(data, t, x, 0.0)
-        if failure:
-            return fail(out, failure)
-        point = points[best]
     ratio = 0.0 if point.kind == EDGE else 1.0 / (1.0 + x * point.bend)
     if not 0.0 <= ratio < math.inf:
         return fail(out, INACCURATE)
@@ -339,7 +325,15 @@ def _minimise(t: float, x: float, data: Any, out: Any) -> float:
     return 0.0
 
 
-@cache
-def minimiser() -> Any:
-    """Compile `_minimise`. That waits until now, since a run at finite β never needs it."""
-    return cached_cfunc(SIGNATURE, error_model="numpy")(_minimise)
+def minimise(t: float, x: float, data: Floats, out: Floats, label: float) -> float:
+    """The routine of an effective potential at β = ∞."""
+    if not (math.isfinite(t) and 0.0 < x < math.inf):
+        return fail(out, INACCURATE)
+    point = only_minimum(data, t, x, 0.0)
+    if point.kind == CREST:
+        points = scratch(POINTS_SIZE)
+        best, failure = find_minima(data, t, x, 0.0, points)
+        if failure:
+            return fail(out, failure)
+        point = point_at(points, best)
+    return _write_minimum(point, t, x, out)

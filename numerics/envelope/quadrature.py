@@ -3,6 +3,7 @@
 A lone smooth peak takes the trapezoid rule, which converges geometrically there. Anything else
 takes adaptive Gauss-Legendre panels, laid outwards from each minimum of g. Both rules measure their
 error by integrating, with the same nodes, derivatives whose integrals are known exactly.
+This is scalar code, for `compile_scalar`.
 """
 
 import math
@@ -10,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from numerics.backends.kernel import INACCURATE, SIGNATURE
-from numerics.core.caching import cached_cfunc
+from numerics.backends.kernel import INACCURATE
+from numerics.backends.scalar import scratch
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import gauss_rule
 from numerics.envelope.minima import (
@@ -21,12 +22,13 @@ from numerics.envelope.minima import (
     HIGH,
     INTERIOR,
     LOW,
+    POINTS_SIZE,
     Point,
-    compiled,
     fail,
     find_minima,
     height,
     only_minimum,
+    point_at,
     probe,
     residual,
     rise,
@@ -41,6 +43,7 @@ MOST_NODES = 10_000
 MOST_PANELS = 2000
 SINGULAR = 1e8  # V″ counts as singular at an edge once βV″·length² exceeds this.
 MOST_LEVERAGE = 1e30  # This keeps the weight of a far well in the variance from overflowing.
+MOST_ENDS = MOST_PANELS + 1
 UNDERFLOW = 1e-300
 
 
@@ -51,10 +54,10 @@ def _panel_rules() -> tuple[Floats, Floats]:
     return np.array([plain, plain**4, 1 - plain**4]), np.array([weights, crowded, crowded])
 
 
-SHARES, WEIGHTS = _panel_rules()
+SHARES, WEIGHTS = map(np.ravel, _panel_rules())
+RULE_SIZE = SHARES.size // 3
 
 
-@compiled
 def _rise_at(
     data: Any, base: Point, gradient: float, offset: float, t: float, x: float
 ) -> tuple[float, float, float]:
@@ -78,7 +81,6 @@ def _rise_at(
     return rise(point, base, t, x), point.slope, point.bend
 
 
-@compiled
 def _write(out: Any, base: Point, t: float, x: float, beta: float, moments: Any) -> None:
     """Write the results from the mass, and the mean and variance of λ − λ₀."""
     mass, mean, variance = moments
@@ -88,7 +90,6 @@ def _write(out: Any, base: Point, t: float, x: float, beta: float, moments: Any)
     out[2] = (1.0 - out[3]) / x
 
 
-@compiled
 def _peak(data: Any, base: Point, t: float, x: float, out: Any) -> bool:
     """The trapezoid rule about a lone minimum inside a piece. Returns whether it converged."""
     beta = data[BETA]
@@ -139,7 +140,6 @@ def _peak(data: Any, base: Point, t: float, x: float, out: Any) -> bool:
     return False
 
 
-@compiled
 def _first_length(
     data: Any, base: Point, gradient: float, span: float, t: float, x: float
 ) -> float:
@@ -153,7 +153,6 @@ def _first_length(
     return length
 
 
-@compiled
 def _add_flank(
     data: Any, base: Point, top: Point, best: Point, t: float, x: float, sums: Any
 ) -> bool:
@@ -164,20 +163,21 @@ def _add_flank(
     drift = (base.position - t) / x - (actual if base.kind == INTERIOR else 0.0)
     base_exponent, shift = beta * rise(base, best, t, x), base.position - best.position
     initial, start, largest = math.exp(-base_exponent), 0.0, 0.0
-    ends = [_first_length(data, base, gradient, span, t, x)]
+    ends = scratch(MOST_ENDS)  # These are the far ends of the panels to come, the next one last.
+    ends[0], pending = _first_length(data, base, gradient, span, t, x), 1
     for _ in range(MOST_PANELS):
-        end = ends[-1]
+        end = ends[pending - 1]
         length = end - start
         mass = first = second = linear = cubic = falling = noise = 0.0
         # A fractional power or a barrier makes V″ huge at an edge; crowd the nodes towards it.
         rough = SINGULAR / (beta * length * length)
         rule = 1 if start == 0.0 and abs(base.bend) > rough else 0
         rule = 2 if end == span and abs(top.bend) > rough else rule
-        for index in range(SHARES.shape[1]):
-            share = SHARES[rule, index]
+        for index in range(rule * RULE_SIZE, (rule + 1) * RULE_SIZE):
+            share = SHARES[index]
             offset = start + length * share
             risen, slope, _ = _rise_at(data, base, gradient, offset, t, x)
-            weight = WEIGHTS[rule, index] * math.exp(-base_exponent - beta * risen)
+            weight = WEIGHTS[index] * math.exp(-base_exponent - beta * risen)
             mass += weight
             first += weight * (shift + offset)
             second += weight * (shift + offset) ** 2
@@ -198,46 +198,55 @@ def _add_flank(
             sums[0] += own
             sums[1] += abs(length) * first
             sums[2] += abs(length) * second
-            initial, start = last, ends.pop()
+            initial, start, pending = last, end, pending - 1
             if start == span or exponent > DEPTH:
                 return True
-            if not ends:
-                ends.append(span if abs(2.5 * start) >= abs(span) else 2.5 * start)
+            if not pending:
+                ends[0], pending = span if abs(2.5 * start) >= abs(span) else 2.5 * start, 1
         elif math.isnan(error):
             break
         else:
-            ends.append(start + (0.5, 0.2, 0.8)[rule] * length)
+            ends[pending] = start + (0.5, 0.2, 0.8)[rule] * length
+            pending += 1
     return False
 
 
-@cached_cfunc(SIGNATURE, error_model="numpy")
-def integrate(t: float, x: float, data: Any, out: Any) -> float:
-    """Write E, ∂E/∂t, ∂²E/∂t² and the variance ratio at finite β."""
+def _matters(point: Point, best: Point, t: float, x: float, beta: float) -> bool:
+    """Whether this is a minimum whose weight counts beside that of the lowest."""
+    return point.kind != CREST and beta * rise(point, best, t, x) < DEPTH
+
+
+def integrate(t: float, x: float, data: Floats, out: Floats, label: float) -> float:
+    """The routine of an effective potential at finite β."""
     beta = data[BETA]
     if not (math.isfinite(t) and 0.0 < x < math.inf):
         return fail(out, INACCURATE)
     peak = only_minimum(data, t, x, 0.01 * x / beta)
     if peak.kind != CREST and _peak(data, peak, t, x, out):
         return 0.0
-    points, best, failure = find_minima(data, t, x, DEPTH / beta)
+    points = scratch(POINTS_SIZE)
+    lowest, failure = find_minima(data, t, x, DEPTH / beta, points)
     if failure:
         return fail(out, failure)
-    wells = [best]
-    for index, point in enumerate(points):
-        if index != best and point.kind != CREST and beta * rise(point, points[best], t, x) < DEPTH:
-            wells.append(index)
-    lone = len(wells) == 1 and points[best].kind == INTERIOR
-    if lone and peak.kind == CREST and _peak(data, points[best], t, x, out):
+    best = point_at(points, lowest)
+    wells = 0
+    for index in range(points[0]):
+        wells += _matters(point_at(points, index), best, t, x, beta)
+    if wells == 1 and best.kind == INTERIOR and peak.kind == CREST and _peak(data, best, t, x, out):
         return 0.0
-    sums = np.zeros(3)
-    for index in wells:
-        well = points[index]
-        for neighbour in (points[max(index - 1, 0)], points[min(index + 1, len(points) - 1)]):
-            has_flank = neighbour.row == well.row and neighbour.position != well.position
-            if has_flank and not _add_flank(data, well, neighbour, points[best], t, x, sums):
-                return fail(out, INACCURATE)
+    sums = scratch(3)
+    sums[0] = sums[1] = sums[2] = 0.0
+    for turn in range(points[0]):
+        index = (lowest + turn) % points[0]  # The lowest comes first, and sets the tolerance.
+        well = point_at(points, index)
+        if _matters(well, best, t, x, beta):
+            for side in (-1, 1):
+                neighbour = point_at(points, index + side)
+                has_flank = neighbour.row == well.row and neighbour.position != well.position
+                if has_flank and not _add_flank(data, well, neighbour, best, t, x, sums):
+                    return fail(out, INACCURATE)
     if not sums[0] > 0.0:
         return fail(out, INACCURATE)
     mean = sums[1] / sums[0]
-    _write(out, points[best], t, x, beta, (sums[0], mean, sums[2] / sums[0] - mean * mean))
+    _write(out, best, t, x, beta, (sums[0], mean, sums[2] / sums[0] - mean * mean))
     return 0.0

@@ -11,8 +11,9 @@ import numpy as np
 import sympy as sp
 
 from numerics.backends import arrays, cancellation
-from numerics.backends.jit import Functions, Routine, compile_python
+from numerics.backends.jit import Functions, compile_python
 from numerics.backends.lowering import Lowering, variable
+from numerics.backends.scalar import Routine
 from numerics.core.checks import Floats
 from numerics.envelope import minima
 from numerics.envelope.enclosure import OPERATIONS, Enclosing

@@ -14,11 +14,16 @@ import sympy as sp
 
 from numerics.backends import cancellation
 from numerics.backends.c_backend import compile_c
-from numerics.backends.jit import Functions, Routine, compile_python
+from numerics.backends.jit import Functions, compile_python
 from numerics.backends.kernel import Kernel, evaluate_many
 from numerics.backends.lowering import Lowering
+from numerics.backends.scalar import Routine, compile_scalar
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.envelope.minima import minimise
+from numerics.envelope.parent import parent_functions
+from numerics.envelope.quadrature import integrate
+from numerics.envelope.table import tabulate
 from theory import spelling
 from theory.derivations import derive
 from theory.derivations.base import Formula
@@ -56,8 +61,6 @@ def compile_formula(
 
 @cache
 def _parent_functions(online: Online) -> Functions:
-    from numerics.envelope.parent import parent_functions
-
     if isinstance(online.subject, EffectivePotential):
         return parent_functions(online, bind(online.subject))
     value, slope = online.subject.value, online.subject.slope
@@ -98,21 +101,15 @@ class Program:
 
 @cache
 def _tabulated(potential: PiecewiseSmooth) -> tuple[Routine, Table]:
-    from numerics.envelope.table import tabulate
-
     return tabulate(potential, _parents_in(potential.expr))
+
+
+_compiled = cache(compile_scalar)
 
 
 def _numeric_program(potential: PiecewiseSmooth, is_minimum: bool) -> Program:
     """The minimiser or the quadrature. Either is compiled when it is first needed."""
-    if is_minimum:
-        from numerics.envelope.minima import minimiser
-
-        method = minimiser()
-    else:
-        from numerics.envelope.quadrature import integrate
-
-        method = integrate
+    method = _compiled(minimise if is_minimum else integrate)
     derivatives, table = _tabulated(potential)
     return Program(Routine(method.address, derivatives.source, method), table)
 

@@ -50,7 +50,7 @@ def test_nan_gives_nan(V, backend):
 @pytest.mark.parametrize("V", FAMILIES, ids=repr)
 def test_new_values_compile_nothing(V, monkeypatch):
     function, E = generate(V.effective(2)), V.effective(beta)
-    monkeypatch.setattr(jit, "cfunc", None)
+    monkeypatch.setattr(jit, "compile_scalar", None)
     kernel = bind(E.subs(kappa=0.123, beta=7.5))
     expected = evaluate_many(kernel, np.array([0.3]), np.array([1.0]))[:3, 0]
     assert function(0.3, 1.0, kappa=0.123, beta=7.5) == pytest.approx(expected, rel=1e-12)

@@ -1,6 +1,6 @@
 """Special functions in double precision, accurate in their tails.
 
-They are plain Python on floats, so that `lambdify` can call them and numba can compile them.
+They are plain Python on floats, so that `lambdify` can call them and they can be compiled.
 """
 
 import math

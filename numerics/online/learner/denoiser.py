@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from numba import carray
 
-from numerics.backends.kernel import SIGNATURE, Kernel, call, evaluate_many
-from numerics.core.caching import cached_cfunc
+from numerics.backends.kernel import Kernel, evaluate_many
+from numerics.backends.scalar import compile_scalar, invoke, scratch
+from numerics.core.checks import Floats
 from numerics.functions.programs import bind, compile_expressions
 from numerics.model.model import Model
 from theory import Potential
@@ -55,23 +55,24 @@ def _generated() -> tuple[int, int]:
     return first.address, second.address
 
 
-def _denoise(field: float, precision: float, pointer: Any, out: Any) -> float:
-    """Write ŵ and c, or NaN if the weight has no distribution."""
-    corners = int(pointer[CORNERS])
-    data = carray(pointer, HEADER + corners + 1)
-    t, x, _, _ = call(int(data[TO_ARGUMENTS]), field, precision, data[RIDGE:].ctypes.data)
+def _denoise(field: float, precision: float, data: Any, out: Floats, label: float) -> float:
+    """Write ŵ and c, or NaN if the weight has no distribution. This is scalar code."""
+    corners = data[CORNERS]
+    invoke(data[TO_ARGUMENTS], field, precision, data[RIDGE:], out, 0.0)
+    t, x = out[0], out[1]
     if not (math.isfinite(t) and 0.0 < x < math.inf):
         out[0] = out[1] = math.nan
         return 0.0
-    own = data[HEADER + corners :].ctypes.data
-    out[0], out[1], out[2], out[3] = call(int(data[POTENTIAL]), t, x, own)
-    mean, variance, _, _ = call(int(data[TO_MOMENTS]), t, x, carray(out, 4).ctypes.data)
+    of_potential = scratch(4)
+    invoke(data[POTENTIAL], t, x, data[HEADER + corners :], of_potential, 0.0)
+    invoke(data[TO_MOMENTS], t, x, of_potential, out, 0.0)
+    mean, variance = out[0], out[1]
     # Rounding must neither leave a weight beside the corner that holds it, nor put it in a wall.
     if variance == 0.0 and corners:
         nearest = data[HEADER]
-        for corner in data[HEADER : HEADER + corners]:
-            if abs(corner - mean) < abs(nearest - mean):
-                nearest = corner
+        for place in range(HEADER, HEADER + corners):
+            if abs(data[place] - mean) < abs(nearest - mean):
+                nearest = data[place]
         mean = nearest
     elif mean < data[LOWEST] or mean > data[HIGHEST]:
         mean = min(max(mean, data[LOWEST]), data[HIGHEST])
@@ -82,7 +83,7 @@ def _denoise(field: float, precision: float, pointer: Any, out: Any) -> float:
 @cache
 def _compiled() -> Any:
     """`_denoise` as machine code, which only those who use a penalty should wait for."""
-    return cached_cfunc(SIGNATURE, error_model="numpy")(_denoise)
+    return compile_scalar(_denoise)
 
 
 @lru_cache(maxsize=64)

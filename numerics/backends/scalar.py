@@ -1,0 +1,411 @@
+"""Compile arithmetic on single numbers, written in plain Python, with llvmlite.
+
+numba needs a second to start and a tenth of one for each function, which a user would wait for with
+each new loss. Formulas, and the searches that evaluate them, need so little of Python that they go
+to LLVM directly, in milliseconds. Loops over examples and arrays remain numba's job.
+
+Such code has three kinds of value: numbers, which are all doubles, flat tuples of numbers, and
+vectors. A vector has no length, and ``vector[i:]`` is a view of it. The code may use assignments,
+``if``, ``for`` over a range or a tuple, `math`, `min`, `max`, `abs` and `int`, global constants,
+other such functions, and `scratch` and `invoke` below. Nothing raises: an error gives NaN or ∞.
+"""
+
+import ast
+import ctypes
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from numerics.core.checks import Floats
+
+NUMBER, INDEX = ir.DoubleType(), ir.IntType(64)
+VECTOR = NUMBER.as_pointer()
+ARRAY = VECTOR.as_pointer()
+"""A contiguous NumPy array of doubles as Python hands it over. Compiled code sees a vector."""
+ARRAY_DATA = INDEX(object.__basicsize__ // 8)
+"""In NumPy's C interface, the pointer to an array's numbers follows the header of every object."""
+ROUTINE = ir.FunctionType(NUMBER, [NUMBER, NUMBER, VECTOR, VECTOR, NUMBER])
+"""``routine(first, second, data, out, label)``, which fills `out` and returns nothing of use."""
+
+ARITHMETIC = {ast.Add: "fadd", ast.Sub: "fsub", ast.Mult: "fmul", ast.Div: "fdiv"}
+COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="}
+C_NAMES = {abs: "fabs", int: "trunc", math.gamma: "tgamma"}
+"""The functions of `math` have their own names in C's library, and these others."""
+
+
+def scratch(size: int) -> Any:
+    """A vector of a constant size, which lasts until the calling function returns."""
+    raise NotImplementedError("This is for compiled code.")
+
+
+def invoke(
+    address: float, first: float, second: float, data: Floats, out: Floats, label: float
+) -> None:
+    """Call the `ROUTINE` at an address."""
+    raise NotImplementedError("This is for compiled code.")
+
+
+def _minimum(a: float, b: float) -> float:
+    return b if b < a else a
+
+
+def _maximum(a: float, b: float) -> float:
+    return b if b > a else a
+
+
+def _is_nan(a: float) -> bool:
+    return a != a
+
+
+def _is_finite(a: float) -> bool:
+    return abs(a) < math.inf
+
+
+def _quotient(a: float, b: float) -> float:
+    return math.floor(a / b)
+
+
+def _remainder(a: float, b: float) -> float:
+    return a - b * math.floor(a / b)
+
+
+SPELT_OUT: dict[Any, Callable[..., Any]] = {
+    min: _minimum,
+    max: _maximum,
+    math.isnan: _is_nan,
+    math.isfinite: _is_finite,
+    ast.FloorDiv: _quotient,
+    ast.Mod: _remainder,
+    ast.Pow: math.pow,
+}
+
+
+class _Record(ir.ArrayType):
+    """The type of a named tuple."""
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        super().__init__(NUMBER, len(fields))
+        self.fields = fields
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The text of one function, and the values of the global names in it."""
+
+    text: str
+    names: Mapping[str, Any]
+
+
+@cache
+def _source(function: Callable[..., Any]) -> Source:
+    builtins = {each.__name__: each for each in (abs, int, min, max)}
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    enclosed = dict(zip(function.__code__.co_freevars, cells, strict=True))
+    names = builtins | function.__globals__ | enclosed
+    return Source(textwrap.dedent(inspect.getsource(function)), names)
+
+
+class _Function(ast.NodeVisitor):
+    """One function in LLVM, for given types of its arguments.
+
+    Its result goes through a first, extra argument, since its type is known only at a ``return``.
+    Each variable has a place in memory, which LLVM's optimiser turns into a register.
+    """
+
+    def __init__(self, module: ir.Module, made: dict, source: Source, types: list[Any]) -> None:
+        (tree,) = ast.parse(source.text).body
+        assert isinstance(tree, ast.FunctionDef)
+        self.module, self.made, self.globals = module, made, source.names
+        kind = ir.FunctionType(ir.VoidType(), [VECTOR, *types])
+        self.code = ir.Function(module, kind, module.get_unique_name(f"own_{tree.name}"))
+        self.code.linkage = "internal"
+        self.head = ir.IRBuilder(self.code.append_basic_block())
+        self.emit = ir.IRBuilder(body := self.code.append_basic_block())
+        self.places: dict[str, Any] = {}
+        self.loops: list[dict[type, ir.Block]] = []
+        self.result_type = NUMBER
+        for argument, value in zip(tree.args.args, self.code.args[1:], strict=True):
+            self.store(ast.Name(argument.arg), value)
+        self.run(tree.body[ast.get_docstring(tree) is not None :])
+        self.emit.ret_void()
+        self.head.branch(body)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        raise SyntaxError(f"Compiled scalar code cannot hold {ast.unparse(node)!r}.")
+
+    # Statements
+
+    def run(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self.visit(statement)
+
+    def store(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Tuple):
+            assert len(target.elts) == value.type.count
+            for index, part in enumerate(target.elts):
+                self.store(part, self.emit.extract_value(value, index))
+        elif isinstance(target, ast.Subscript):
+            self.emit.store(value, self.element(self.visit(target.value), self.visit(target.slice)))
+        else:
+            assert isinstance(target, ast.Name)
+            if target.id not in self.places:
+                self.places[target.id] = self.head.alloca(value.type)
+            self.emit.store(value, self.places[target.id])
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.store(target, value)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self.store(node.target, self.visit(ast.BinOp(node.target, node.op, node.value)))
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def visit_If(self, node: ast.If) -> None:
+        with self.emit.if_else(self.truth(self.visit(node.test))) as branches:
+            for branch, statements in zip(branches, (node.body, node.orelse), strict=True):
+                with branch:
+                    self.run(statements)
+
+    def visit_For(self, node: ast.For) -> None:
+        emit, values, zero, one = self.emit, None, NUMBER(0), NUMBER(1)
+        if isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range":
+            given = [self.visit(argument) for argument in node.iter.args]
+            start, stop, step = [zero, *given, one] if len(given) == 1 else [*given, one][:3]
+        else:
+            values = self.visit(node.iter)
+            start, stop, step = zero, NUMBER(values.type.count), one
+        test, body, end = (self.code.append_basic_block() for _ in range(3))
+        counter = self.in_memory(start)
+        emit.branch(test)
+        emit.position_at_end(test)
+        now = emit.load(counter)
+        emit.cbranch(emit.fcmp_ordered(">", emit.fmul(emit.fsub(stop, now), step), zero), body, end)
+        emit.position_at_end(body)
+        emit.store(emit.fadd(now, step), counter)
+        self.store(node.target, now if values is None else emit.load(self.element(values, now)))
+        self.loops.append({ast.Continue: test, ast.Break: end})
+        self.run(node.body)
+        self.loops.pop()
+        emit.branch(test)
+        emit.position_at_end(end)
+
+    def visit_Break(self, node: ast.stmt) -> None:
+        self.emit.branch(self.loops[-1][type(node)])
+        self.emit.position_at_end(self.code.append_basic_block())
+
+    visit_Continue = visit_Break
+
+    def visit_Return(self, node: ast.Return) -> None:
+        if node.value:
+            value = self.visit(node.value)
+            self.result_type = value.type
+            self.emit.store(value, self.emit.bitcast(self.code.args[0], value.type.as_pointer()))
+        self.emit.ret_void()
+        self.emit.position_at_end(self.code.append_basic_block())
+
+    # Expressions
+
+    def in_memory(self, value: Any) -> Any:
+        self.emit.store(value, place := self.head.alloca(value.type))
+        return place
+
+    def element(self, values: Any, index: Any) -> Any:
+        """The address of an entry of a vector or a tuple."""
+        if isinstance(values.type, ir.ArrayType):
+            values = self.emit.bitcast(self.in_memory(values), VECTOR)
+        return self.emit.gep(values, [self.emit.fptosi(index, INDEX)])
+
+    def truth(self, value: Any) -> Any:
+        return self.emit.fcmp_unordered("!=", value, NUMBER(0))
+
+    def packed(self, kind: ir.ArrayType, values: list[Any]) -> Any:
+        result = kind(ir.Undefined)
+        for index, value in enumerate(values):
+            result = self.emit.insert_value(result, value, index)
+        return result
+
+    def outer(self, node: ast.expr) -> Any:
+        """The Python object that a global name, or an attribute of one, stands for."""
+        if isinstance(node, ast.Attribute):
+            return getattr(self.outer(node.value), node.attr)
+        return self.globals[ast.unparse(node)]
+
+    def constant(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):  # `Source` keeps it alive.
+            return INDEX(value.ctypes.data).inttoptr(VECTOR)
+        if isinstance(value, tuple):
+            return ir.ArrayType(NUMBER, len(value))(list(map(float, value)))
+        return NUMBER(float(value))
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        return self.constant(node.value)
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if node.id in self.places:
+            return self.emit.load(self.places[node.id])
+        return self.constant(self.outer(node))
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        if isinstance(node.value, ast.Name) and node.value.id not in self.places:
+            return self.constant(self.outer(node))
+        record = self.visit(node.value)
+        return self.emit.extract_value(record, record.type.fields.index(node.attr))
+
+    def visit_Tuple(self, node: ast.Tuple) -> Any:
+        return self.packed(ir.ArrayType(NUMBER, len(node.elts)), list(map(self.visit, node.elts)))
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        values = self.visit(node.value)
+        if isinstance(node.slice, ast.Slice) and node.slice.lower and not node.slice.upper:
+            return self.element(values, self.visit(node.slice.lower))
+        return self.emit.load(self.element(values, self.visit(node.slice)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        value = self.visit(node.operand)
+        if isinstance(node.op, ast.Not):
+            return self.emit.uitofp(self.emit.not_(self.truth(value)), NUMBER)
+        return self.emit.fneg(value) if isinstance(node.op, ast.USub) else value
+
+    def visit_BinOp(self, node: ast.expr) -> Any:
+        chain = []  # A sum is nested to the left, and can be too long for recursion.
+        while isinstance(node, ast.BinOp):
+            chain.append(node)
+            node = node.left
+        total = self.visit(node)
+        for link in reversed(chain):
+            operator, right = type(link.op), self.visit(link.right)
+            if operator in ARITHMETIC:
+                total = getattr(self.emit, ARITHMETIC[operator])(total, right)
+            else:
+                total = self.call(SPELT_OUT[operator], [total, right])
+        return total
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        emit, sides = self.emit, [self.visit(side) for side in (node.left, *node.comparators)]
+        tests = [
+            emit.fcmp_unordered("!=", left, right)
+            if isinstance(operator, ast.NotEq)
+            else emit.fcmp_ordered(COMPARISONS[type(operator)], left, right)
+            for operator, left, right in zip(node.ops, sides, sides[1:], strict=False)
+        ]
+        return emit.uitofp(reduce(emit.and_, tests), NUMBER)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        place = self.in_memory(self.visit(node.values[0]))
+        for later in node.values[1:]:
+            holds = self.truth(self.emit.load(place))
+            with self.emit.if_then(
+                holds if isinstance(node.op, ast.And) else self.emit.not_(holds)
+            ):
+                self.emit.store(self.visit(later), place)
+        return self.emit.load(place)
+
+    def visit_IfExp(self, node: ast.expr) -> Any:
+        emit, end, outcomes = self.emit, self.code.append_basic_block(), []
+        while isinstance(node, ast.IfExp):  # A Piecewise can be too long for recursion, too.
+            yes, no = self.code.append_basic_block(), self.code.append_basic_block()
+            emit.cbranch(self.truth(self.visit(node.test)), yes, no)
+            emit.position_at_end(yes)
+            outcomes.append((self.visit(node.body), emit.block))
+            emit.branch(end)
+            emit.position_at_end(no)
+            node = node.orelse
+        outcomes.append((self.visit(node), emit.block))
+        emit.branch(end)
+        emit.position_at_end(end)
+        result = emit.phi(outcomes[0][0].type)
+        for value, block in outcomes:
+            result.add_incoming(value, block)
+        return result
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.call(self.outer(node.func), [self.visit(argument) for argument in node.args])
+
+    def call(self, function: Any, arguments: list[Any]) -> Any:
+        emit = self.emit
+        if function is scratch:
+            return self.head.alloca(NUMBER, int(arguments[0].constant))
+        if function is invoke:
+            address = emit.inttoptr(emit.fptosi(arguments[0], INDEX), ROUTINE.as_pointer())
+            return emit.call(address, arguments[1:])
+        if hasattr(function, "_fields"):
+            return self.packed(_Record(function._fields), arguments)
+        if function in (min, max):
+            return reduce(lambda a, b: self.call(SPELT_OUT[function], [a, b]), arguments)
+        function = SPELT_OUT.get(function, function)
+        if not inspect.isfunction(function):
+            name = C_NAMES.get(function, function.__name__)
+            if name not in self.module.globals:
+                kind = ir.FunctionType(NUMBER, [NUMBER] * len(arguments))
+                ir.Function(self.module, kind, name).attributes.add("readnone")  # errno is not read
+            return emit.call(self.module.globals[name], arguments)
+        if function not in self.made:
+            types = [argument.type for argument in arguments]
+            self.made[function] = _Function(self.module, self.made, _source(function), types)
+        result = self.head.alloca(self.made[function].result_type)
+        emit.call(self.made[function].code, [emit.bitcast(result, VECTOR), *arguments])
+        return emit.load(result)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Machine code, and the text it came from."""
+
+    address: int
+    source: str
+    owner: object
+    """Keeps the code loaded."""
+
+
+def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -> Routine:
+    """Compile a function, and all that it calls, for the C signature `kind`."""
+    source = function if isinstance(function, Source) else _source(function)
+    module = ir.Module()
+    entry = ir.Function(module, kind, "entry")
+    emit = ir.IRBuilder(entry.append_basic_block())
+    given = [emit.load(emit.gep(a, [ARRAY_DATA])) if a.type is ARRAY else a for a in entry.args]
+    inner = _Function(module, {}, source, [argument.type for argument in given])
+    emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
+    emit.ret(emit.load(result))
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
+    )
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    parsed.verify()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(parsed, passes)
+    engine = llvm.create_mcjit_compiler(parsed, machine)
+    engine.finalize_object()
+    return Routine(engine.get_function_address("entry"), source.text, (engine, source))
+
+
+def for_python(function: Callable[..., float]) -> Callable[..., float]:
+    """Compile a function for calls from Python, without the GIL.
+
+    An argument that is annotated `Floats` must be a contiguous array of doubles. Nothing checks it.
+    """
+    is_array = [
+        each.annotation is Floats for each in inspect.signature(function).parameters.values()
+    ]
+    routine = compile_scalar(
+        function, ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
+    )
+    kinds = [ctypes.py_object if each else ctypes.c_double for each in is_array]
+    compiled = ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)
+    vars(compiled)["routine"] = routine  # This keeps the code loaded.
+    return compiled
