@@ -1,6 +1,7 @@
-"""Familiar potentials. Each is an ordinary `Potential`; an argument may be a symbol."""
+"""Familiar losses. Each is an ordinary `Potential`; an argument may be a symbol."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import wraps
 from inspect import signature
 from typing import Any, ParamSpec
@@ -11,11 +12,11 @@ from theory.effective import Potential
 from theory.errors import InputError
 from theory.figures import setting
 from theory.spelling import expression
-from theory.symbols import lam
+from theory.symbols import h, label, lam
 from theory.tails import LogPhi
 
 POTENTIALS: dict[str, Callable[..., Potential]] = {}
-"""The functions below, by name."""
+"""The losses of the margin or the residual, by name."""
 
 Arguments = ParamSpec("Arguments")
 
@@ -239,3 +240,61 @@ def sigmoid(width: Any = 1) -> Potential:
         [1.964, 0.538, 0.036]
     """
     return Potential(1 - sp.tanh(lam / _positive("width", width)))
+
+
+def poisson() -> Potential:
+    """The loss of Poisson regression, for counts of the mean exp(h): V = exp(h) − label·h.
+
+    Example:
+        >>> from theory import catalog
+        >>> [round(float(catalog.poisson()(score, 2)), 3) for score in (-2, 0.5, 2)]
+        [4.135, 0.649, 3.389]
+    """
+    return Potential(sp.exp(h) - label * h).named("poisson")
+
+
+def weighted(V: Potential | None = None, positive: Any = 1, negative: Any = 1) -> Potential:
+    """A loss of the margin with a weight for each class, for the labels ±1.
+
+    Args:
+        V: The loss of the margin. The default is `logistic`.
+        positive: The weight of the examples with the label +1, a number or a symbol.
+        negative: The weight of the others.
+
+    Example:
+        >>> from theory import catalog
+        >>> V = catalog.weighted(catalog.hinge(), positive=4)
+        >>> V(0, 1), V(0, -1)
+        (4, 1)
+    """
+    V = logistic() if V is None else V
+    if not isinstance(V, Potential) or V.is_of_field:
+        raise InputError(f"weighted takes a loss of the margin, such as logistic(), not {V!r}.")
+    weights = {"positive": positive, "negative": negative}
+    plus, minus = (_positive(*pair) for pair in weights.items())
+    by_class = sp.Piecewise((plus * V(h), sp.Eq(label, 1)), (minus * V(-h), sp.Eq(label, -1)))
+    settings = (setting(*pair) for pair in weights.items() if pair[1] != 1)
+    return Potential(by_class).named(", ".join([V.name, *settings]))
+
+
+OTHER_NAMES = {
+    **dict.fromkeys(("squared_hinge", "relaxation"), "adatron"),
+    **dict.fromkeys(("squared", "squared_error", "least_squares", "mse", "l2"), "quadratic"),
+    **dict.fromkeys(("log_loss", "log", "cross_entropy", "logit", "softplus"), "logistic"),
+    **dict.fromkeys(("class_weight", "class_weights", "balanced"), "weighted"),
+    "perceptron": "rosenblatt",
+    "svm": "hinge",
+    "zero_one": "step",
+    "adaboost": "exponential",
+}
+"""What other libraries call these losses."""
+
+
+def __getattr__(name: str) -> Any:
+    names = {known: known for known in (*POTENTIALS, "poisson", "weighted")}
+    near = get_close_matches(name, names | OTHER_NAMES, 1)
+    hint = f"Did you mean catalog.{(names | OTHER_NAMES)[near[0]]}? " if near else ""
+    raise AttributeError(
+        f"The catalogue has no {name!r}. {hint}It has {', '.join(names)}, and Potential takes any "
+        "other formula."
+    )

@@ -1,28 +1,33 @@
 """A potential V(λ) and its effective on-line potential E(t, x). Each leads to the other."""
 
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
 from theory import figures, spelling, symbols
 from theory.derivations import Derivation, derive, series
-from theory.errors import InputError
+from theory.errors import InputError, TooLargeError, UnsupportedError
 from theory.naming import Names
-from theory.potential.function import PiecewiseSmooth
-from theory.symbols import lam, t, x
+from theory.potential.function import PiecewiseSmooth, is_convex, rises
+from theory.precise import reference
+from theory.symbols import h, lam, t, x
 from theory.writing import Approximation, Definition, Displayed, Equations, right_side, written
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+TYPICAL_LABELS = (-1, 1, 3)
+FEW_LABELS = 4
 LEFT_SIDES = {
     "value": "E",
     "modulation": "F",
     "curvature": "K",
-    "saddle_point": "lam_0",
+    "saddle_point": "{}_0",
     "series": "E",
 }
 
@@ -35,15 +40,21 @@ def _set_from(subject: Any, keywords: dict[str, Any]) -> tuple[Any, list[str]]:
     return subject, [figures.setting(*pair) for pair in values.items() if pair[0] != "beta"]
 
 
-class Potential(PiecewiseSmooth, Displayed):
-    """A loss V(λ): the cost of an example with the stability λ = σ w·S/√N (CO eq. 2).
+def _of_score(V: "Potential") -> "Potential":
+    return Potential(V.expr.xreplace({lam: h}))
 
-    In regression λ is the residual. At a jump V takes its lower value, and beyond a barrier such as
-    −ln λ it is infinite.
+
+class Potential(PiecewiseSmooth, Displayed):
+    """The loss of one example, written in SymPy.
+
+    V(λ) is a function of the margin λ = label·h, or in regression of the residual h − label, for
+    the score h = w·S/√N (CO eq. 2). Any other loss is written in `h` and `label`, which are in
+    `theory.symbols`. At a jump V takes its lower value, and beyond a barrier such as −ln λ it is
+    infinite.
 
     Args:
         expr: V as a SymPy expression. It may use Max, Min, Abs, sign, Heaviside, Piecewise and
-            `sp.oo`. Every symbol but the variable is a free parameter.
+            `sp.oo`. Every symbol but the variable and the label is a free parameter.
         variable: The symbol that stands for λ. The default is `theory.symbols.lam`, or else the
             only symbol.
 
@@ -54,12 +65,15 @@ class Potential(PiecewiseSmooth, Displayed):
         >>> V = Potential(sp.Max(0, kappa - lam) ** 2).subs(kappa=1)
         >>> V(-1), V.breakpoints, V.is_convex
         (4, (1,), True)
+        >>> from theory.symbols import h, label
+        >>> Potential(sp.exp(h) - label * h)(0, 3)
+        1
     """
 
     __module__ = "theory"
 
     def __init__(self, expr: Any, variable: sp.Symbol | None = None) -> None:
-        expr = spelling.in_stability(spelling.expression("A potential", expr), variable)
+        expr = spelling.as_loss(spelling.expression("A potential", expr), variable)
         object.__setattr__(self, "expr", expr)
         for symbol in self.parameters:
             if symbol.name in (t.name, x.name, symbols.beta.name):
@@ -80,8 +94,101 @@ class Potential(PiecewiseSmooth, Displayed):
         expr = self.expr.xreplace(chosen)
         return Potential(expr, lam if expr.has(lam) else None) if chosen else self
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (equal potentials share it, and it is bounded)
+    def given(self, value: Any, /) -> "Potential":
+        """The loss for one label, as a potential in λ = h.
+
+        Args:
+            value: The label.
+        """
+        expr = self.in_lam.xreplace({symbols.label: spelling.expression("A label", value)})
+        try:
+            return Potential(expr, lam if expr.has(lam) else None)
+        except (TooLargeError, UnsupportedError):
+            raise
+        except InputError as error:
+            raise self._outside(value, "There it is undefined or infinite.") from error
+
+    def _outside(self, value: Any, reason: str) -> InputError:
+        return InputError(
+            f"The label {float(value):g} is outside the domain of the loss {self.expr}. {reason} "
+            "Use labels of the kind that the loss is written for."
+        )
+
+    @cached_property
+    def _runs_down(self) -> bool:
+        """Whether V falls along a line, or faster, on some side."""
+        return self.asymptotic_slopes[0] > 0 or self.asymptotic_slopes[1] < 0
+
+    @cached_property
+    def _typical(self) -> dict[float, "Potential"]:
+        """V at those of `TYPICAL_LABELS` that lie in its domain."""
+        found = {}
+        for value in TYPICAL_LABELS:
+            with suppress(InputError):
+                found[value] = self.given(value)
+        bounded = {value: V for value, V in found.items() if not V._runs_down}
+        return bounded or found
+
+    def for_labels(self, labels: Iterable[float] | None = None) -> tuple["Potential", ...]:
+        """Potentials in λ whose shapes cover those of V for these labels.
+
+        They are V at each of a few labels. Of many, they are V at 0 and at powers of two that
+        enclose the labels of each sign. A label is refused if V is undefined for it, or has no
+        lower bound although it has one for other labels, as the Poisson loss at −1.
+
+        Args:
+            labels: The labels. The default is a few typical ones in V's domain, to which
+                `is_convex`, `has_wall`, `has_jump` and `minimum` refer.
+        """
+        if not self.has_label:
+            return (self,)
+        if labels is None:
+            return tuple(self._typical.values())
+        distinct = sorted(set(map(float, labels)))
+        if len(distinct) <= FEW_LABELS and all(value.is_integer() for value in distinct):
+            return tuple(map(self._within_domain, distinct))
+        ends, wider = [0.0] * (0.0 in distinct), [0.0] * (0.0 in distinct)
+        for sign in (-1, 1):
+            if sizes := sorted(sign * value for value in distinct if sign * value > 0):
+                least, most = math.log2(sizes[0]), math.log2(sizes[-1])
+                ends += [sign * sizes[0], sign * sizes[-1]]
+                wider += [sign * 2.0 ** math.floor(least), sign * 2.0 ** math.ceil(most)]
+        try:  # Round numbers recur from one set of labels to the next, so V is read only once.
+            return tuple(map(self._within_domain, wider))
+        except InputError:
+            return tuple(map(self._within_domain, ends))
+
+    def _within_domain(self, value: float) -> "Potential":
+        V = self.given(value)
+        if V._runs_down and not any(other._runs_down for other in self._typical.values()):
+            raise self._outside(value, "There it has no lower bound.")
+        return V
+
+    @cached_property
+    def has_wall(self) -> bool:
+        """Whether V is infinite on some interval."""
+        return any(piece.is_wall for V in self.for_labels() for piece in V.pieces)
+
+    @cached_property
+    def has_jump(self) -> bool:
+        """Whether V is discontinuous between two finite values."""
+        return any(any(rises(V.set_pieces, 0)) for V in self.for_labels())
+
+    @cached_property
+    def is_convex(self) -> bool:
+        """Whether V is shown to be convex."""
+        return all(is_convex(V.set_pieces) for V in self.for_labels())
+
+    @cached_property
+    def minimum(self) -> float:
+        """The greatest lower bound of V, which may be −∞."""
+        return min(reference.infimum(V.set_pieces) for V in self.for_labels())
+
     def hard(self) -> "Potential":
         """The limit of βV as β → ∞: 0 where V is 0 and infinite elsewhere (CO eq. 21)."""
+        if self.is_of_field:
+            raise InputError("hard() is for a loss in lam. Write the constraint with sp.oo.")
         zero = [piece for piece in self.pieces if sp.expand(piece.expr) == 0]
         if not zero or (not self.parameters and self.minimum < 0):
             raise InputError(
@@ -100,9 +207,14 @@ class Potential(PiecewiseSmooth, Displayed):
         """
         return EffectivePotential(self, beta)
 
+    @property
+    def variables(self) -> tuple[sp.Symbol, ...]:
+        """λ, or h, or h and the label."""
+        return (h, symbols.label)[: 1 + self.has_label] if self.is_of_field else (lam,)
+
     def formula(self) -> Equations:
         """V(λ) = …, which `sympy.latex` and Jupyter show for the potential."""
-        return written(sp.Function("V")(lam), self.expr)
+        return written(sp.Function("V")(*self.variables), self.expr)
 
     def plot(
         self,
@@ -112,7 +224,9 @@ class Potential(PiecewiseSmooth, Displayed):
         limits: tuple[float, float] | None = None,
         **style: Any,
     ) -> "Axes":
-        """Draw V against λ, with jumps dotted and walls shaded, and return the axes.
+        """Draw V against λ, with jumps dotted and constraints shaded, and return the axes.
+
+        A loss with a label gets a curve for each of a few labels. Use `given` to choose one.
 
         Args:
             ax: The axes. The default is matplotlib's current ones.
@@ -121,13 +235,18 @@ class Potential(PiecewiseSmooth, Displayed):
             **style: A value for each free parameter, and any option of `Axes.plot`.
         """
         potential, settings = _set_from(self, style)
+        if potential.has_label:
+            for value, V in potential._typical.items():
+                entry = ", ".join([label or self.name, *settings, figures.setting("label", value)])
+                ax = _of_score(V).plot(ax=ax, label=entry, limits=limits, **style)
+            return ax
         ax, (low, high) = figures.axes(ax, limits, figures.usual_limits(potential.pieces))
         edges = ((float(p.lower), float(p.upper)) for p in potential.pieces if p.is_wall)
         figures.draw(
             ax,
             figures.potential_strokes(potential.pieces, (low, high)),
             label=label or ", ".join([self.name, *settings]),
-            names=("stability λ", "potential V"),
+            names=("score h" if self.is_of_field else "margin λ", "loss V"),
             style=style,
             walls=[(max(a, low), min(b, high)) for a, b in edges if a < high and low < b],
         )
@@ -148,13 +267,16 @@ class Potential(PiecewiseSmooth, Displayed):
         vars(twin).update(vars(self), name=name)
         return twin
 
-    def __call__(self, stability: Any) -> sp.Expr:
+    def __call__(self, stability: Any, label: Any = symbols.label) -> sp.Expr:
         """V at a number or an expression.
 
         Args:
-            stability: The value of λ.
+            stability: The value of λ, or of h.
+            label: The label, for a loss that has one.
         """
-        return self.expr.subs(lam, spelling.expression("The stability", stability))
+        values = {lam: spelling.expression("The argument of V", stability)}
+        values[symbols.label] = spelling.expression("The label", label)
+        return self.in_lam.subs(values, simultaneous=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Potential, (self.expr, lam if self.expr.has(lam) else None)
@@ -250,7 +372,7 @@ class EffectivePotential(Displayed):
     def saddle_condition(self) -> sp.Basic:
         """V′(λ) + (λ − t)/x = 0 (CO eq. 15). It has no root when the minimum is on a kink."""
         gradient = self.potential.slope + ((lam - t) ** 2 / (2 * x)).diff(lam).factor()
-        return sp.Eq(gradient, 0, evaluate=False)
+        return sp.Eq(gradient.xreplace({lam: self.potential.variables[0]}), 0, evaluate=False)
 
     @cached_property
     def saddle_point(self) -> sp.Expr:
@@ -287,7 +409,8 @@ class EffectivePotential(Displayed):
             **options: The `variable` and the `order` of a series.
         """
         quantity = spelling.choice("quantity", quantity or "value", LEFT_SIDES)
-        left = sp.Function(LEFT_SIDES[quantity])(t, x)
+        variable, *of_label = self.potential.variables
+        left = sp.Function(LEFT_SIDES[quantity].format(variable))(t, x, *of_label)
         if quantity == "series":
             return written(left, self.series(**options), relation=Approximation)
         if options:
@@ -333,16 +456,23 @@ class EffectivePotential(Displayed):
         sizes = [spelling.expression("x", size) for size in (x if isinstance(x, Iterable) else [x])]
         if not (sizes and all(size.is_number and size.is_positive for size in sizes)):
             raise InputError(f"x must be one or more positive numbers, not {x!r}.")
+        if rule.potential.has_label:
+            for value, V in rule.potential._typical.items():
+                entry = f"{label or self.potential.name}, {figures.setting('label', value)}"
+                own = _of_score(V).effective(rule.beta)
+                ax = own.plot(quantity, x=sizes, ax=ax, label=entry, limits=limits, **style)
+            return ax
         pieces, axis = rule.potential.pieces, figures.QUANTITIES[quantity]
         ax, limits = figures.axes(ax, limits, figures.usual_limits(pieces, float(max(sizes))))
         name = label or ", ".join(
             [f"{axis[-1]} of {self.potential.name}", *settings, figures.setting("beta", rule.beta)]
         )
+        before = f"{'score' if rule.potential.is_of_field else 'margin'} t before learning"
         for size in sizes:
             curve = figures.Effective(pieces, rule.derivation, float(size), rule.beta)
             strokes = curve.strokes(list(figures.QUANTITIES).index(quantity), limits)
             entry = name if label and len(sizes) == 1 else f"{name}, {figures.setting('x', size)}"
-            figures.draw(ax, strokes, label=entry, names=("stability t", axis), style=style)
+            figures.draw(ax, strokes, label=entry, names=(before, axis), style=style)
         return ax
 
     def subs(

@@ -9,7 +9,7 @@ from typing import Any
 import sympy as sp
 
 from theory.errors import InputError
-from theory.symbols import beta, lam
+from theory.symbols import beta, h, label, lam
 
 STABILITY_NAMES = ("lam", "lambda", "lamda", "λ", r"\lambda")
 ASSUMPTIONS = ("positive", "nonnegative", "negative", "nonpositive", "nonzero")
@@ -78,6 +78,22 @@ def in_stability(expr: sp.Expr, variable: sp.Symbol | None) -> sp.Expr:
                 "restriction, and SymPy may have dropped part of V. Declare it with real=True."
             )
     return expr.xreplace(dict.fromkeys(chosen, lam))
+
+
+def as_loss(expr: sp.Expr, variable: sp.Symbol | None) -> sp.Expr:
+    """Rewrite a loss in `h` and `label` if it has them, and otherwise in `lam`."""
+    named = {symbol.name: symbol for symbol in expr.free_symbols}
+    has_margin = bool(named.keys() & STABILITY_NAMES)
+    has_both = {h.name, label.name} <= named.keys() and not has_margin and variable is None
+    if not (has_both or expr.has(h, label)):
+        return in_stability(expr, variable)
+    if has_margin:
+        raise InputError(f"A loss is written in lam, or in h and label, but {expr} mixes them.")
+    scores = [s for s in expr.free_symbols if s.name == getattr(variable, "name", h.name)]
+    if not scores:
+        raise InputError(f"{expr} does not depend on the score. Write it in theory.symbols.h.")
+    labels = {symbol: label for symbol in expr.free_symbols if symbol.name == label.name}
+    return in_stability(expr, scores[0]).xreplace({lam: h} | labels)
 
 
 def _rational(number: sp.Float) -> sp.Rational:

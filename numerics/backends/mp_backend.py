@@ -189,7 +189,7 @@ def effective_function(potential: PiecewiseSmooth, derived_at: sp.Expr) -> tuple
     if isinstance(derivation, Implicit):
         source = f"# V = {str(potential.expr)!a}\n{inspect.getsource(reference)}"
         return lambda *values: solve(potential, *values)[:4], source
-    inputs = (t, x, beta, *potential.real_parameters)
+    inputs = (t, x, beta, *potential.real_inputs)
     value, slope, curvature = map(derivation.derivative, range(3))
     closed = Converged([value, slope, curvature, 1 - x * curvature], inputs)
     exists = Converged([sp.Piecewise((1, derivation.formula.exists), (0, True))], inputs)

@@ -358,7 +358,7 @@ class _Function(ast.NodeVisitor):
         return emit.load(result)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Routine:
     """Machine code, and the text it came from."""
 

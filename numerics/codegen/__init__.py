@@ -5,7 +5,7 @@ The names come from `numerics.functions` and `numerics.backends`, which do the w
 
 from numerics.backends.kernel import Kernel, evaluate, evaluate_many, raise_failure
 from numerics.functions.generate import generate
-from numerics.functions.programs import bind, compile_kernel, settle
+from numerics.functions.programs import bind, compile_kernel, kinks, settle
 
 __all__ = [
     "Kernel",
@@ -14,6 +14,7 @@ __all__ = [
     "evaluate",
     "evaluate_many",
     "generate",
+    "kinks",
     "raise_failure",
     "settle",
 ]

@@ -27,8 +27,10 @@ LOW_EDGE, HIGH_EDGE, LOW_VALUE, HIGH_VALUE = range(4, 8)
 LEAST_VALUE, STEEPEST, LEAST_BEND = range(8, 11)
 # The range in which V's formula keeps its digits.
 TRUSTED_LOW, TRUSTED_HIGH = range(11, 13)
-# The row ends with the data of the generated code: the parameters, and a choice in each tree.
-BRANCH_DATA = 13
+# The number of pieces to the left, walls included.
+PIECE = 13
+# The row ends with the data of the generated code: V's inputs, and a choice in each tree.
+BRANCH_DATA = 14
 
 # Two positions count as one if they differ by this share of their size, or by this little near 0.
 SAME_SHARE, SAME_DISTANCE = 1e-14, 1e-30

@@ -6,6 +6,7 @@ need no new code.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -15,11 +16,12 @@ from numerics.backends.jit import Functions, compile_python
 from numerics.backends.lowering import Lowering, variable
 from numerics.backends.scalar import Routine
 from numerics.core.checks import Floats
-from numerics.envelope import minima
+from numerics.envelope import labelled, minima
 from numerics.envelope.enclosure import OPERATIONS, Enclosing
 from theory.errors import ConvergenceError
 from theory.potential.branches import WALL, leaves
 from theory.potential.function import PiecewiseSmooth, bends_upwards
+from theory.potential.labelled import regions
 from theory.precise.intervals import HORIZON, Piece
 from theory.symbols import lam
 
@@ -38,7 +40,7 @@ def _reachable_leaves(potential: PiecewiseSmooth) -> list[dict[int, sp.Expr]]:
         {
             index: leaf
             for index, leaf in enumerate(leaves(tree))
-            if potential.parameters or any(p.choice[term] == index for p in potential.pieces)
+            if potential.inputs or any(p.choice[term] == index for p in potential.pieces)
         }
         for term, tree in enumerate(potential.terms)
     ]
@@ -65,12 +67,12 @@ def _routine(
                 [sp.Piecewise(*zip(o, tests, strict=True)) for o in zip(*options, strict=True)]
             )
         outputs += [sp.Add(*column) for column in zip(*terms, strict=True)]
-    stored = [*(f"p{index}" for index in range(len(potential.parameters))), *map(str, choices)]
+    stored = [*(f"p{index}" for index in range(len(potential.inputs))), *map(str, choices)]
     return compile_python(lowering.finish(outputs), stored, {**OPERATIONS, **functions})
 
 
 def _names(potential: PiecewiseSmooth) -> dict[sp.Symbol, str]:
-    return {symbol: f"p{index}" for index, symbol in enumerate(potential.real_parameters)}
+    return {symbol: f"p{index}" for index, symbol in enumerate(potential.real_inputs)}
 
 
 def _derivatives(potential: PiecewiseSmooth, functions: Functions) -> Routine:
@@ -81,7 +83,7 @@ def _derivatives(potential: PiecewiseSmooth, functions: Functions) -> Routine:
 def _bounds(potential: PiecewiseSmooth, functions: Functions) -> Routine | None:
     """None if every branch is evidently convex: each then holds one minimum at most."""
     bends = (leaf.diff(lam, 2) for tree in potential.terms for leaf in leaves(tree))
-    if all(bend.is_nonnegative for bend in bends):
+    if all(bend.is_nonnegative or bend is sp.nan for bend in bends):
         return None
     enclosing = Enclosing(_names(potential))
     return _routine(potential, enclosing, enclosing.bounds, functions)
@@ -153,19 +155,32 @@ def _row(piece: Piece, values: Sequence[float], code: Routine, bounds: Routine |
     return row
 
 
-def tabulate(
-    potential: PiecewiseSmooth, functions: Functions
-) -> tuple[Routine, Callable[[tuple[float, ...]], Floats]]:
-    """The code of V's derivatives, and a function from the parameters' values to what follows β."""
-    code, bounds = _derivatives(potential, functions), _bounds(potential, functions)
+class Tables:
+    """The code of V's derivatives, and what follows β in the data for given parameters."""
 
-    @lru_cache(maxsize=256)
-    def table(values: tuple[float, ...]) -> Floats:
-        pieces = [piece for piece in potential.pieces_at(values) if not piece.is_wall]
-        rows = np.array([_row(piece, values, code, bounds) for piece in pieces])
+    def __init__(self, potential: PiecewiseSmooth, functions: Functions) -> None:
+        self.potential = potential
+        self.code, self.bounds = _derivatives(potential, functions), _bounds(potential, functions)
+        self._table = lru_cache(maxsize=256)(self._table_of)
+        self._layouts: set[Routine] = set()  # This keeps the code loaded to which data refer.
+
+    def _table_of(self, inputs: tuple[Any, ...]) -> Floats:
+        pieces = self.potential.pieces_at(inputs)
+        finite = [index for index, piece in enumerate(pieces) if not piece.is_wall]
+        rows = np.array([_row(pieces[index], inputs, self.code, self.bounds) for index in finite])
+        rows[:, minima.PIECE] = finite
         header = np.zeros(minima.FIRST_ROW)
-        header[[minima.DERIVATIVES, minima.BOUNDS]] = code.address, bounds.address if bounds else 0
+        header[minima.DERIVATIVES] = self.code.address
+        header[minima.BOUNDS] = self.bounds.address if self.bounds else 0
         header[[minima.ROWS, minima.ROW_LENGTH]] = rows.shape
         return np.concatenate([header[minima.BETA + 1 :], rows.ravel()])
 
-    return code, table
+    def __call__(self, method: Routine, values: tuple[float, ...]) -> Floats:
+        """The table for `method` itself, or with a label the tables that `at_label` hands to it."""
+        if not self.potential.has_label:
+            return self._table(values)
+        found = regions(self.potential, values)
+        layout, _ = labelled.layout(found)
+        self._layouts.add(layout)
+        tables = [self._table((*values, region.example)) for region in found]
+        return labelled.joined(method, layout, len(values), tables)

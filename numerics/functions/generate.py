@@ -10,7 +10,7 @@ import sympy as sp
 from numerics.backends import arrays, c_backend, cancellation, mp_backend
 from numerics.core.results import public
 from numerics.functions.generated import EffectiveFunction, Generated, routine_of, values_of
-from theory import spelling, symbols
+from theory import spelling
 from theory.derivations.implicit import ImplicitFunction, Saddle
 from theory.effective import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
@@ -99,9 +99,9 @@ class Stage:
         if self.backend == "mpmath":
             return mp_backend.pointwise(lambda *v: [node.precise(*v)], 1, values)[0, ...]
         frozen = node.args[2] is sp.oo
-        effective = Potential(node.potential.expr, lam).effective(sp.oo if frozen else beta)
+        effective = EffectivePotential(node.potential, sp.oo if frozen else beta)  # type: ignore[arg-type]
         function = EffectiveFunction(effective, self.backend, None)
-        names = ("beta", *(symbol.name for symbol in node.potential.parameters))
+        names = ("beta", *(symbol.name for symbol in node.potential.inputs))
         results = function(*values[:2], **dict(zip(names, values[2:], strict=True)))
         if isinstance(node, Saddle):  # CO eq. 17
             return np.asarray(values[0] - values[1] * results[1])
@@ -269,5 +269,6 @@ def generate(
             raise InputError("An effective potential's arguments are (t, x); leave out args.")
         return EffectiveFunction(subject, backend, digits)
     if isinstance(subject, Potential):
-        subject, args = subject.value, (symbols.lam,) if args is None else args
+        args = subject.variables if args is None else args
+        subject = subject.value.xreplace({lam: subject.variables[0]})
     return PlainFunction(subject, backend, digits, args)

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from numerics.backends import arrays, mp_backend
-from numerics.backends.kernel import Kernel, raise_failure
+from numerics.backends.kernel import NO_LABEL, Kernel, raise_failure
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.results import public
@@ -133,6 +133,7 @@ class EffectiveFunction(Generated):
         super().__init__(effective, backend, digits)
         self.potential, beta = effective.potential, spelling.exact(effective.beta)
         self._names = [symbol.name for symbol in effective.parameters]
+        self._names += [symbols.label.name] * self.potential.has_label
         self._beta, self._beta_inputs = beta, spelling.by_name(beta.free_symbols)
         if beta.is_number:
             self._default_beta = self._as_array("beta", beta)
@@ -159,9 +160,9 @@ class EffectiveFunction(Generated):
         """E, ∂E/∂t and ∂²E/∂t².
 
         Args:
-            t: The stability before learning.
-            x: β times the variance of the field.
-            **parameters: Values of the free parameters, or of `beta`.
+            t: The margin, or the score, before learning.
+            x: β times the variance of the score.
+            **parameters: Values of the free parameters, of `beta`, or of the `label`.
         """
         return self._evaluate(t, x, parameters, 3)
 
@@ -169,9 +170,9 @@ class EffectiveFunction(Generated):
         """E, its two derivatives, and 1 − x ∂²E/∂t², which keeps its digits when it is tiny.
 
         Args:
-            t: The stability before learning.
-            x: β times the variance of the field.
-            **parameters: Values of the free parameters, or of `beta`.
+            t: The margin, or the score, before learning.
+            x: β times the variance of the score.
+            **parameters: Values of the free parameters, of `beta`, or of the `label`.
         """
         return self._evaluate(t, x, parameters, 4)
 
@@ -180,7 +181,7 @@ class EffectiveFunction(Generated):
         named = self._arguments(("t", "x"), self._names, optional, (t, x), parameters)
         shape = arrays.common_shape(named)
         arrays.reserve(shape, count + len(named) + 1)
-        for symbol in self.potential.parameters:
+        for symbol in self.potential.inputs:
             arrays.require_assumptions(symbol, named[symbol.name])
             if np.any(abs(named[symbol.name]) == math.inf):
                 raise InputError(f"{symbol} must be finite.")
@@ -195,7 +196,7 @@ class EffectiveFunction(Generated):
             with self._precision():
                 beta = values_of((self._beta,), self._beta_inputs, values, self.backend)[0, ...]
         inputs = [named["t"], named["x"], beta]
-        inputs += [named[symbol.name] for symbol in self.potential.parameters]
+        inputs += [named[symbol.name] for symbol in self.potential.inputs]
         if optional and "beta" not in named:
             out = self._compute(self._derived_at, inputs, shape, count)
         else:
@@ -228,17 +229,21 @@ class EffectiveFunction(Generated):
                 return mp_backend.pointwise(function, 4, inputs)[:count]
         code = program(self.potential, derived_at, self.backend)
         t, x = (arrays.flat(array, shape) for array in inputs[:2])
-        rows = arrays.as_rows(inputs[2:], shape)
+        has_label = self.potential.has_label
+        rows = arrays.as_rows(inputs[2 : len(inputs) - has_label], shape)
+        labels = arrays.flat(inputs[-1], shape) if has_label else NO_LABEL
         out = np.empty((count, math.prod(shape)))
-        if not _apply(code, t, x, rows, out) or np.isnan(rows).any():
+        is_missing = np.isnan(rows).any() or (has_label and np.isnan(labels).any())
+        if not _apply(code, t, x, rows, out, labels) or is_missing:
             _require_domain(t, x)
-            missing = np.isnan(t) | np.isnan(x) | np.isnan(rows).any(axis=1)
+            missing = np.isnan(t) | np.isnan(x) | np.isnan(rows).any(axis=1) | np.isnan(labels)
             out[:, np.broadcast_to(missing, out.shape[1:])] = np.nan
             for index in np.flatnonzero(~np.isfinite(out).all(axis=0) & ~missing)[:1]:
-                beta, *values = rows[index % len(rows)]
-                self.potential.pieces_at(tuple(values))  # raises if these values spoil V itself
+                (beta, *values), label = rows[index % len(rows)], labels[index % len(labels)]
+                # This raises if these values spoil V itself.
+                self.potential.pieces_at((*values, *[label] * has_label))
                 kernel = Kernel(code.routine.address, code.data(beta, tuple(values)))
-                raise_failure(kernel, t[index % len(t)], x[index % len(x)])
+                raise_failure(kernel, t[index % len(t)], x[index % len(x)], label)
         return out
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -251,13 +256,14 @@ def _require_domain(t: Any, x: Any) -> None:
         raise InputError("t and x must be finite.")
 
 
-def _apply(code: Program, t: Floats, x: Floats, rows: Floats, out: Floats) -> bool:
+def _apply(code: Program, t: Floats, x: Floats, rows: Floats, out: Floats, labels: Floats) -> bool:
     """`arrays.apply`, with a table for each distinct row of β and parameters if one is needed."""
     address = code.routine.address
     if code.table is None:
-        return arrays.apply(address, t, x, rows, out)
+        return arrays.apply(address, t, x, rows, out, labels)
     if len(rows) == 1 and not np.isnan(rows).any():
-        return arrays.apply(address, t, x, code.data(rows[0, 0], tuple(rows[0, 1:]))[None], out)
+        data = code.data(rows[0, 0], tuple(rows[0, 1:]))
+        return arrays.apply(address, t, x, data[None], out, labels)
     out[:] = np.nan
     points = np.flatnonzero(~np.isnan(rows).any(axis=1))
     distinct, group, sizes = np.unique(
@@ -268,6 +274,7 @@ def _apply(code: Program, t: Floats, x: Floats, rows: Floats, out: Floats) -> bo
         for part in np.array_split(indices, 1 + len(indices) // arrays.CHUNK):
             data = np.tile(code.data(0.0, tuple(values)), (len(part), 1))
             data[:, 0], result = rows[part, 0], np.empty((len(out), len(part)))
-            arrays.apply(address, t[part % len(t)], x[part % len(x)], data, result)
+            own_t, own_x, own_labels = (each[part % len(each)] for each in (t, x, labels))
+            arrays.apply(address, own_t, own_x, data, result, own_labels)
             out[:, part] = result
     return bool(np.isfinite(out).all())

@@ -6,13 +6,13 @@ A kernel is such code with its parameters set, for use in compiled loops.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from numerics.backends import cancellation
+from numerics.backends import arrays, cancellation
 from numerics.backends.c_backend import compile_c
 from numerics.backends.jit import Functions, compile_python
 from numerics.backends.kernel import Kernel, evaluate_many
@@ -20,10 +20,11 @@ from numerics.backends.lowering import Lowering
 from numerics.backends.scalar import Routine, compile_scalar
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.envelope import labelled
 from numerics.envelope.minima import minimise
 from numerics.envelope.parent import parent_functions
 from numerics.envelope.quadrature import integrate
-from numerics.envelope.table import tabulate
+from numerics.envelope.table import Tables
 from theory import spelling
 from theory.derivations import derive
 from theory.derivations.base import Formula
@@ -32,8 +33,9 @@ from theory.effective import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
 from theory.inverse import Online, Parent
 from theory.potential.function import PiecewiseSmooth
+from theory.potential.labelled import regions
 from theory.spelling import assignments, require_set
-from theory.symbols import beta, lam, t, x
+from theory.symbols import beta, label, lam, t, x
 
 Table = Callable[[tuple[float, ...]], Floats]
 ZERO_MODULATION = 1e-11
@@ -48,9 +50,12 @@ def compile_formula(
     backend: str,
     functions: Functions,
 ) -> Routine:
-    """Compile a function of up to two direct arguments and of the `stored` ones in `data`."""
+    """Compile a function of up to two direct arguments, of `stored` ones, and of the label."""
     names = {symbol: f"p{index}" for index, symbol in enumerate(stored)}
     direct = dict(zip(pair, ("t", "x"), strict=False))
+    used = sp.Tuple(*formula.outputs, formula.exists, *(value for _, value in formula.steps))
+    if label not in direct | names and used.has(label):
+        direct[label] = "label"
     assignments = Lowering(direct | names).formula(formula)
     if backend != "c":
         return compile_python(assignments, list(names.values()), functions)
@@ -100,8 +105,8 @@ class Program:
 
 
 @cache
-def _tabulated(potential: PiecewiseSmooth) -> tuple[Routine, Table]:
-    return tabulate(potential, _parents_in(potential.expr))
+def _tables(potential: PiecewiseSmooth) -> Tables:
+    return Tables(potential, _parents_in(potential.expr))
 
 
 _compiled = cache(compile_scalar)
@@ -110,8 +115,9 @@ _compiled = cache(compile_scalar)
 def _numeric_program(potential: PiecewiseSmooth, is_minimum: bool) -> Program:
     """The minimiser or the quadrature. Either is compiled when it is first needed."""
     method = _compiled(minimise if is_minimum else integrate)
-    derivatives, table = _tabulated(potential)
-    return Program(Routine(method.address, derivatives.source, method), table)
+    outer = _compiled(labelled.at_label) if potential.has_label else method
+    tables = _tables(potential)
+    return Program(Routine(outer.address, tables.code.source, outer), partial(tables, method))
 
 
 _programs: dict[tuple[object, ...], Program] = {}
@@ -124,7 +130,7 @@ def program(potential: PiecewiseSmooth, derived_at: sp.Expr, backend: str = "num
     if key in _programs:
         return _programs[key]
     if not isinstance(derivation, Implicit):
-        stored = (beta, *potential.real_parameters)
+        stored = (beta, *potential.real_inputs[: len(potential.parameters)])
         made = Program(compile_formula(derivation.formula, (t, x), stored, backend, {}))
     elif backend == "c":
         raise UnsupportedError(
@@ -169,6 +175,17 @@ def bind(effective: EffectivePotential) -> Kernel:
     return _bind(settle(effective, {}))
 
 
+def kinks(V: Potential, labels: Floats) -> Floats:
+    """V's breakpoints from left to right, in a row for each label. Short rows end with ∞."""
+    if not V.has_label:
+        return np.broadcast_to(np.array(V.breakpoints, float), (len(labels), len(V.breakpoints)))
+    require_set(V.parameters)
+    layout, most = labelled.layout(regions(V, ()))
+    out, unused = np.empty((1 + most, len(labels))), np.ones(1)
+    arrays.apply(layout.address, unused, unused, unused[None], out, labels)
+    return out[1:].T
+
+
 def rests_at_zero(kernel: Kernel, beta: float, stiffnesses: Floats = ANY_STIFFNESS) -> bool:
     """Whether F(0, x) vanishes at each of these x at which E exists. Pass β = 1 for β = ∞."""
     middle = stiffnesses[len(stiffnesses) // 2 :][:1]
@@ -194,12 +211,13 @@ def _checked_kernel(
 
     kernel, (first, second) = compiled(outputs), pair
 
-    def trusted(label: float) -> tuple[float, float]:
+    def trusted(sign: float) -> tuple[float, float]:
         def found(points: Floats) -> Floats:
-            return evaluate_many(kernel, points, np.full_like(points, label))[: len(outputs)]
+            return evaluate_many(kernel, points, np.array([sign]), np.ones(1))[: len(outputs)]
 
-        inputs, least = (*pair, *stored), 0.0 if first.is_nonnegative else -math.inf
-        return cancellation.trusted_range(outputs, inputs, (label, *values), found, low=least)
+        others = {label: 1.0, second: sign} | dict(zip(stored, values, strict=True))
+        inputs, least = (first, *others), 0.0 if first.is_nonnegative else -math.inf
+        return cancellation.trusted_range(outputs, inputs, (*others.values(),), found, low=least)
 
     signed = sp.Tuple(*outputs).has(second) and not second.is_nonnegative
     lows, highs = zip(*map(trusted, (1.0, -1.0) if signed else (1.0,)), strict=True)
@@ -215,7 +233,7 @@ def _checked_kernel(
 def compile_kernel(
     outputs: Sequence[Any], pair: Sequence[sp.Symbol], values: Mapping[str, Any] = {}
 ) -> Kernel:
-    """The kernel for up to four expressions in the two symbols of `pair`.
+    """The kernel for up to four expressions in the two symbols of `pair`, and in `label`.
 
     `values` sets their other symbols. The code is checked against mpmath along the first symbol,
     with the second at ±1. If it loses its digits within ±100, this raises `ConvergenceError`. If
@@ -224,7 +242,7 @@ def compile_kernel(
     exprs = tuple(spelling.formula("A formula", output) for output in outputs)
     if len(exprs) > 4:
         raise InputError(f"A kernel has at most four outputs, not {len(exprs)}.")
-    stored = spelling.by_name(sp.Tuple(*exprs).free_symbols - set(pair))
+    stored = spelling.by_name(sp.Tuple(*exprs).free_symbols - {*pair, label})
     chosen = assignments(stored, values, {})
     require_set(tuple(symbol for symbol in stored if symbol not in chosen))
     numbers = tuple(checks.number(symbol.name, chosen[symbol]) for symbol in stored)

@@ -13,7 +13,7 @@ from theory.notation import ArgMin, Writer, smoothed
 from theory.potential.function import PiecewiseSmooth
 from theory.precise import reference
 from theory.precise.nodes import NonElementary, cached_per_precision, precise, working_digits
-from theory.symbols import lam, t, x
+from theory.symbols import h, lam, t, x
 
 
 @cached_per_precision
@@ -42,8 +42,8 @@ class ImplicitFunction(NonElementary):
 
     def _potential(self, variable: sp.Symbol) -> sp.Expr:
         """V at `variable`, with the parameters of these arguments."""
-        chosen = dict(zip(self.potential.parameters, self.args[3:], strict=True))
-        return self.potential.expr.xreplace(chosen | {lam: variable})
+        chosen = dict(zip(self.potential.inputs, self.args[3:], strict=True))
+        return self.potential.in_lam.xreplace(chosen | {lam: variable})
 
     def _gaussian_term(self, variable: sp.Symbol) -> sp.Expr:
         """(λ − t)²/2x, with the t and x of these arguments."""
@@ -51,9 +51,14 @@ class ImplicitFunction(NonElementary):
 
     def _objective(self, writer: Writer) -> tuple[sp.Expr, sp.Symbol]:
         """V(λ) + (λ − t)²/2x as it is written, and its λ."""
-        variable = writer.variable(lam, self)
+        variable = writer.variable(h if self.potential.is_of_field else lam, self)
         potential = writer.let("V", writer.spell(self._potential(variable)), variable)
         return potential + writer.spell(self._gaussian_term(variable)), variable
+
+    def _saddle(self, writer: Writer) -> sp.Expr:
+        """The name of the minimum of that."""
+        name = "h_0" if self.potential.is_of_field else "lam_0"
+        return writer.let(name, ArgMin(*self._objective(writer)))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return node, (self.kind, self.potential, self.orders, *self.args)
@@ -110,7 +115,7 @@ class Energy(ImplicitFunction):
         if not order:
             return smoothed(objective, variable, stiffness, beta)
         if beta is sp.oo:
-            saddle = writer.let("lam_0", ArgMin(objective, variable))
+            saddle = self._saddle(writer)
             if order == 1:
                 return (at - saddle) / stiffness
             potential = objective - writer.spell(self._gaussian_term(variable))
@@ -129,7 +134,7 @@ class Energy(ImplicitFunction):
 
     def _written_derivative(self, writer: Writer) -> sp.Expr:
         """The derivative of E, which is defined as a function of the arguments that vary."""
-        usual = (t, x, sp.Symbol("beta", positive=True), *self.potential.real_parameters)
+        usual = (t, x, sp.Symbol("beta", positive=True), *self.potential.real_inputs)
         args, varied = list(self.args), [i for i, order in enumerate(self.orders) if order]
         for i in varied:
             args[i] = writer.variable(usual[i], sp.Tuple(*args[:i], *args[i + 1 :]))
@@ -169,7 +174,7 @@ class Saddle(ImplicitFunction):
         return explicit - self.args[1] * slope.fdiff(argindex)
 
     def written(self, writer: Writer) -> sp.Expr:
-        return writer.let("lam_0", ArgMin(*self._objective(writer)))
+        return self._saddle(writer)
 
 
 @cache
@@ -195,7 +200,7 @@ class Implicit(Derivation):
     def __init__(self, potential: PiecewiseSmooth, beta: sp.Expr) -> None:
         self.potential = potential
         self.method = "minimisation" if beta is sp.oo else "quadrature"
-        self.args = (t, x, beta, *potential.real_parameters)
+        self.args = (t, x, beta, *potential.real_inputs)
 
     def derivative(self, order: int) -> sp.Expr:
         return node(Energy, self.potential, (order,) + (0,) * len(self.args[1:]), *self.args)

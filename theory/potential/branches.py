@@ -13,7 +13,7 @@ import sympy as sp
 
 from theory.errors import InputError, TooLargeError, UnsupportedError
 from theory.potential.overflow import stabilised
-from theory.symbols import lam
+from theory.symbols import label, lam
 
 WALL = sp.Dummy("wall", positive=True)
 """Stands for ∞, so that ∞·0 is 0."""
@@ -21,6 +21,8 @@ WALL = sp.Dummy("wall", positive=True)
 MOST_PIECES = 100
 MOST_FORKS = 300
 MOST_NESTED = 6
+
+BRANCHING = (sp.Max, sp.Min, sp.Abs, sp.sign, sp.Heaviside)
 
 Tree = Union["Fork", sp.Expr]
 
@@ -141,6 +143,8 @@ def _tree(expr: sp.Expr) -> Tree:
         return sp.sign(expr) * WALL
     if not expr.args:
         return expr
+    if isinstance(expr, BRANCHING) and expr.has(label) and not expr.has(lam):
+        return _tree(expr.rewrite(sp.Piecewise))  # This keeps the value at a single label.
     if isinstance(expr, sp.Heaviside) and expr.has(lam):
         return _apply(lambda u: _fork(u, one, zero), _tree(expr.args[0]))
     args = [_tree(arg) for arg in expr.args]
@@ -157,8 +161,7 @@ def _tree(expr: sp.Expr) -> Tree:
 
 def _nesting(expr: sp.Basic) -> int:
     """How deeply smooth functions of λ are nested. Each level multiplies the size of V″."""
-    branching = (sp.Piecewise, sp.Abs, sp.sign, sp.Heaviside)
-    smooth = isinstance(expr, sp.Function) and not isinstance(expr, branching)
+    smooth = isinstance(expr, sp.Function) and not isinstance(expr, (sp.Piecewise, *BRANCHING))
     smooth |= bool(expr.is_Pow and not expr.exp.is_Integer)
     return smooth + max(map(_nesting, expr.args), default=0) if expr.has(lam) else 0
 

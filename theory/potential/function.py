@@ -11,12 +11,13 @@ import mpmath as mp
 import sympy as sp
 
 from theory import spelling
+from theory.errors import InputError
 from theory.potential import branches
 from theory.potential.splitting import UndecidedError, cases, gap, split
-from theory.precise import intervals, reference
+from theory.precise import intervals
 from theory.precise.intervals import Piece, bounds, evaluator, far_limit, one_sided_limit
 from theory.precise.nodes import working_digits
-from theory.symbols import lam
+from theory.symbols import h, label, lam
 
 DIGITS = 30
 MOST_BOXES = 400
@@ -56,30 +57,62 @@ def bends_upwards(piece: Piece) -> bool:
     return False
 
 
+def is_convex(pieces: Sequence[Piece]) -> bool:
+    """Whether V is shown to be convex."""
+    allowed = [index for index, piece in enumerate(pieces) if not piece.is_wall]
+    return (
+        len(allowed) == allowed[-1] - allowed[0] + 1
+        and not any(rises(pieces, 0))
+        and all(step >= 0 for step in rises(pieces, 1))
+        and all(bends_upwards(pieces[index]) for index in allowed)
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class PiecewiseSmooth:
     """An expression in λ that is smooth or infinite between its breakpoints.
 
-    This is the part of `theory.Potential` that derivations and compilers read.
+    This is the part of `theory.Potential` that derivations and compilers read. For them, λ stands
+    for the h of a loss of the score, and its label is one more parameter.
     """
 
     expr: sp.Expr
 
     @cached_property
-    def parameters(self) -> tuple[sp.Symbol, ...]:
-        """The free symbols other than λ, by name."""
-        return spelling.by_name(self.expr.free_symbols - {lam})
+    def is_of_field(self) -> bool:
+        """Whether V is written in the score h, and not in the margin or residual λ."""
+        return self.expr.has(h, label)
 
     @cached_property
-    def real_parameters(self) -> tuple[sp.Symbol, ...]:
-        """The parameters as they stand in `terms` and `pieces`, where all symbols are real."""
-        return tuple(p if p.is_real else sp.Symbol(p.name, real=True) for p in self.parameters)
+    def has_label(self) -> bool:
+        """Whether V depends on the label other than through λ."""
+        return self.expr.has(label)
+
+    @cached_property
+    def in_lam(self) -> sp.Expr:
+        """The expression with λ as its variable."""
+        return self.expr.xreplace({h: lam})
+
+    @cached_property
+    def parameters(self) -> tuple[sp.Symbol, ...]:
+        """The free symbols other than the variable and the label, by name."""
+        return spelling.by_name(self.in_lam.free_symbols - {lam, label})
+
+    @cached_property
+    def inputs(self) -> tuple[sp.Symbol, ...]:
+        """The parameters, and then the label if V has one."""
+        return (*self.parameters, label) if self.has_label else self.parameters
+
+    @cached_property
+    def real_inputs(self) -> tuple[sp.Symbol, ...]:
+        """The inputs as they stand in `terms` and `pieces`, where all symbols are real."""
+        return tuple(p if p.is_real else sp.Symbol(p.name, real=True) for p in self.inputs)
 
     @cached_property
     def terms(self) -> tuple[branches.Tree, ...]:
         """V as a sum of decision trees with exact numbers."""
-        real = dict(zip(self.parameters, self.real_parameters, strict=True))
-        return branches.trees(spelling.exact(self.expr).xreplace(real))
+        real = dict(zip(self.inputs, self.real_inputs, strict=True))
+        return branches.trees(spelling.exact(self.in_lam).xreplace(real))
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -95,15 +128,22 @@ class PiecewiseSmooth:
         except UndecidedError:
             return []
 
-    def pieces_at(self, values: tuple[Any, ...]) -> tuple[Piece, ...]:
-        """The pieces once the parameters are set.
+    def numbers(self, values: tuple[Any, ...]) -> dict[sp.Symbol, sp.Expr]:
+        """The exact value of each of `real_inputs`.
 
         Args:
-            values: One number for each of `parameters`.
+            values: One number for each of `inputs`.
         """
         exact = (spelling.exact(sp.S(value)) for value in values)
-        numbers = dict(zip(self.real_parameters, exact, strict=True))
-        return split(self.terms, numbers) if numbers else self.pieces
+        return dict(zip(self.real_inputs, exact, strict=True))
+
+    def pieces_at(self, values: tuple[Any, ...]) -> tuple[Piece, ...]:
+        """The pieces once the inputs are set.
+
+        Args:
+            values: One number for each of `inputs`.
+        """
+        return split(self.terms, self.numbers(values)) if values else self.pieces
 
     def in_own_symbols(self, expr: sp.Basic) -> sp.Basic:
         """Put a result back into the user's symbols and floats.
@@ -111,7 +151,7 @@ class PiecewiseSmooth:
         Args:
             expr: A result derived from `terms`.
         """
-        own = dict(zip(self.real_parameters, self.parameters, strict=True))
+        own = dict(zip(self.real_inputs, self.inputs, strict=True))
         return spelling.readable(expr.xreplace(own))
 
     @cached_property
@@ -130,37 +170,18 @@ class PiecewiseSmooth:
         return tuple(self.in_own_symbols(piece.lower) for piece in self.pieces[1:])
 
     @property
-    def _set_pieces(self) -> tuple[Piece, ...]:
+    def set_pieces(self) -> tuple[Piece, ...]:
+        """The pieces of a V that has no inputs left."""
         spelling.require_set(self.parameters)
+        if self.has_label:
+            raise InputError("The shape of V depends on the label. Ask V.given(label) for it.")
         return self.pieces
-
-    @property
-    def has_wall(self) -> bool:
-        """Whether V is infinite on some interval."""
-        return any(piece.is_wall for piece in self.pieces)
 
     @property
     def support(self) -> tuple[sp.Expr, sp.Expr]:
         """The least and the greatest λ at which V is finite."""
         finite = [piece for piece in self.pieces if not piece.is_wall]
         return finite[0].lower, finite[-1].upper
-
-    @cached_property
-    def has_jump(self) -> bool:
-        """Whether V is discontinuous between two finite values."""
-        return any(rises(self._set_pieces, 0))
-
-    @cached_property
-    def is_convex(self) -> bool:
-        """Whether V is shown to be convex."""
-        pieces = self._set_pieces
-        allowed = [index for index, piece in enumerate(pieces) if not piece.is_wall]
-        return (
-            len(allowed) == allowed[-1] - allowed[0] + 1
-            and not self.has_jump
-            and all(step >= 0 for step in rises(pieces, 1))
-            and all(bends_upwards(pieces[index]) for index in allowed)
-        )
 
     @cached_property
     def asymptotic_slopes(self) -> tuple[float, float]:
@@ -171,9 +192,4 @@ class PiecewiseSmooth:
                 return piece.expr.far_slopes()[side > 0]
             return side * math.inf if piece.is_wall else far_limit(piece.expr.diff(lam), side)
 
-        return slope(self._set_pieces[0], -1), slope(self._set_pieces[-1], 1)
-
-    @cached_property
-    def minimum(self) -> float:
-        """The greatest lower bound of V, which may be −∞."""
-        return reference.infimum(self._set_pieces)
+        return slope(self.set_pieces[0], -1), slope(self.set_pieces[-1], 1)

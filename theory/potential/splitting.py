@@ -60,8 +60,8 @@ def sign(quantity: sp.Expr) -> int:
             total = mp.chop(mp.fsum(terms) / (max(map(abs, terms)) or 1), ZERO)
         return int(mp.sign(total.real))
     assumed = _assumed.get() or {}
-    zeros = {known: 0 for known, value in assumed.items() if not value}
-    quantity = _in_signed_symbols(quantity, zeros)
+    vanishing = {known: 0 for known, value in assumed.items() if not value}
+    quantity = _in_signed_symbols(quantity, vanishing)
     traded = _in_signed_symbols(quantity, assumed)
     for form, expr in ((sp.S, traded), (sp.expand, traded), (sp.factor, quantity)):
         attempt = form(expr)
@@ -148,12 +148,12 @@ def _compare(a: sp.Expr, b: sp.Expr) -> int:
     return sign(a - b)
 
 
-def _zeros(expr: sp.Expr, piece: Piece) -> list[sp.Expr]:
+def zeros(expr: sp.Expr, piece: Piece) -> list[sp.Expr]:
     """Points that include every zero and pole of `expr` in the piece."""
     if not expr.has(lam) or expr.is_positive or expr.is_negative:
         return []
     if expr.is_Mul or expr.is_Pow or isinstance(expr, expm1):
-        return [zero for part in expr.args for zero in _zeros(part, piece)]
+        return [zero for part in expr.args for zero in zeros(part, piece)]
     if expr.is_polynomial(lam) and (polynomial := sp.Poly(expr, lam)).degree() <= 2:
         a, b, c = (polynomial.nth(power) for power in (2, 1, 0))
         if sign(a) == 0:
@@ -165,16 +165,16 @@ def _zeros(expr: sp.Expr, piece: Piece) -> list[sp.Expr]:
         raise UndecidedError(expr)
     if expr.is_polynomial(lam) and sp.Poly(expr, lam).domain in (sp.ZZ, sp.QQ):
         return sp.real_roots(expr, lam)
-    zeros = []
+    found = []
     for part in _smooth_parts(expr, piece):
         with working_digits(DIGITS):
             low, high = part.box
             margin = min(high - low, 1) * EDGE_MARGIN
             if not mp.isnan(evaluator(expr)(precise(part.probe))):
                 brackets = intervals.sign_changes(expr, (low + margin, high - margin))
-                zeros += [_identify(expr, Crossing(expr, *bracket)) for bracket in brackets]
-        zeros.append(part.lower)
-    return zeros
+                found += [_identify(expr, Crossing(expr, *bracket)) for bracket in brackets]
+        found.append(part.lower)
+    return found
 
 
 def _identify(expr: sp.Expr, crossing: Crossing) -> sp.Expr:
@@ -184,21 +184,25 @@ def _identify(expr: sp.Expr, crossing: Crossing) -> sp.Expr:
     return fraction if near and abs(evaluator(expr)(precise(fraction))) < ZERO else crossing
 
 
-def _cut(piece: Piece, points: Sequence[sp.Expr]) -> list[Piece]:
+def cut(piece: Piece, points: Sequence[sp.Expr]) -> list[Piece]:
+    """The parts of a piece between those points that lie inside it."""
     inside = [p for p in set(points) if _compare(p, piece.lower) > 0 > _compare(p, piece.upper)]
     edges = [piece.lower, *sorted(inside, key=cmp_to_key(_compare)), piece.upper]
     return [replace(piece, lower=a, upper=b) for a, b in pairwise(edges) if _compare(a, b)]
 
 
-def _smooth_parts(expr: sp.Expr, piece: Piece) -> list[Piece]:
-    """Cut the piece wherever `expr` may be singular or leave its domain."""
-    points = []
+def singular(expr: sp.Expr) -> Iterator[sp.Expr]:
+    """The expressions that are zero wherever `expr` may be singular or leave its domain."""
     for node in sp.preorder_traversal(expr):
         if node.is_Pow and not (node.exp.is_integer and node.exp.is_nonnegative):
-            points += _zeros(node.base, piece)
+            yield node.base
         for limit in intervals.DOMAINS.get(node.func, ()):
-            points += _zeros(node.args[0] - limit, piece) if limit is not sp.oo else []
-    return _cut(piece, points)
+            if limit is not sp.oo:
+                yield node.args[0] - limit
+
+
+def _smooth_parts(expr: sp.Expr, piece: Piece) -> list[Piece]:
+    return cut(piece, [zero for each in singular(expr) for zero in zeros(each, piece)])
 
 
 def _is_real(expr: sp.Expr, piece: Piece) -> bool:
@@ -215,7 +219,7 @@ def _descend(tree: Tree, piece: Piece, values: Mapping) -> Iterator[tuple[Piece,
         yield piece, tree
         return
     switch = tree.switch.xreplace(values)
-    for part in _cut(piece, _zeros(switch, piece)):
+    for part in cut(piece, zeros(switch, piece)):
         if not _is_real(switch, part):
             yield replace(part, expr=part.expr + NOT_REAL), leaves(tree)[0]
             continue
