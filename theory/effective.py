@@ -130,12 +130,32 @@ class Potential(PiecewiseSmooth, Displayed):
         bounded = {value: V for value, V in found.items() if not V._runs_down}
         return bounded or found
 
-    def for_labels(self, labels: Iterable[float] | None = None) -> tuple["Potential", ...]:
-        """Potentials in λ whose shapes cover those of V for these labels.
+    def probe_labels(self, labels: Iterable[float]) -> list[float]:
+        """A few labels, in order, at which the shapes of V cover those for all of `labels`.
 
-        They are V at each of a few labels. Of many, they are V at 0 and at powers of two that
-        enclose the labels of each sign. A label is refused if V is undefined for it, or has no
-        lower bound although it has one for other labels, as the Poisson loss at −1.
+        A few whole numbers stand for themselves. Any others are enclosed, for each sign, by powers
+        of two. A label is refused if V is undefined for it, or has no lower bound although it has
+        one for other labels, as the Poisson loss at −1.
+
+        Args:
+            labels: The labels.
+        """
+        ends = wider = distinct = set(map(float, labels))
+        if len(distinct) > FEW_LABELS or not all(value.is_integer() for value in distinct):
+            ends, wider = distinct & {0.0}, distinct & {0.0}
+            for sign in (-1, 1):
+                if sizes := [sign * value for value in distinct if sign * value > 0]:
+                    least, most = min(sizes), max(sizes)
+                    powers = math.floor(math.log2(least)), math.ceil(math.log2(most))
+                    ends |= {sign * least, sign * most}
+                    wider |= {sign * 2.0**power for power in powers}
+        try:  # Round numbers recur from one set of labels to the next, so V is read only once.
+            return sorted(map(self._within_domain, wider))
+        except InputError:
+            return sorted(map(self._within_domain, ends))
+
+    def for_labels(self, labels: Iterable[float] | None = None) -> tuple["Potential", ...]:
+        """V `given` each of the `probe_labels`, or V itself if it has no label.
 
         Args:
             labels: The labels. The default is a few typical ones in V's domain, to which
@@ -143,27 +163,15 @@ class Potential(PiecewiseSmooth, Displayed):
         """
         if not self.has_label:
             return (self,)
-        if labels is None:
-            return tuple(self._typical.values())
-        distinct = sorted(set(map(float, labels)))
-        if len(distinct) <= FEW_LABELS and all(value.is_integer() for value in distinct):
-            return tuple(map(self._within_domain, distinct))
-        ends, wider = [0.0] * (0.0 in distinct), [0.0] * (0.0 in distinct)
-        for sign in (-1, 1):
-            if sizes := sorted(sign * value for value in distinct if sign * value > 0):
-                least, most = math.log2(sizes[0]), math.log2(sizes[-1])
-                ends += [sign * sizes[0], sign * sizes[-1]]
-                wider += [sign * 2.0 ** math.floor(least), sign * 2.0 ** math.ceil(most)]
-        try:  # Round numbers recur from one set of labels to the next, so V is read only once.
-            return tuple(map(self._within_domain, wider))
-        except InputError:
-            return tuple(map(self._within_domain, ends))
+        return tuple(
+            map(self.given, self._typical if labels is None else self.probe_labels(labels))
+        )
 
-    def _within_domain(self, value: float) -> "Potential":
+    def _within_domain(self, value: float) -> float:
         V = self.given(value)
         if V._runs_down and not any(other._runs_down for other in self._typical.values()):
             raise self._outside(value, "There it has no lower bound.")
-        return V
+        return value
 
     @cached_property
     def has_wall(self) -> bool:

@@ -9,6 +9,7 @@ from theory.errors import UnsupportedError
 class Feature(StrEnum):
     """A part of a model that not every solver supports, in the words of a refusal."""
 
+    LOSS_OF_FIELD = "a loss written in h"
     REAL_LABELS = "a teacher with real labels"
     SPECTRUM = "a teacher with a spectrum, weights or outside"
     CLUSTERS = "Clusters"
