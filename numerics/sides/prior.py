@@ -122,12 +122,12 @@ def _write_moments(pointer: Any, origin: float, B: float, k: float, out: Any) ->
     out[2], out[3] = sums.scale + math.log(sums.mass), sums.nonzero / sums.mass
 
 
-def _denoise(B: float, k: float, pointer: Any, out: Any) -> float:
+def _denoise(B: float, k: float, pointer: Any, out: Any, label: float) -> float:
     _write_moments(pointer, 0.0, B, k, out)
     return 0.0
 
 
-def _smooth(t: float, x: float, pointer: Any, out: Any) -> float:
+def _smooth(t: float, x: float, pointer: Any, out: Any, label: float) -> float:
     """Moments about t keep their digits however small x is."""
     beta, ridge = pointer[BETA], pointer[RIDGE]
     _write_moments(pointer, t, ridge * t, 1 / x - ridge, out)
