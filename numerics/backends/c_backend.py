@@ -134,7 +134,7 @@ def compile_c(
     source = _file(_legend(names), _function(f"void {NAME}", list(names), assignments))
     arguments = [*direct.values(), *(f"data[{index}]" for index in range(len(stored)))]
     module = _Wrapper(None).build(source, arguments)
-    return Routine(module.address, source, module)
+    return Routine(module.address, source)
 
 
 def staged_source(stage: Any, symbols: Sequence[sp.Symbol], tables: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ import ctypes
 import inspect
 import math
 import textwrap
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -358,40 +359,51 @@ class _Function(ast.NodeVisitor):
         return emit.load(result)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Routine:
-    """Machine code, and the text it came from."""
+    """Machine code, which stays loaded for good, and the text it came from."""
 
     address: int
     source: str
-    owner: object
-    """Keeps the code loaded."""
 
 
-def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -> Routine:
-    """Compile a function, and all that it calls, for the C signature `kind`."""
-    source = function if isinstance(function, Source) else _source(function)
-    module = ir.Module()
-    entry = ir.Function(module, kind, "entry")
-    emit = ir.IRBuilder(entry.append_basic_block())
-    given = [emit.load(emit.gep(a, [ARRAY_DATA])) if a.type is ARRAY else a for a in entry.args]
-    inner = _Function(module, {}, source, [argument.type for argument in given])
-    emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
-    emit.ret(emit.load(result))
+_LOCK = threading.Lock()
+_loaded: list[Source] = []
+"""The sources of all compiled code, whose arrays it refers to."""
 
+
+@cache
+def _engine() -> tuple[Any, Any]:
+    """LLVM's description of this processor, and its loader of code."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
     )
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
-    parsed.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(parsed, passes)
-    engine = llvm.create_mcjit_compiler(parsed, machine)
-    engine.finalize_object()
-    return Routine(engine.get_function_address("entry"), source.text, (engine, source))
+    return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+
+
+def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -> Routine:
+    """Compile a function, and all that it calls, for the C signature `kind`."""
+    source = function if isinstance(function, Source) else _source(function)
+    with _LOCK:
+        _loaded.append(source)
+        module, (machine, engine) = ir.Module(), _engine()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        entry = ir.Function(module, kind, f"entry_{len(_loaded)}")
+        emit = ir.IRBuilder(entry.append_basic_block())
+        given = [emit.load(emit.gep(a, [ARRAY_DATA])) if a.type is ARRAY else a for a in entry.args]
+        inner = _Function(module, {}, source, [argument.type for argument in given])
+        emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
+        emit.ret(emit.load(result))
+
+        parsed = llvm.parse_assembly(str(module))
+        parsed.verify()
+        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+        passes.getModulePassManager().run(parsed, passes)
+        engine.add_module(parsed)
+        engine.finalize_object()
+        return Routine(engine.get_function_address(entry.name), source.text)
 
 
 def for_python(function: Callable[..., float]) -> Callable[..., float]:
@@ -406,6 +418,4 @@ def for_python(function: Callable[..., float]) -> Callable[..., float]:
         function, ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
     )
     kinds = [ctypes.py_object if each else ctypes.c_double for each in is_array]
-    compiled = ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)
-    vars(compiled)["routine"] = routine  # This keeps the code loaded.
-    return compiled
+    return ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)

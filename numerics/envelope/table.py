@@ -162,7 +162,6 @@ class Tables:
         self.potential = potential
         self.code, self.bounds = _derivatives(potential, functions), _bounds(potential, functions)
         self._table = lru_cache(maxsize=256)(self._table_of)
-        self._layouts: set[Routine] = set()  # This keeps the code loaded to which data refer.
 
     def _table_of(self, inputs: tuple[Any, ...]) -> Floats:
         pieces = self.potential.pieces_at(inputs)
@@ -181,6 +180,5 @@ class Tables:
             return self._table(values)
         found = regions(self.potential, values)
         layout, _ = labelled.layout(found)
-        self._layouts.add(layout)
         tables = [self._table((*values, region.example)) for region in found]
         return labelled.joined(method, layout, len(values), tables)

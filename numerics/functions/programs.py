@@ -117,7 +117,7 @@ def _numeric_program(potential: PiecewiseSmooth, is_minimum: bool) -> Program:
     method = _compiled(minimise if is_minimum else integrate)
     outer = _compiled(labelled.at_label) if potential.has_label else method
     tables = _tables(potential)
-    return Program(Routine(outer.address, tables.code.source, outer), partial(tables, method))
+    return Program(Routine(outer.address, tables.code.source), partial(tables, method))
 
 
 _programs: dict[tuple[object, ...], Program] = {}
