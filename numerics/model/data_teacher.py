@@ -15,7 +15,8 @@ from numerics.core.results import public
 from numerics.model.any_teacher import AnyTeacher, Position, Trial
 from numerics.model.channel import Channel, Errors
 from numerics.model.empirical import EmpiricalLabels, normal_mixture
-from numerics.model.linear_fit import Axes, LinearFit, best_fit, calibrated
+from numerics.model.leverage import Axes
+from numerics.model.linear_fit import LinearFit, best_fit, calibrated
 from numerics.model.modes import ROUNDING, Modes
 from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION, TASKS

@@ -5,22 +5,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular, svd
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dgejsv, dtrtri
+from scipy.linalg import svd
+from scipy.linalg.lapack import dgejsv
 from scipy.optimize import lsq_linear
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from numerics.codegen.equations import by_keyword
 from numerics.core.checks import Floats
+from numerics.model.leverage import Axes, RidgePath, inverse_root, leverages, step
 from theory.macroscopic.finite_size import RidgeForm, ridge_regression, ridge_scale
 
 RIDGE_STEP = 10**0.5
 """The ratio of neighbouring ridges."""
 NEWTON_TOLERANCE = 1e-4
 """The fall in the loss per row, as a share of that loss, below which a fit is complete."""
-LEAST_FREEDOM = 1e-6
-"""A row's leverage stays this far below 1."""
+MOST_STEPS = 100
+WEAKEST = 1e-6
+"""The weakest ridge, over the sum of squares on the shortest axis. It also holds the intercept."""
 CLEARLY_WORSE = 1.05
 """Weaker ridges are not tried once the logistic loss is this many times the least so far."""
 RESOLVED = 1e-9
@@ -32,32 +33,19 @@ INERTIA = 0.02
 LEAST_FACTOR = 1e-3
 
 
-class Axes(NamedTuple):
-    """Centred inputs are ``scores @ directions``. The directions are orthonormal rows."""
+def rescaled(axes: Axes, scales: Floats) -> Axes:
+    """The principal axes of the same inputs once each column is multiplied by its scale.
 
-    scores: Floats
-    directions: Floats
-
-    @classmethod
-    def of(cls, centred: Floats) -> "Axes":
-        """The principal axes along which the inputs vary by more than rounding."""
-        left, values, right = svd(centred, full_matrices=False)
-        kept = values > values[0] * max(centred.shape) * np.finfo(float).eps
-        return cls(left[:, kept] * values[kept], right[kept])
-
-    def rescaled(self, scales: Floats) -> "Axes":
-        """The principal axes of these inputs once each column is multiplied by its scale.
-
-        They are as many, however short some become. The usual SVD would round the shortest away,
-        and Jacobi's method, which is slower, keeps their digits.
-        """
-        lengths = np.linalg.norm(self.scores, axis=0)
-        small = (lengths[:, None] * self.directions * scales).T
-        right, values, left = svd(small, full_matrices=False)
-        if values[-1] < RESOLVED * values[0]:
-            values, right, left, (top, bottom, *_), *_ = dgejsv(small, joba=2)
-            values, left = values * top / bottom, left.T
-        return Axes(self.scores / lengths @ left.T * values, right.T)
+    They are as many, however short some become. The usual SVD would round the shortest away,
+    and Jacobi's method, which is slower, keeps their digits.
+    """
+    lengths = np.linalg.norm(axes.scores, axis=0)
+    small = (lengths[:, None] * axes.directions * scales).T
+    right, values, left = svd(small, full_matrices=False)
+    if values[-1] < RESOLVED * values[0]:
+        values, right, left, (top, bottom, *_), *_ = dgejsv(small, joba=2)
+        values, left = values * top / bottom, left.T
+    return Axes(axes.scores @ (left.T / lengths[:, None] * values), right.T)
 
 
 class LinearFit(NamedTuple):
@@ -85,7 +73,7 @@ def best_fit(centred: Floats, labels: Floats, *, is_regression: bool) -> tuple[A
     """
     scales = centred.std(axis=0)
     standard = Axes.of(centred / np.where(scales, scales, 1.0))
-    axes, fits = standard.rescaled(scales), []
+    axes, fits = rescaled(standard, scales), []
     scales[scales == 0] = 1.0
     for scores, directions in (axes, (standard.scores, standard.directions / scales)):
         path = (_least_squares if is_regression else _logistic)(scores, labels)
@@ -95,59 +83,54 @@ def best_fit(centred: Floats, labels: Floats, *, is_regression: bool) -> tuple[A
     return axes, min(fits, key=lambda fit: fit.loss)
 
 
-def _ridges(squares: Floats, weakest: float) -> Floats:
-    """From a ridge that holds every axis, to `weakest` times the least of their `squares`."""
-    high, low = RIDGE_STEP**4 * squares[0], weakest * squares[-1]
+def _ridges(squares: Floats) -> Floats:
+    """From a ridge that holds every axis, to one that holds none. `squares` are theirs."""
+    high, low = RIDGE_STEP**4 * squares[0], WEAKEST * squares[-1]
     return high / RIDGE_STEP ** np.arange(math.log(high / low, RIDGE_STEP))
 
 
 def _least_squares(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
-    entries = scores**2
-    squares, products = entries.sum(axis=0), (labels - labels.mean()) @ scores
-    for ridge in _ridges(squares, LEAST_FREEDOM):
-        variances = 1 / (squares + ridge)
-        fitted = labels.mean() + scores @ (variances * products)
-        freedom = 1 - 1 / len(labels) - entries @ variances
-        residuals = (labels - fitted) / np.maximum(freedom, LEAST_FREEDOM)
-        loss = float(np.mean(residuals**2))
-        yield LinearFit(loss, fitted, labels - residuals, variances * products, np.sqrt(variances))
+    path = RidgePath(scores, labels)
+    for ridge in _ridges(path.squares):
+        weights, fitted, left_out = path(ridge)
+        loss = float(np.mean((labels - left_out) ** 2))
+        yield LinearFit(loss, fitted, left_out, weights, (path.squares + ridge) ** -0.5)
+
+
+def _logistic_loss(stabilities: Floats) -> float:
+    return float(np.sum(np.log1p(np.exp(-np.abs(stabilities))) - np.minimum(stabilities, 0)))
 
 
 def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
     """Newton's method down the ridges. One more step of it leaves each row out."""
-    rows = np.column_stack([scores, np.ones(len(labels))]) * labels[:, None]
-    weights, least = np.zeros(rows.shape[1]), math.inf
+    squares = np.append(np.einsum("ij,ij->j", scores, scores), len(labels))
+    # Columns of unit length are within the range of single precision.
+    rows = np.column_stack([scores, np.ones(len(labels))]) / np.sqrt(squares) * labels[:, None]
+    rows = rows.astype(np.float32)
+    weights, stabilities, least = np.zeros(rows.shape[1]), np.zeros(len(rows)), math.inf
 
-    def expansion(stabilities: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """These, the forces, the curvatures and the loss's Hessian, which no ridge changes."""
-        forces = expit(-stabilities)
-        weighted = rows * np.sqrt(curvatures := forces * (1 - forces))[:, None]
-        return stabilities, forces, curvatures, weighted.T @ weighted
+    def energy(weights: Floats, stabilities: Floats) -> float:
+        return _logistic_loss(stabilities) + ridges @ weights**2 / 2
 
-    def energy(weights: Floats, ridges: Floats) -> float:
-        return -log_expit(rows @ weights).sum() + ridges @ weights**2 / 2
-
-    stabilities, forces, curvatures, gram = expansion(rows @ weights)
-    for ridge in _ridges(np.sum(scores**2, axis=0), LEAST_FREEDOM):
-        ridges = np.append(np.full(scores.shape[1], ridge), LEAST_FREEDOM)
-        while True:
-            factor = cholesky(gram + np.diag(ridges), lower=True)
-            pull = solve_triangular(factor, forces @ rows - ridges * weights, lower=True)
-            if pull @ pull < NEWTON_TOLERANCE * (before := energy(weights, ridges)):
+    for ridge in _ridges(squares[:-1]):
+        ridges = np.append(np.full(scores.shape[1], ridge), WEAKEST) / squares
+        for _ in range(MOST_STEPS):
+            forces = expit(-stabilities)
+            root = inverse_root(rows, curvatures := forces * (1 - forces), ridges)
+            pull = (forces.astype(np.float32) @ rows - ridges * weights) @ root
+            if pull @ pull < NEWTON_TOLERANCE * (before := energy(weights, stabilities)):
                 break
-            step = solve_triangular(factor.T, pull)
-            while energy(weights + step, ridges) > before:
-                step /= 2
-            weights = weights + step
-            stabilities, forces, curvatures, gram = expansion(rows @ weights)
-        whitened = dtrmm(1.0, dtrtri(factor, lower=1)[0], rows.T, lower=1)
-        responses = np.einsum("ij,ij->j", whitened, whitened)
-        freedom = np.maximum(1 - curvatures * responses, LEAST_FREEDOM)
-        left_out = stabilities - forces * responses / freedom
-        loss = float(np.logaddexp(0, -left_out).mean())
+            move = root @ pull
+            shift = rows @ move.astype(np.float32)
+            while energy(weights + move, stabilities + shift) > before:
+                move, shift = move / 2, shift / 2
+            weights, stabilities = weights + move, stabilities + shift
+        left_out, x, _ = step(stabilities, forces, curvatures, leverages(rows, root))
+        loss = _logistic_loss(left_out) / len(rows)
         # The shift of the intercept would mark each row with its own label, so it is taken back.
-        left_out += forces / freedom / (curvatures.sum() + ridges[-1])
-        yield LinearFit(loss, labels * stabilities, labels * left_out, weights[:-1])
+        left_out += forces * (1 + x * curvatures) / (curvatures.sum() + WEAKEST)
+        on_axes = (weights / np.sqrt(squares))[:-1]
+        yield LinearFit(loss, labels * stabilities, labels * left_out, on_axes)
         if loss > CLEARLY_WORSE * (least := min(least, loss)):
             return
 
@@ -165,8 +148,7 @@ def calibrated(
     (rows, rank), sample, labels = scores.shape, scores.var(axis=0), labels - labels.mean()
     missed = columns - rank if rank == rows - 1 else 0
     ridges = np.geomspace(10 * sample[0], sample[-1] / 30, RIDGES)[:, None]
-    inverses = 1 / (sample + ridges)
-    used = inverses @ sample
+    used = (1 / (sample + ridges)) @ sample
     # The mean takes one row. α, the ridge and [B] are all taken times N.
     alpha = rows - 1
     (kappa,) = by_keyword(ridge_scale)(ridge=ridges * alpha, alpha=alpha, used=used[:, None])
@@ -182,9 +164,9 @@ def calibrated(
     spectrum *= sample.sum() / spectrum.sum()
     _, bias, variance = form(spectrum)
 
-    residuals = labels - (inverses * (labels @ scores)) @ scores.T / rows
-    left_out = residuals / (1 - (1 + inverses @ scores.T**2) / rows)
-    wanted = np.mean(left_out**2, axis=1) * (1 - variance.sum(axis=1))
+    path = RidgePath(scores, labels)
+    errors = np.array([np.mean((labels - path(rows * ridge)[2]) ** 2) for ridge in ridges[:, 0]])
+    wanted = errors * (1 - variance.sum(axis=1))
     # The weights within each factor e of the spectrum share a factor, and the noise has its own.
     weights = np.append(weights, np.resize([1, -1], missed) * np.sqrt(np.mean(weights**2)))
     bands = np.log(spectrum.max() / spectrum).astype(int)
