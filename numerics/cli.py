@@ -30,9 +30,14 @@ SHAPES = {"kappa": "margin", "width": "width", "delta": "half-width of the quadr
 LEARNER = ("covariance", "ridge", "initial_norm")
 WIDTH = 100
 SIGMAS = 4
-NOTATION = """V is the loss of the stability lam, and E its effective potential.
-F = -dE/dt and K = d2E/dt2, where t is the stability before learning and x/beta its variance.
-Phi and phi are the normal distribution function and density."""
+QUESTION = """How well does a linear classifier learn, if it sees each example only once?
+
+It has N weights, and gets alpha*N examples with random inputs. Their labels come from another
+linear classifier, the teacher. An example's margin lam is positive if it is classified right."""
+NOTATION = """\
+Before an example is learnt, its margin has the mean t and the variance x/beta. E is the loss
+smoothed by that uncertainty. F = -dE/dt sets the size of the weights' step, and K = d2E/dt2 lowers
+the learning rate. Phi and phi are the normal distribution function and density."""
 
 
 def _bounded(kind: Callable[[str], Any], wanted: str, accept: Callable[[Any], bool]) -> Any:
@@ -68,7 +73,7 @@ def _takers(parameter: str) -> list[str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="equilearn",
-        description="Derive a potential's on-line learning rule, predict its learning curve, "
+        description="Derive the one-pass learning rule of a loss, predict its learning curve, "
         "check that against simulation, and save the figure.",
     )
     finite = _bounded(_real, "a finite number", math.isfinite)
@@ -79,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         default="hard_wall",
         choices=catalog.POTENTIALS,
         metavar="POTENTIAL",
-        help="one of %(choices)s (default: hard_wall, eq. 21 of Caticha and de Oliveira)",
+        help="one of %(choices)s (default: hard_wall, which allows no mistake)",
     )
     for name, meaning in SHAPES.items():
         parser.add_argument(
@@ -97,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--ridge", 1, "precision of the prior", type=positive)
     option("--initial-norm", 0, "size of random initial weights", type=finite, metavar="NORM")
     option("--flip", 0, "share of labels that the teacher flips", type=finite)
-    option("--noise", 0, "standard deviation of the noise on the teacher's field", type=finite)
+    option("--noise", 0, "standard deviation of the noise on the teacher's score", type=finite)
     option(
         "--alphas", [1, 2, 5, 10, 20], "examples per weight", type=positive, nargs="+", metavar="A"
     )
@@ -158,8 +163,13 @@ def _report(rule: EffectivePotential, options: argparse.Namespace) -> str:
     """Print the derived functions and the comparison, save the figure, and give the verdict."""
     shared = {name: getattr(options, name) for name in LEARNER}
     shared["teacher"] = numerics.Teacher(flip=options.flip, noise=options.noise)
-    heading = f"{options.potential} at beta = {rule.beta} ({rule.method})"
-    print(f"{heading}\n\n{_formulas(rule)}\n", flush=True)
+    meaning = str(catalog.POTENTIALS[options.potential].__doc__).partition(":")[0]
+    print(
+        f"{QUESTION}\n\n1. The loss V is {meaning[0].lower()}{meaning[1:]} ({options.potential})."
+    )
+    print(f"\n{textwrap.indent(str(rule.potential.formula()), '  ')}\n")
+    print(f"2. SymPy derives the learning rule, for beta = {rule.beta} ({rule.method}).")
+    print(f"\n{_formulas(rule)}\n", flush=True)
 
     points = np.unique(np.array(options.alphas, dtype=float))
     dense = np.union1d(points, np.geomspace(points[0] / 2, points[-1], 40)[:-1])
@@ -170,10 +180,11 @@ def _report(rule: EffectivePotential, options: argparse.Namespace) -> str:
     )
     comparison = numerics.compare(curve, [smaller, larger])
     names = (*LEARNER, "flip", "noise", "runs", "seed")
-    print("Generalisation error:", ", ".join(f"{name} {getattr(options, name)}" for name in names))
+    print("3. The predicted share of errors on new examples, against runs of the compiled rule")
+    print(f"   ({', '.join(f'{name} {getattr(options, name)}' for name in names)}).")
     print(f"\n{_table(comparison, smaller, larger)}\n\n{_verdict(comparison)}", flush=True)
 
-    title = f"{options.potential}, β = {rule.beta}".replace("= oo", "= ∞")
+    title = f"One pass with the loss {options.potential}, β = {rule.beta}".replace("= oo", "= ∞")
     _draw(options.output, title, rule, comparison)
     print(f"\nSaved {options.output}")
     return comparison.verdict(sigmas=SIGMAS)
@@ -181,8 +192,8 @@ def _report(rule: EffectivePotential, options: argparse.Namespace) -> str:
 
 def _formulas(rule: EffectivePotential) -> str:
     quantities = [None, "modulation", "curvature", *["saddle_point"] * (rule.beta == sp.oo)]
-    formulas = [rule.potential.formula(), *map(rule.formula, quantities)]
-    return textwrap.indent("\n".join([*map(str, formulas), "", NOTATION]), "  ")
+    formulas = textwrap.indent("\n".join(str(rule.formula(each)) for each in quantities), "  ")
+    return f"{formulas}\n\n{NOTATION}"
 
 
 def _table(comparison: "numerics.Comparison", *simulations: "numerics.Simulation") -> str:
@@ -223,8 +234,8 @@ def _draw(path: Path, title: str, rule: EffectivePotential, result: "numerics.Co
         value, slope, _ = function(t, x)
         energy.plot(t, value, label=f"x = {x:g}")
         modulation.plot(t, -slope, label=f"x = {x:g}")
-    for ax, label in ((energy, "effective potential E"), (modulation, "modulation −∂E/∂t")):
-        ax.set(xlabel="stability t", ylabel=label)
+    for ax, label in ((energy, "smoothed loss E"), (modulation, "update F = −∂E/∂t")):
+        ax.set(xlabel="margin t before learning", ylabel=label)
         ax.legend()
     result.plot(ax=errors)
     figure.savefig(path)

@@ -48,12 +48,12 @@ def _positive(name: str, value: Any) -> sp.Expr:
 
 @_named
 def hebb() -> Potential:
-    """Hebb's rule: V = −λ.
+    """The loss of Hebb's rule: V = −λ.
 
     Example:
         >>> from theory import catalog
         >>> V = catalog.hebb()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [2.0, -0.5, -2.0]
     """
     return Potential(-lam)
@@ -69,7 +69,7 @@ def rosenblatt(kappa: Any = 0) -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.rosenblatt(kappa=2)
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [4.0, 1.5, 0.0]
     """
     return Potential(sp.Max(0, _shortfall(kappa)))
@@ -82,7 +82,7 @@ def hinge() -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.hinge()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [3.0, 0.5, 0.0]
     """
     return rosenblatt(1)
@@ -98,7 +98,7 @@ def adatron(kappa: Any = 1) -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.adatron()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [9.0, 0.25, 0.0]
     """
     return Potential(sp.Max(0, _shortfall(kappa)) ** 2)
@@ -114,7 +114,7 @@ def step(kappa: Any = 0) -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.step()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [1.0, 0.0, 0.0]
     """
     return Potential(sp.Heaviside(_shortfall(kappa)))
@@ -122,7 +122,7 @@ def step(kappa: Any = 0) -> Potential:
 
 @_named
 def hard_wall(kappa: Any = 0) -> Potential:
-    """A constraint: V is ∞ below κ and 0 above it (CO eq. 21).
+    """A constraint that rules out a small margin: V is ∞ below κ and 0 above it (CO eq. 21).
 
     Args:
         kappa: The margin κ, a number or a symbol.
@@ -130,7 +130,7 @@ def hard_wall(kappa: Any = 0) -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.hard_wall()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [inf, 0.0, 0.0]
     """
     return Potential(sp.Piecewise((sp.oo, lam < expression("kappa", kappa)), (0, True)))
@@ -138,15 +138,15 @@ def hard_wall(kappa: Any = 0) -> Potential:
 
 @_named
 def quadratic(kappa: Any = 1) -> Potential:
-    """Least squares: V = (κ − λ)².
+    """The squared error: V = (κ − λ)².
 
     Args:
-        kappa: The target κ of the stability. For regression, use 0.
+        kappa: The target κ of the margin. For regression, use 0.
 
     Example:
         >>> from theory import catalog
         >>> V = catalog.quadratic()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [9.0, 0.25, 1.0]
     """
     return Potential(_shortfall(kappa) ** 2)
@@ -159,7 +159,7 @@ def logistic() -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.logistic()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [2.127, 0.474, 0.127]
     """
     return Potential(sp.log(1 + sp.exp(-lam)))
@@ -172,7 +172,7 @@ def exponential() -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.exponential()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [7.389, 0.607, 0.135]
     """
     return Potential(sp.exp(-lam))
@@ -183,12 +183,12 @@ def probit(width: Any = 1) -> Potential:
     """The loss of probit regression: V = −ln Φ(λ/width).
 
     Args:
-        width: The deviation of the field noise of the teacher whose likelihood this is.
+        width: The standard deviation of the noise for which this is the likelihood.
 
     Example:
         >>> from theory import catalog
         >>> V = catalog.probit()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [3.783, 0.369, 0.023]
     """
     return Potential(-LogPhi(lam / _positive("width", width)))
@@ -196,16 +196,16 @@ def probit(width: Any = 1) -> Potential:
 
 @_named
 def huber(kappa: Any = 1, delta: Any = 1) -> Potential:
-    """Huber's loss: V = (κ − λ)²/2 within δ of κ, and linear beyond.
+    """The robust loss of Huber: V = (κ − λ)²/2 within δ of κ, and linear beyond.
 
     Args:
-        kappa: The target κ of the stability. For regression, use 0.
+        kappa: The target κ of the margin. For regression, use 0.
         delta: The distance δ at which V turns linear.
 
     Example:
         >>> from theory import catalog
         >>> V = catalog.huber(kappa=0)
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [1.5, 0.125, 1.5]
     """
     size, delta = abs(_shortfall(kappa)), _positive("delta", delta)
@@ -220,7 +220,7 @@ def ramp() -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.ramp()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [1.0, 0.5, 0.0]
     """
     return Potential(sp.Min(1, sp.Max(0, 1 - lam)))
@@ -236,7 +236,7 @@ def sigmoid(width: Any = 1) -> Potential:
     Example:
         >>> from theory import catalog
         >>> V = catalog.sigmoid()
-        >>> [round(float(V(stability)), 3) for stability in (-2, 0.5, 2)]
+        >>> [round(float(V(margin)), 3) for margin in (-2, 0.5, 2)]
         [1.964, 0.538, 0.036]
     """
     return Potential(1 - sp.tanh(lam / _positive("width", width)))
