@@ -15,7 +15,7 @@ from sympy.core.function import AppliedUndef
 
 from theory.mixtures import LogSumExp, WeightedMean, WeightedVariance, halves
 from theory.notation import Phi, Writer, phi, tidy
-from theory.symbols import lam, t
+from theory.symbols import h, lam, t
 from theory.tails import UnitMean, UnitVariance
 
 LINE = 22
@@ -58,7 +58,7 @@ class Names(Writer):
         self.parts: dict[sp.Expr, sp.Basic] = {}
         atoms = sp.Tuple(*context).atoms(sp.Symbol, AppliedUndef)
         self.taken = {_key(atom.name) for atom in atoms}
-        self.bound = {lam}
+        self.bound = {lam, h}
 
     def spell(self, expr: sp.Basic) -> sp.Basic:
         if isinstance(expr, LogSumExp):

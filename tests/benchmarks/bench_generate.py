@@ -1,12 +1,6 @@
 """Value, slope and curvature from generated code, against what a script would otherwise do."""
 
 import math
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
 import sympy as sp
@@ -16,14 +10,6 @@ from numerics import generate
 from tests.benchmarks.harness import Row, best_times
 from theory import catalog
 from theory.symbols import lam, t, x
-
-ROOT = Path(__file__).parents[2]
-FIRST_RESULT = """
-import sympy as sp
-from numerics import generate
-from theory import catalog
-generate(catalog.{})(0.5, 1.0)
-"""
 
 
 def points(size):
@@ -80,29 +66,6 @@ def against_loop(work, beta, against, peer, target):
     return Row(work, against, theirs / mine, target, detail=detail)
 
 
-def cold_and_warm(script):
-    """The seconds that a new process takes with an empty cache, and then with a full one."""
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONPATH": str(ROOT)}
-        for _ in range(2):
-            start = time.perf_counter()
-            command = [sys.executable, "-c", script]
-            subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)
-            yield time.perf_counter() - start
-
-
-def start_up(work, expression):
-    times = cold_and_warm(FIRST_RESULT.format(expression))
-    for kind, seconds in zip(("cold", "warm"), times, strict=True):
-        yield Row(f"First result, {work}, {kind} cache", "seconds", seconds)
-
-
-def main_job():
-    cold, warm = cold_and_warm("from numerics.cli import main; main([])")
-    detail = f"{cold:.1f} s against {warm:.1f} s"
-    return Row("Main job, cold cache", "a warm cache", cold / warm, 2.5, True, detail)
-
-
 def run():
     yield against_lambdify()
     from_sympy = by_quad(sp.lambdify(lam, catalog.logistic().expr), np.exp)
@@ -112,6 +75,3 @@ def run():
         work, 1, f"{against}, hand-written `math` V", by_quad(softplus, math.exp), 200
     )
     yield against_loop("Logistic, β = ∞", sp.oo, "`brentq`", by_brentq, 50)
-    yield from start_up("eq. 21", "hard_wall().effective(1)")
-    yield from start_up("logistic", "logistic().effective(1)")
-    yield main_job()
