@@ -2,41 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial, wraps
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from scipy.optimize.elementwise import find_root
 
-from numerics.codegen import generate
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Series
-from numerics.core.results import Result, public
-from numerics.finite.approximation import require_accurate
-from numerics.finite.declarations import held_out
+from numerics.core.results import Prediction, Result, public
+from numerics.core.runs import mean_and_stderr
+from numerics.finite import selections
 from numerics.finite.linear import stable_rates
 from numerics.finite.linear.evolution import long_run_covariance
-from numerics.finite.linear.forecast import Forecast, best_rate
-from numerics.finite.linear.linear_curve import EnergyCurve, LinearCurve
+from numerics.finite.linear.forecast import Forecast
 from numerics.finite.linear.moment_map import MomentMap
 from numerics.finite.linear.spectrum import Spectrum
-from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import (
-    BATCH,
-    SITEWISE,
-    Diffusion,
-    Selection,
-    Shuffled,
-    selection_of,
-    whole_steps,
-)
+from numerics.finite.optimiser import FixedSetResult, Optimiser, held_out
+from numerics.finite.selections import Diffusion, Selection, Shuffled, whole_steps
+from numerics.finite.training.train import train
 from numerics.functions.schedule import Schedule
 from numerics.model.teacher import Teacher
 from numerics.model.training_set import TrainingSet, initial_weights, training_set
-from theory import finite_set
+from theory import SquaredError, finite_set
 from theory.errors import InputError, NoSolutionError, UnsupportedError
 
 BELOW_MAX_RATE = 10 * stable_rates.ROUNDING  # keeps `fastest_rate` among the accepted rates
@@ -44,7 +35,9 @@ CANCELLED = 1e-12  # a sum this much smaller than the sizes of its terms is zero
 TOLERANCE, SHUFFLED_TOLERANCE = 1e-4, 1e-2
 NUMERICAL_SHARE = 0.05  # of the tolerance of an approximate model; the rest is left for the model
 TOLERANCES = 1e-9, 0.5
-ROOTS_AT_ONCE = 512  # each trial root costs an array as long as the spectrum
+FIRST_RUNS, MOST_RUNS = 32, 8192
+SIGMAS = 4  # standard errors that are added to the measured error
+FIRST_SEED = 2**32  # keeps these runs independent of those that a user compares the curve with
 PLOTTED_RATES = np.linspace(0.02, 0.94, 47)  # as shares of the largest stable rate
 OF_RATE = {
     "stationary_energy": "stationary summed loss, E",
@@ -52,10 +45,138 @@ OF_RATE = {
 }
 
 
-@cache
-def _generated(derivation: Callable[[], Any]) -> Any:
-    """A result of `theory.finite_set`, as a function that takes its symbols by name."""
-    return generate(derivation())
+@public
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearCurve(FixedSetResult, Prediction):
+    """The means over all runs of `train`, with its arguments as further attributes.
+
+    Attributes:
+        times: The times of the prediction, in epochs.
+        energy: The summed squared error at each time, without the ridge.
+        tolerance: The relative error that the values may have.
+
+    Example:
+        >>> from numerics import LinearTheory, TrainingSet
+        >>> data = TrainingSet.random(dim=20, alpha=3, seed=0)
+        >>> curve = LinearTheory(data).curve(0.2, [0, 1, 10])
+        >>> curve.training_energy.round(3)
+        array([1.   , 0.399, 0.212])
+    """
+
+    energy: Floats
+    _test_error: Floats | None
+    tolerance: float
+
+    @property
+    def training_energy(self) -> Floats:
+        """The energy per example."""
+        return self.energy / self.data.size
+
+    @property
+    def test_error(self) -> Floats:
+        """The mean squared error per test example."""
+        if self._test_error is None:
+            raise InputError("No test error was predicted. Pass test=TrainingSet(X, y) to curve.")
+        return self._test_error
+
+    def declaration(self) -> Declaration:
+        tested = [] if self.test is None else ["test_error"]
+        quantities = self._declare("energy", "training_energy", *tested)
+        return self._declaration(SquaredError(), *quantities).adding(tolerance=self.tolerance)
+
+
+@public
+class EnergyCurve(np.ndarray):
+    """An array of mean energies that remembers its times and settings, for `compare` to check.
+
+    Any array that is made from it, by slicing, copying or arithmetic, has only the numbers.
+
+    Example:
+        >>> from numerics import LinearTheory, TrainingSet
+        >>> data = TrainingSet.random(dim=20, alpha=3, seed=0)
+        >>> energies = LinearTheory(data).energy_curve(0.2, [0, 1, 10])
+        >>> (energies / data.size).round(3)
+        array([1.   , 0.399, 0.212])
+    """
+
+    curve: LinearCurve | None = None
+
+    @classmethod
+    def of(cls, energies: Floats, curve: LinearCurve | None) -> "EnergyCurve":
+        """The array `energies`, as the energy of a curve.
+
+        Args:
+            energies: The mean energy at each time.
+            curve: The result that has its times and settings.
+        """
+        array = energies.view(cls)
+        array.curve = curve and replace(curve, energy=energies)
+        return array
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(self)[index]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.of, (np.array(self), self.curve)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    @wraps(LinearCurve.plot)
+    def plot(self, *arguments: Any, **options: Any) -> Any:
+        return self._curve().plot(*arguments, **options)
+
+    def to_xarray(self) -> Any:
+        """The energies over their times, as an `xarray.Dataset` with the settings as attributes."""
+        return self._curve().to_xarray().assign_attrs(result=type(self).__name__)
+
+    def _curve(self) -> LinearCurve:
+        if self.curve is None:
+            raise InputError("A copy of an energy curve has no times. Use the curve itself.")
+        return self.curve
+
+
+def _require_accurate(
+    forecast: Forecast, rule: Optimiser, values: Floats, tolerance: float
+) -> None:
+    """Refuse approximate `values` unless runs show them to be within the relative tolerance.
+
+    Shuffled epochs neglect an example's effect on its own residual. No formula is known that
+    bounds this error without overstating it many times over, so it is measured.
+    """
+    allowed, samples = tolerance * values + forecast.resolution, np.empty((0, *values.shape))
+    options = {
+        "selection": forecast.selection,
+        "start": forecast.start,
+        "test": forecast.modes.test,
+    }
+    options |= {"eta": rule.eta, "keep_weights": False, **rule.options}
+    for seed in count(FIRST_SEED):
+        times, runs = forecast.times[: values.shape[1]], max(FIRST_RUNS, len(samples))
+        run = train(forecast.data, times, runs=runs, seed=seed, **options)  # type: ignore[arg-type]
+        rows = [run.energies] if run.test_errors is None else [run.energies, run.test_errors]
+        samples = np.concatenate([samples, np.stack(rows, axis=1)])
+        mean, stderr = mean_and_stderr(samples)
+        error, margin = abs(mean - values), SIGMAS * stderr
+        (unproven,) = np.nonzero(np.any(error + margin > allowed, axis=0))
+        if not unproven.size:
+            return
+        at_best = np.maximum(error - margin, 0) + margin * np.sqrt(len(samples) / MOST_RUNS)
+        if len(samples) >= MOST_RUNS or np.any(at_best > allowed):
+            worst = np.unravel_index(np.argmax((error + margin) / allowed), values.shape)
+            raise UnsupportedError(
+                f"{forecast.selection} has only an approximate theory. At {rule}, its error "
+                f"cannot be shown to be within tolerance={tolerance:g}: at time "
+                f"{forecast.times[worst[1]]:g} it gives {values[worst]:.5g}, against "
+                f"{mean[worst]:.5g} ± {stderr[worst]:.2g} from {len(samples)} runs. "
+                "Use train, or raise the tolerance."
+            )
+        # Further runs can stop at the last time that is still in doubt.
+        end = unproven[-1] + 1
+        values, allowed, samples = values[:, :end], allowed[:, :end], samples[..., :end]
 
 
 class _SharedDiffusion(Diffusion):
@@ -81,10 +202,10 @@ class MaxRate(float):
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearTheory(Result):
-    """What `train` gives for the squared error of a linear unit, averaged over the picks.
+    """Predict SGD for least squares on your data: its stable rates, curves and noise floor.
 
-    The results hold for these data at any N and γ. `critical_rate` and `online_eigenvalues`
-    belong by definition to the on-line limit γ → 0. Each is computed when it is first asked for.
+    The results are means over the picks of `train`, at any N and γ. Only `critical_rate` and
+    `online_eigenvalues` belong to the limit γ → 0. Each is computed when it is first asked for.
     `plot` draws the noise floor against the rate, or else "relaxation_time" or "spectrum".
 
     Args:
@@ -101,11 +222,11 @@ class LinearTheory(Result):
     """
 
     data: TrainingSet
-    selection: Selection = SITEWISE
+    selection: Selection = selections.SITEWISE
 
     def __post_init__(self) -> None:
         training_set("data", self.data)
-        if not selection_of(self.selection).is_random:
+        if not selections.selection_of(self.selection).is_random:
             raise UnsupportedError(
                 "Cyclic() is not random, so it has a limit cycle and no stationary law. "
                 "One run of train gives its exact curve."
@@ -121,9 +242,9 @@ class LinearTheory(Result):
         if self._is_shuffled:
             raise UnsupportedError(
                 f"{self.selection} has no exact theory, so it offers only curve and best_rate. Use "
-                f"train, or {self.selection.independent()}, whose picks are noisier."
+                "train, or Minibatch, whose picks are noisier."
             )
-        return BATCH if isinstance(self.selection, Shuffled) else self.selection
+        return selections.BATCH if isinstance(self.selection, Shuffled) else self.selection
 
     @cached_property
     def _moments(self) -> MomentMap:
@@ -132,14 +253,6 @@ class LinearTheory(Result):
     @property
     def _spectrum(self) -> Spectrum:
         return self.data.derived(Spectrum.of)
-
-    @property
-    def _is_papers_model(self) -> bool:
-        return self.data.is_binary and self.selection.per_weight
-
-    @property
-    def _modes(self) -> dict[str, Any]:
-        return {"L": self.spectrum, "rank": self.rank, "N": self.data.dim}
 
     def _stable(self, eta: float) -> float:
         eta = checks.positive("eta", eta)
@@ -186,8 +299,6 @@ class LinearTheory(Result):
     @cached_property
     def critical_rate(self) -> float:
         """The rate above which noise slows relaxation in the on-line limit (LO eq. 13)."""
-        if self._is_papers_model:
-            return float(_generated(finite_set.critical_rate)(**self._modes))
         limit = MomentMap(self.data, Diffusion() if self._exact.per_weight else _SharedDiffusion())
         return limit.threshold(limit.mean_decay[0])
 
@@ -243,9 +354,9 @@ class LinearTheory(Result):
         optimiser = Optimiser(1.0, momentum, nesterov, ridge, average_from)
         forecast = self._forecast(reached, optimiser, start, test)
         tolerance, numerical = self._tolerances(tolerance)
-        best = replace(optimiser, eta=best_rate(forecast, optimiser, numerical))
+        best = forecast.best_rate(optimiser, numerical)
         if forecast.is_approximate:
-            require_accurate(forecast, best, forecast.values(best, numerical), tolerance)
+            _require_accurate(forecast, best, forecast.values(best, numerical), tolerance)
         return best.rate
 
     def stationary_energy(self, eta: float) -> float:
@@ -254,11 +365,8 @@ class LinearTheory(Result):
         Args:
             eta: The learning rate, below `max_rate`.
         """
-        eta, minimum = self._stable(eta), self.minimum_energy
-        if self._is_papers_model:
-            formula = _generated(finite_set.stationary_energy)
-            return float(formula(eta=eta, gamma=self.gamma, E0=minimum, **self._modes))
-        return minimum + self._moments.energy(self._moments.stationary(eta))
+        state = self._moments.stationary(self._stable(eta))
+        return self.minimum_energy + self._moments.energy(state)
 
     def relaxation_time(self, eta: float) -> float:
         """The time in which the slowest first or second moment of the weights shrinks by 1/e.
@@ -303,11 +411,10 @@ class LinearTheory(Result):
         optimiser = Optimiser(eta, momentum, nesterov, ridge, average_from)
         forecast = self._forecast(distinct, optimiser, start, test)
         tolerance, numerical = self._tolerances(tolerance)
-        if optimiser.is_constant and not forecast.is_approximate:
-            stable_rates.require_stable(self.data, self._exact, optimiser)
+        stable_rates.require_stable(self.data, self.selection, optimiser)
         values = forecast.values(optimiser, numerical)
         if forecast.is_approximate:
-            require_accurate(forecast, optimiser, values, tolerance)
+            _require_accurate(forecast, optimiser, values, tolerance)
         return LinearCurve(
             times=times,
             energy=values[0, order],
@@ -377,10 +484,8 @@ class LinearTheory(Result):
             if not isinstance(teacher := self.data.teacher, Teacher):
                 raise InputError("Give test inputs: only a Teacher's have a known correlation.")
             return np.diag(teacher.modes.spectrum_at(self.data.dim))
-        X = (
-            inputs.X
-            if isinstance(inputs, TrainingSet)
-            else checks.finite_array("inputs", inputs, 2)
+        X = checks.finite_array(
+            "inputs", inputs.X if isinstance(inputs, TrainingSet) else inputs, 2
         )
         if X.shape[1] != self.data.dim or not len(X):
             raise InputError(f"inputs must have rows of {self.data.dim} features, not {X.shape}.")
@@ -394,45 +499,32 @@ class LinearTheory(Result):
         Args:
             eta: The learning rate.
         """
-        if not self._is_papers_model:
+        if not (self.data.is_binary and self.selection.per_weight):
             raise UnsupportedError(
                 "The matrix A exists only for ±1 inputs with Sitewise or Diffusion. "
                 "relaxation_time is exact for any inputs and selection."
             )
-        eta, poles = checks.number("eta", eta, 0), self._moments.mean_decay
-
-        def secular(trials: Floats) -> Floats:
-            return _generated(finite_set.secular_function)(a=trials, eta=eta, **self._modes)
-
-        # A is diagonal less rank one, so the function falls through zero once below each pole.
-        lower = np.append(poles[0] - eta * self.spectrum.sum() / self.data.dim, poles[:-1])
-        lower, upper = np.nextafter(lower, np.inf), np.nextafter(poles, -np.inf)
-        roots, gaps = poles.copy(), np.flatnonzero((lower < upper) & (eta > 0))
-        for first in range(0, len(gaps), ROOTS_AT_ONCE):
-            chosen = gaps[first : first + ROOTS_AT_ONCE]
-            found = find_root(secular, (lower[chosen], upper[chosen]))
-            # Without a change of sign, the root is within rounding of one end.
-            end = np.where(found.f_bracket[0] > 0, upper[chosen], lower[chosen])
-            roots[chosen] = np.where(found.success, found.x, end)
-        return roots
+        eta, limit = checks.number("eta", eta, 0), MomentMap(self.data, Diffusion())
+        # The noise of each mode comes from the sum of all, so its part of A has rank one.
+        roots = np.sqrt(eta * limit.strength * limit.source(np.ones(1)))
+        return np.linalg.eigvalsh(np.diag(limit.decay(eta)) - np.outer(roots, roots)) / 2
 
     def energy_distribution(self, eta: float) -> Any:
-        """The stationary law of the energy (LO eq. 8), as a frozen `scipy.stats` distribution.
+        """The stationary distribution of the energy (LO eq. 8), frozen, from `scipy.stats`.
 
         Args:
             eta: The learning rate, below `max_rate`.
         """
         if self.gamma or not self.data.is_binary:
             raise UnsupportedError(
-                "The law of the energy is known only for ±1 inputs in the on-line limit, which is "
+                "The energy's distribution is known only for ±1 inputs in the on-line limit, "
                 "selection=Diffusion(). Otherwise, stationary_energy gives its exact mean and "
                 "train samples it."
             )
-        law = _generated(finite_set.energy_law)
-        first, second = law(eta=self._stable(eta), rank=self.rank, N=self.data.dim)
-        if not self.minimum_energy:
+        values = {"eta": self._stable(eta), "rank": self.rank, "N": self.data.dim}
+        first, second = (self._moments.step(each, **values) for each in finite_set.energy_law())
+        if not (minimum := self.minimum_energy):
             raise NoSolutionError("These data can be fitted exactly, so the energy tends to 0.")
-        minimum = self.minimum_energy
         return stats.betaprime(float(second), float(first), loc=minimum, scale=minimum)
 
     def declaration(self) -> Declaration:

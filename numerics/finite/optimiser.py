@@ -1,4 +1,4 @@
-"""What a step does with the gradient of the examples that it has picked, and in which units.
+"""The settings of training: what a step does with its gradient, and in which units.
 
 A library such as scikit-learn or PyTorch writes the model as ``X @ coef``, with coef = w/√N. It
 descends the mean over a batch of half the loss, plus weight_decay·|coef|²/2.
@@ -14,12 +14,17 @@ import sympy as sp
 
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
+from numerics.core.results import Result
 from numerics.finite.selections import TIME_ROUNDING, Selection, selection_of
 from numerics.functions.schedule import Schedule, as_schedule, rate_function
 from numerics.model.training_set import TrainingSet, training_set
 from theory import Potential
 from theory.errors import InputError, UnsupportedError
+from theory.losses import Loss
 
+FIXED_SET = "training on a fixed set"
+EXACT_FIT = 1e-24  # an energy below this share of Σσ² is made of rounding errors
 NEVER = 2**62  # more steps than any run takes
 
 
@@ -34,6 +39,7 @@ class Optimiser:
     average_from: float | None = None
     penalty: Potential | None = None
     has_intercept: bool = False
+    norm: float | None = None
 
     def __post_init__(self) -> None:
         momentum = checks.number("momentum", self.momentum, 0, 1)
@@ -100,9 +106,56 @@ class Optimiser:
         if not (replace(self, has_intercept=False).is_plain or selection.time_per_step(examples)):
             raise UnsupportedError(
                 f"{selection} is the limit of the paper's rule, which has a constant rate and no "
-                "momentum, ridge, penalty or averaging. Use Sitewise(), whose steps it "
+                "momentum, ridge, penalty, norm or averaging. Use Sitewise(), whose steps it "
                 "approximates."
             )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FixedSetResult(Result):
+    """The arguments of `train` that both its runs and their prediction carry."""
+
+    times: Floats
+    data: TrainingSet
+    selection: Selection
+    start: Floats
+    eta: Schedule
+    momentum: float = 0.0
+    nesterov: bool = False
+    ridge: float = 0.0
+    average_from: float | None = None
+    test: TrainingSet | None = None
+
+    @property
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(*(getattr(self, one.name, one.default) for one in fields(Optimiser)))
+
+    def _declaration(self, loss: Loss, *quantities: Quantity) -> Declaration:
+        data, optimiser = self.data, self._optimiser
+        model = {
+            "learning": FIXED_SET,
+            "data": data,
+            "selection": self.selection.canonical(data.size),
+            "loss": loss,
+            "start": self.start,
+            **optimiser.settings(),
+            **({} if self.test is None else {"test": self.test}),
+        }
+        shown = self._named("eta", *optimiser.options, "selection")
+        return Declaration(
+            "times",
+            [Quantity("times", self.times), *quantities],
+            settings={"dim": data.dim, "size": data.size, **shown},
+            model=model,
+            resolution=EXACT_FIT * float(data.y @ data.y),
+        )
+
+
+def held_out(test: TrainingSet | None, data: TrainingSet) -> TrainingSet | None:
+    """Return `test` if it is None or a set with the features of `data`."""
+    if test is not None and training_set("test", test).dim != data.dim:
+        raise InputError(f"test has {test.dim} features, and the training set has {data.dim}.")
+    return test
 
 
 def _units(data: TrainingSet, selection: Selection) -> tuple[float, float]:
@@ -115,10 +168,10 @@ def _units(data: TrainingSet, selection: Selection) -> tuple[float, float]:
 def to_library(
     data: TrainingSet, selection: Selection, *, eta: float, ridge: float = 0.0
 ) -> dict[str, float]:
-    """A library's ``rate`` = bη/N and ``weight_decay`` = γN·ridge/2b, for batches of b examples.
+    """Convert `eta` and `ridge` to the learning rate and weight decay of scikit-learn or PyTorch.
 
-    `SGDRegressor` calls them ``eta0`` and ``alpha``. A loss that lacks the factor ½, such as
-    PyTorch's ``MSELoss``, needs half this rate and twice this weight decay.
+    For batches of b examples, these are bη/N and γN·ridge/2b. `SGDRegressor` calls them ``eta0``
+    and ``alpha``. PyTorch's ``MSELoss`` lacks the ½, so halve the first and double the second.
 
     Args:
         data: The training set.
@@ -142,7 +195,7 @@ def to_library(
 def from_library(
     data: TrainingSet, selection: Selection, *, rate: float, weight_decay: float = 0.0
 ) -> dict[str, float]:
-    """The ``eta`` and ``ridge`` of a library's settings. It is the inverse of `to_library`.
+    """Convert a library's settings to `eta` and `ridge`. It is the inverse of `to_library`.
 
     Args:
         data: The training set.

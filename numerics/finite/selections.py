@@ -13,22 +13,17 @@ from numerics.core.results import public
 from theory.errors import InputError, UnsupportedError
 
 TIME_ROUNDING = 1e-14  # a time this close to a whole number of steps is kept as it was given
-WHOLE = 1 - 1e-12  # keeps rounding from adding a step to an interval
 LARGEST_NUMERATOR = 1e9  # of the fraction that a γ stands for
 
 
 class Selection:
     """What the simulator and the theory need to know about a way of picking examples."""
 
-    method: ClassVar[str]
-    """The name of its compiled steps."""
     words: ClassVar[str]
     """The format of its name in a legend."""
     is_random: ClassVar[bool] = True
     per_weight: ClassVar[bool] = False
     """Whether each weight makes its own picks, so that the noise of a step is diagonal."""
-    with_replacement: ClassVar[bool] = False
-    """Whether a step draws a fixed number of examples. Otherwise each example has its own coin."""
 
     def time_per_step(self, examples: int) -> float:
         """γ, for a set of this many examples.
@@ -46,20 +41,12 @@ class Selection:
         """
         return self.time_per_step(examples) * examples
 
-    def longest_step(self) -> float | None:
-        """Where γ is zero, the user's bound on a step of the integration."""
-        return None
-
     def canonical(self, examples: int) -> "Selection":
         """The one spelling of all the selections that pick as this one does.
 
         Args:
             examples: The size p of the training set.
         """
-        return self
-
-    def independent(self) -> "Selection":
-        """The nearest selection whose steps pick independently of each other."""
         return self
 
     def in_words(self, examples: int | None) -> str:
@@ -109,8 +96,7 @@ class Sitewise(_Coin):
         array([1.  , 0.28])
     """
 
-    method, per_weight = "sitewise", True
-    words = "site-wise picks"
+    words, per_weight = "site-wise picks", True
 
 
 @public
@@ -128,7 +114,6 @@ class Shared(_Coin):
         array([1.  , 0.22])
     """
 
-    method = "shared"
     words = "shared picks"
 
 
@@ -155,7 +140,6 @@ class Minibatch(_Batches):
         array([1.  , 0.28])
     """
 
-    method, with_replacement = "minibatch", True
     words = "minibatches of {.size}"
 
     def time_per_step(self, examples: int) -> float:
@@ -179,7 +163,6 @@ class Shuffled(_Batches):
         array([1.  , 0.24])
     """
 
-    method = "shuffled"
     words = "shuffled batches of {.size}"
 
     def time_per_step(self, examples: int) -> float:
@@ -190,9 +173,6 @@ class Shuffled(_Batches):
 
     def canonical(self, examples: int) -> Selection:
         return BATCH if self.size >= examples else self
-
-    def independent(self) -> Selection:
-        return Minibatch(self.size)
 
 
 @public
@@ -207,16 +187,15 @@ class Cyclic(Selection):
         array([1.  , 0.24])
     """
 
-    method, is_random = "cyclic", False
-    words = "cyclic order"
+    words, is_random = "cyclic order", False
 
 
 @public
 @dataclass(frozen=True)
 class Diffusion(Selection):
-    """LO eq. 6 as an Itô equation, with the drift and diffusion of `Sitewise` at γ → 0.
+    """The limit γ → 0 of `Sitewise`, as a stochastic differential equation (LO eq. 6).
 
-    Each weight follows::
+    In Itô's sense, each weight follows::
 
         dwᵢ = η Σ ε ξᵢ/√N dt + η (Σ ε² ξᵢ²/N)^½ dWᵢ
 
@@ -234,8 +213,7 @@ class Diffusion(Selection):
 
     step: float | None = None
 
-    method, per_weight = "diffusion", True
-    words = "diffusion"
+    words, per_weight = "diffusion", True
 
     def __post_init__(self) -> None:
         if self.step is not None:
@@ -246,9 +224,6 @@ class Diffusion(Selection):
 
     def batch_size(self, examples: int) -> float:
         raise UnsupportedError("Diffusion() takes no steps, so it has no batches. Use Sitewise().")
-
-    def longest_step(self) -> float | None:
-        return self.step
 
     def canonical(self, examples: int) -> Selection:
         return Diffusion()

@@ -30,7 +30,7 @@ from numerics import (
     train,
     training_curve,
 )
-from numerics.finite.mean_field.runs import SobolGenerator
+from numerics.finite.mean_field.paths import SobolGenerator
 from theory import Potential, SquaredError, catalog, mean_field
 from theory.symbols import kappa, lam, y
 

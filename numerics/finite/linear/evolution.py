@@ -5,7 +5,6 @@ spaces of (shift + H)⁻¹, whose size does not depend on how ill-conditioned th
 Time is measured in spans, which are η·time.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,18 +14,17 @@ from scipy import special
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
-from numerics.finite.linear import krylov
-from numerics.finite.linear.moment_map import MomentMap
+from numerics.finite.linear.moment_map import MomentMap, arnoldi
 from theory.errors import ConvergenceError
 
 EARLY = 200  # e-folds of the fastest mode that a polynomial covers
 WINDOW = 30  # ratio of the last time to the first in one later window
-MOST_VECTORS = 120
+FEWEST_VECTORS, MOST_VECTORS = 12, 120
 TOLERANCE = 1e-9
 UNDERFLOW = 750.0  # e-folds after which nothing is left
 NEGLIGIBLE = 36  # e-folds after which a mode is below rounding
 SPLITTING = 1e-13j  # separates two modes that decay alike
-SMALL_ENERGY = 1e-3  # below this share of the start, a full Krylov space gives absolute accuracy
+SMALL = 1e-3  # below this share of the first energy, a full Krylov space gives absolute accuracy
 NO_GROWTH = 1e-20  # a product of two rounding errors in the projector on the free directions
 
 
@@ -51,9 +49,10 @@ class Transient:
         return x[: self.decay.size].reshape(self.decay.shape), x[self.decay.size :]
 
     def _errors_of_mean(self, mean: Floats) -> Floats:
-        return (
-            self.noise.errors_of_mean(mean / self.unit) if mean.size else 0 * self.noise.at_minimum
-        )
+        """The term of ⟨ε²⟩ that is linear in the mean of z."""
+        if not mean.size:
+            return 0 * self.noise.at_minimum
+        return -2 * self.noise.spectrum.residuals * (self.noise.spectrum.left @ mean) / self.unit
 
     def _source(self, errors: Floats) -> Floats:
         return self.eta * self.moments.strength * self.moments.source(errors)
@@ -83,9 +82,8 @@ class Transient:
         """(shift + H)⁻¹x."""
         state, mean = self._split(x)
         mean = mean / (shift + self.mean_decay)
-        return np.append(
-            self.moments.solve(self.eta, -shift, state, self._errors_of_mean(mean)), mean
-        )
+        state = self.moments.solve(self.eta, -shift, state, self._errors_of_mean(mean))
+        return np.append(state, mean)
 
 
 def _log_survival(rates: NDArray[np.inexact], spans: Floats, step: float) -> NDArray:
@@ -95,23 +93,34 @@ def _log_survival(rates: NDArray[np.inexact], spans: Floats, step: float) -> NDA
     return special.xlog1py(np.rint(spans / step)[:, None], -step * rates)
 
 
-def _project(
-    transient: Transient,
-    base: Floats,
-    vector: Floats,
-    apply: krylov.Operator,
-    function: Callable[[Floats], Floats],
-    fewest: float,
-    units: Floats | float = 1.0,
-) -> Floats:
-    """The energies of base + function(operator)·vector, from a Krylov space of enough size."""
-    level = transient.moments.spectrum.minimum + transient.energy(base)
-    vector = vector / units
-    length = np.linalg.norm(vector)
-    if not length:
+def _window(transient: Transient, x: Floats, spans: Floats, is_early: bool) -> Floats:
+    """The energies at these spans after the state x, from a Krylov space of enough size."""
+    minimum, step = transient.moments.spectrum.minimum, transient.step
+    # If the limit lies far above x, a difference from it would cancel digits, so x is the base.
+    rises = transient.energy(transient.limit) > 10 * (minimum + transient.energy(x))
+    base, shift = x if rises else transient.limit, 8 / np.sqrt(spans[0] * spans[-1])
+    if is_early:
+        apply, units, rise = transient.apply, np.ones(1), transient.forcing - transient.apply(x)
+        # A polynomial of lower degree could overlook a slow mode, and seem to have settled.
+        fewest = np.sqrt(20 * spans[-1] * transient.fastest)
+    else:
+        typical = transient.invert(transient.forcing + shift * x, shift)  # the window's average
+        apply, units = partial(transient.invert, shift=shift), transient.units(typical)
+        rise, fewest = typical - x, FEWEST_VECTORS
+
+    def response(values: Floats) -> Floats:
+        """What each span makes of the operator's modes with these eigenvalues."""
+        share = values if is_early else 1 - shift * values
+        rates = share if is_early else share / values
+        alive = is_early | (np.abs(rates) < min(UNDERFLOW / spans[0], transient.fastest))
+        logs = np.where(alive, _log_survival(rates, spans, step), -UNDERFLOW)
+        return -special.expm1(logs) / share if rises else np.exp(logs)
+
+    level, vector = minimum + transient.energy(base), (rise if rises else x - base) / units
+    if not (length := np.linalg.norm(vector)):
         return np.array([level])
-    readings, previous, change = [], np.array([np.inf]), np.array([np.inf])
-    spaces = krylov.arnoldi(lambda x: apply(x * units) / units, vector, MOST_VECTORS)
+    readings, energies, change = [], np.array([np.inf]), np.array([np.inf])
+    spaces = arnoldi(lambda each: apply(each * units) / units, vector, MOST_VECTORS)
     for basis, projection, missed in spaces:
         readings.append(transient.energy(basis[-1] * units))
         if missed and (len(basis) < fewest or len(basis) % 3):
@@ -121,59 +130,13 @@ def _project(
         values, vectors = np.linalg.eig(projection + SPLITTING * projection.T)
         weights = length * (readings @ vectors) * np.linalg.solve(vectors, np.eye(len(basis))[0])
         with np.errstate(all="ignore"):  # a spurious mode may overflow, and the space then grows
-            energies = level + (function(values) @ weights).real
-            change, previous = np.abs(energies - previous), energies
+            previous, energies = energies, level + (response(values) @ weights).real
+            change = np.abs(energies - previous)
         if np.isfinite(energies).all() and (not missed or np.all(change <= TOLERANCE * energies)):
             return energies
-    if np.isfinite(previous).all() and np.all(
-        change <= TOLERANCE * (previous + SMALL_ENERGY * length)
-    ):
-        return previous
+    if np.isfinite(change).all() and np.all(change <= TOLERANCE * (energies + SMALL * length)):
+        return energies
     raise ConvergenceError("The energy curve did not converge. Move eta away from max_rate.")
-
-
-def _rises(transient: Transient, x: Floats) -> bool:
-    """Whether the limit is so far above x that a difference from it would cancel digits."""
-    minimum = transient.moments.spectrum.minimum
-    return transient.energy(transient.limit) > 10 * (minimum + transient.energy(x))
-
-
-def _early(transient: Transient, x: Floats, spans: Floats) -> Floats:
-    """The energies at these spans after the state x, from a polynomial in H."""
-    rises = _rises(transient, x)
-
-    def function(rates: Floats) -> Floats:
-        logs = _log_survival(rates, spans, transient.step)
-        return -special.expm1(logs) / rates if rises else np.exp(logs)
-
-    base = x if rises else transient.limit
-    vector = transient.forcing - transient.apply(x) if rises else x - base
-    # A polynomial of lower degree could overlook a slow mode, and seem to have settled.
-    fewest = np.sqrt(20 * spans[-1] * transient.fastest)
-    return _project(transient, base, vector, transient.apply, function, fewest)
-
-
-def _late(transient: Transient, x: Floats, spans: Floats) -> Floats:
-    """The same for one window of later spans, from a polynomial in (shift + H)⁻¹."""
-    rises, shift = _rises(transient, x), 8 / np.sqrt(spans[0] * spans[-1])
-
-    def function(values: Floats) -> Floats:
-        share = 1 - shift * values
-        rates = share / values
-        alive = np.abs(rates) < min(UNDERFLOW / spans[0], transient.fastest)
-        logs = np.where(alive, _log_survival(rates, spans, transient.step), -UNDERFLOW)
-        return -special.expm1(logs) / share if rises else np.exp(logs)
-
-    base = x if rises else transient.limit
-    typical = transient.invert(transient.forcing + shift * x, shift)  # an average over the window
-    vector, inverse = typical - x if rises else x - base, partial(transient.invert, shift=shift)
-    return _project(transient, base, vector, inverse, function, 12, transient.units(typical))
-
-
-def _alternating_steps(transient: Transient) -> int:
-    """The steps after which modes that change sign at every step have died out."""
-    overshoot = transient.step * transient.moments.mean_decay[-1] - 1
-    return int(-NEGLIGIBLE / np.log(overshoot)) if overshoot > 0.5 else 0
 
 
 def energy_of_mean(moments: MomentMap, eta: float, times: Floats, offset: Floats) -> Floats:
@@ -186,16 +149,16 @@ def energy_curve(moments: MomentMap, eta: float, times: Floats, offset: Floats) 
     """The mean energy at ascending `times`, each a whole number of steps, for a stable η."""
     if not moments.strength:
         return energy_of_mean(moments, eta, times, offset)
-    checks.memory(
-        "The energy curve", 8.0 * MOST_VECTORS * moments.noise.scale.size, "Use fewer features."
-    )
+    checks.memory("The curve", 8.0 * MOST_VECTORS * moments.noise.scale.size, "Use fewer features.")
     transient, minimum = Transient(moments, eta, offset), moments.spectrum.minimum
     x, step, spans = transient.start, transient.step, eta * times
     energies = np.full(len(times), minimum + transient.energy(x))
-    done = int(times[0] == 0)
+    done, overshoot = int(times[0] == 0), step * moments.mean_decay[-1] - 1
+    # Single steps are taken until the modes that change sign at every step have died out.
+    alternating = int(-NEGLIGIBLE / np.log(overshoot)) if overshoot > 0.5 else 0
 
     with progress_bar(len(times), "energy curve") as bar:
-        for count in range(1, _alternating_steps(transient) + 1):
+        for count in range(1, alternating + 1):
             if done == len(times):
                 break
             x = x + step * (transient.forcing - transient.apply(x))
@@ -208,7 +171,7 @@ def energy_curve(moments: MomentMap, eta: float, times: Floats, offset: Floats) 
             early = spans[done] <= EARLY / transient.fastest
             last = EARLY / transient.fastest if early else WINDOW * spans[done]
             end = int(np.searchsorted(spans, last, "right"))
-            energies[done:end] = (_early if early else _late)(transient, x, spans[done:end])
+            energies[done:end] = _window(transient, x, spans[done:end], early)
             done = end
     return np.maximum(energies, minimum)
 

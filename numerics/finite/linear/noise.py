@@ -1,23 +1,75 @@
-"""The noise of the linear unit's steps: S = Σ⟨ε²⟩ξξᵀ/N in the eigenbasis of B.
+"""One step of the linear unit: its formulas, and its noise S = Σ⟨ε²⟩ξξᵀ/N in the eigenbasis of B.
 
 The weights enter through the mean and the covariance of z = `Spectrum.offset`. They give each
 example's mean squared error ⟨ε²⟩, and those give S.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
+import sympy as sp
 
+from numerics.codegen.equations import as_function
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.vectors import REORDER
 from numerics.finite.linear.spectrum import Spectrum
-from numerics.finite.linear.step import Step
-from numerics.finite.selections import BATCH, Selection
+from numerics.finite.optimiser import Optimiser
+from numerics.finite.selections import BATCH, Minibatch, Selection, Shuffled
 from numerics.model.training_set import TrainingSet
+from theory import finite_set
+from theory.finite_set import optimisers, steps
 
 BLOCK = 1024  # rows per matrix product, so that Ctrl-C is seen in between
 STRIP = 128  # columns of a symmetric matrix that are multiplied at once
+
+
+@cache
+def _compiled(formula: sp.Expr) -> tuple[list[str], Any]:
+    symbols = sorted(formula.free_symbols, key=str)
+    return list(map(str, symbols)), as_function(formula, symbols, arrays=True)
+
+
+class Step:
+    """Evaluates formulas of `theory.finite_set` for one selection on a set of a given size.
+
+    Attributes:
+        pick_variance: The coefficient of S in the covariance of the noise of a gradient.
+        noise_shape: That covariance over `pick_variance`, which is the same at every step.
+    """
+
+    def __init__(self, selection: Selection, examples: int) -> None:
+        self.gamma, self.examples = selection.time_per_step(examples), examples
+        if isinstance(selection, Shuffled):
+            self.picks = finite_set.shuffled_picks()
+        elif isinstance(selection, Minibatch):
+            self.picks = finite_set.minibatch_picks()
+        else:
+            self.picks = finite_set.coin_picks()
+        covariance = finite_set.noise_covariance(self.picks)
+        self.pick_variance = covariance.coeff(steps.S)
+        self.noise_shape = steps.S + covariance.coeff(steps.G) / self.pick_variance * steps.G
+
+    def __call__(self, formula: sp.Expr, **values: Any) -> Any:
+        """The value of a formula, given those of its symbols other than γ and p by their names."""
+        names, function = _compiled(formula)
+        values |= {"gamma": self.gamma, "p": self.examples}
+        return function(*(values[name] for name in names))
+
+    def _length(self, rule: Optimiser, eta: float, eigenvalues: Floats | float) -> Any:
+        return self(optimisers.step_length(), eta=eta, ridge=rule.ridge, lambda_i=eigenvalues)
+
+    def pair_gain(self, rule: Optimiser, eta: float, first: Floats, second: Floats) -> Floats:
+        """The stationary covariance of the modes with these eigenvalues, over `noise_shape`."""
+        x_i, x_j = self._length(rule, eta, first), self._length(rule, eta, second)
+        gain = self(optimisers.pair_gain(rule.nesterov), x_i=x_i, x_j=x_j, mu=rule.momentum)
+        return self(self.pick_variance) * eta**2 * gain
+
+    def overshooting_rate(self, rule: Optimiser, eigenvalue: float) -> float:
+        """The rate above which the mean of the mode with this eigenvalue grows."""
+        limit = self(optimisers.largest_step(rule.nesterov), mu=rule.momentum)
+        return float(limit / self._length(rule, 1.0, eigenvalue))
 
 
 @cached_jit(fastmath=REORDER)
@@ -64,12 +116,6 @@ class Noise:
     def scale(self) -> Floats:
         """√(λᵢλⱼ), which turns a second moment of the weights into one of z."""
         return self.outer(np.sqrt(self.spectrum.values))
-
-    def errors_of_mean(self, mean: Floats) -> Floats:
-        """The term of ⟨ε²⟩ that is linear in the mean of z. It sums to zero."""
-        if self.is_white:
-            return np.zeros(1)
-        return -2 * self.spectrum.residuals * (self.spectrum.left @ mean)
 
     def errors_of(self, covariance: Floats) -> Floats:
         """What a covariance or a second moment of z adds to ⟨ε²⟩."""
@@ -119,14 +165,14 @@ class Noise:
         return np.pad(moments, (0, missing)) if missing else moments
 
     def per_energy(self, mean: Floats, covariance: Floats) -> Floats:
-        """`Step.covariance` over the mean energy, for weights with this mean of z.
+        """`Step.noise_shape` over the mean energy, for weights with this mean of z.
 
         `covariance` is that of the weights along the basis. If it has one axis, the modes are taken
         as uncorrelated, and the result is a diagonal too.
         """
         spectrum, rank = self.spectrum, len(self.spectrum.values)
         if self.is_white:
-            return self.step.covariance(self.matrix(np.ones(1)), 0.0)
+            return self.matrix(np.ones(1))
         if covariance.ndim == 1:
             of_z = spectrum.values * covariance[:rank]
             errors, gram = _uncorrelated(spectrum.left, spectrum.residuals, mean, of_z)
@@ -140,4 +186,4 @@ class Noise:
             errors = (spectrum.residuals - spectrum.left @ mean) ** 2
             errors += self.errors_of(of_z) if of_z.any() else 0
             S, G = self.matrix(errors), self.scale * (self.outer(mean) + of_z)
-        return self.step.covariance(S, self._padded(G)) / (errors.sum() or 1)
+        return self.step(self.step.noise_shape, S=S, G=self._padded(G)) / (errors.sum() or 1)

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.optimize import brentq
 
 from numerics.core.checks import Floats
-from numerics.finite.linear import krylov
-from numerics.finite.linear.moment_map import BELOW_POLE, MomentMap
+from numerics.finite.linear.moment_map import BELOW_POLE, MomentMap, arnoldi
+from numerics.finite.linear.noise import Step
 from numerics.finite.linear.spectrum import Spectrum
-from numerics.finite.linear.step import Step
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import Cyclic, Selection, Shuffled
+from numerics.finite.selections import Cyclic, Minibatch, Selection, Shuffled
 from numerics.model.training_set import TrainingSet
 from theory.errors import DivergenceError, InputError
 
@@ -54,7 +53,7 @@ def safe_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> 
     step = Step(selection, data.size)
     values = LANCZOS_SAFETY * data.derived(largest_eigenvalue) * TRIAL_MODES
     upper = BELOW_POLE * step.overshooting_rate(optimiser, values[-1])
-    noise = step.pick_variance() * data.derived(square_norms).max() * values
+    noise = data.derived(square_norms).max() * values
 
     def slack(log_rate: float) -> float:
         return 1 - np.max(noise * step.pair_gain(optimiser, np.exp(log_rate), values, values))
@@ -82,7 +81,7 @@ def largest_eigenvalue(data: TrainingSet) -> float:
     """The largest eigenvalue of B to about 1%, from a few passes over the data."""
     X = data.X
     start = np.random.default_rng(0).standard_normal(data.dim)
-    *_, (_, projection, _) = krylov.arnoldi(lambda w: X @ w @ X / data.dim, start, LANCZOS_STEPS)
+    *_, (_, projection, _) = arnoldi(lambda w: X @ w @ X / data.dim, start, LANCZOS_STEPS)
     return float(np.linalg.eigvalsh(projection)[-1])
 
 
@@ -112,7 +111,7 @@ def _shrinks(data: TrainingSet, selection: Selection, eta: float) -> bool:
     """Whether η(γ·λ_max + max|ξ|²/N) < 2, so that plain steps shorten w − w₀ on average."""
     norms, gamma = data.derived(square_norms), selection.time_per_step(data.size)
     longest = norms.max()
-    if selection.with_replacement:
+    if isinstance(selection, Minibatch):
         gamma -= 1 / data.size
     else:
         longest *= 1 - gamma
@@ -122,30 +121,29 @@ def _shrinks(data: TrainingSet, selection: Selection, eta: float) -> bool:
     return room > 0 and room > LANCZOS_SAFETY * gamma * data.derived(largest_eigenvalue)
 
 
-def has_exact_limit(selection: Selection, optimiser: Optimiser) -> bool:
-    """Whether `require_stable` can decide on this rule."""
-    if not optimiser.is_constant or isinstance(selection, Shuffled):
-        return False
-    if optimiser.penalty or (optimiser.has_intercept and optimiser.ridge):
-        return False  # The exact theory has one ridge on all the weights, and nothing else.
-    return selection.is_random or not (optimiser.momentum or optimiser.ridge)
-
-
 def require_stable(
     data: TrainingSet, selection: Selection, optimiser: Optimiser, gain: float = 1.0
-) -> None:
-    """Refuse an unstable rate for ε = constant − gain·h, however short the run.
+) -> bool:
+    """Refuse an unstable rate for ε = constant − gain·h. Return False if no exact limit is known.
 
     A quick bound settles most cases without the exact theory, which can cost more than the run.
     """
-    eta, rule = optimiser.rate, replace(optimiser, ridge=optimiser.ridge / gain)
+    rule, is_cyclic = replace(optimiser, ridge=optimiser.ridge / gain), not selection.is_random
+    selection = selection.canonical(data.size) if isinstance(selection, Shuffled) else selection
+    # The exact theory has a constant rate, independent picks, and one ridge on all the weights.
+    if not rule.is_constant or isinstance(selection, Shuffled) or rule.penalty or rule.norm:
+        return False
+    if (rule.has_intercept and rule.ridge) or (is_cyclic and (rule.momentum or rule.ridge)):
+        return False
     if not data.derived(square_norms).any():
-        return
-    if not selection.is_random:
-        return _require_stable_cycle(data, eta, gain)
+        return True
+    if is_cyclic:
+        _require_stable_cycle(data, rule.rate, gain)
+        return True
     if rule.momentum or rule.ridge:
-        is_safe = eta * gain < safe_rate(data, selection, rule) * (1 - ROUNDING)
+        is_safe = rule.rate * gain < safe_rate(data, selection, rule) * (1 - ROUNDING)
     else:
-        is_safe = _shrinks(data, selection, eta * gain)
+        is_safe = _shrinks(data, selection, rule.rate * gain)
     if not is_safe:
-        require_below(max_rate(data, selection, rule) / gain, eta, selection)
+        require_below(max_rate(data, selection, rule) / gain, rule.rate, selection)
+    return True

@@ -6,7 +6,6 @@ the nodes, and is linear in between. With a node at every step the result is exa
 The modes are the last axis of every array.
 """
 
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,15 +17,60 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.core.vectors import REORDER
-from numerics.finite.linear.noise import Noise
+from numerics.finite.linear.noise import Noise, Step
 from numerics.finite.linear.spectrum import Spectrum
-from numerics.finite.linear.step import Recursion
-from numerics.finite.selections import Selection
+from numerics.finite.optimiser import Optimiser
+from numerics.finite.selections import Selection, Shuffled, step_times
 from numerics.model.training_set import TrainingSet
+from theory.finite_set import optimisers
 
 BLOCK = 2**21  # responses that are held at once, which also lets Ctrl-C through
 NODE_OVERHEAD = 3e6  # multiplications that take as long as the Python code of a node
 FORGOTTEN = 1e-100  # a smaller response is zero, since subnormal numbers are slow to compute with
+
+
+class Recursion(NamedTuple):
+    """Step k maps a mode's state x to free[k]·x + drive[k]·(b − λx₀) + kick[k]·innovation.
+
+    The state has only the parts that the optimiser needs. The weight is the first, and results are
+    those of part `reported`. The innovation's covariance is `strength[k]` times
+    `Step.noise_shape`, and `rates[k]` is the learning rate.
+    """
+
+    free: Floats
+    drive: Floats
+    kick: Floats
+    strength: Floats
+    reported: int
+    rates: Floats
+
+
+def _recursion(step: Step, selection: Selection, optimiser: Optimiser, count: int) -> Recursion:
+    """The first `count` steps of a run."""
+    is_shuffled, is_averaged = isinstance(selection, Shuffled), optimiser.average_from is not None
+    parts = np.flatnonzero(optimisers.Mode(True, optimiser.momentum, is_shuffled, is_averaged))
+    checks.memory("The curve", 16.0 * count * (len(parts) + 2) ** 2, "Ask for earlier times.")
+    index, size = np.arange(count), selection.batch_size(step.examples)
+    remaining = step.examples - index % round(1 / step.gamma) * size if is_shuffled else np.inf
+    values = {"b": np.minimum(size, remaining), "R": remaining}
+    values |= {
+        "eta": optimiser.rates(step_times(0, count, step.gamma)),
+        "mu": optimiser.momentum,
+        "ridge": optimiser.ridge,
+        "share": step(step.picks.mean, **values),
+        "repaid": values["b"] / remaining,
+        "rho": 1 / np.maximum(index + 1 - optimiser.unaveraged_steps(step.gamma), 1),
+    }
+
+    def by_step(formulas: Any) -> Floats:
+        table = np.empty((count, *np.shape(formulas)))
+        for place, formula in np.ndenumerate(formulas):
+            table[:, *place] = step(formula, **values)
+        return table
+
+    free, drive, kick = map(np.array, optimisers.mode_recursion(optimiser.nesterov))
+    tables = free[np.ix_(parts, parts)], drive[parts, 0], kick[parts, 0], step.pick_variance
+    return Recursion(*map(by_step, tables), (len(parts) - 1) * is_averaged, values["eta"])
 
 
 @cached_jit(inline="always")
@@ -155,6 +199,9 @@ class Modes:
         self.target = np.pad(spectrum.target, free)
         self.minimum, self.start = spectrum.minimum, start @ basis
         self.noise_work = data.size * len(self.roots) ** 2
+        if test is not None:
+            self._test_inputs, self._test_targets = test.X @ basis / np.sqrt(data.dim), test.y
+            self._test_correlation = self._test_inputs.T @ self._test_inputs / test.size
 
     def _free_directions(self, start: Floats) -> Floats:
         """The directions that the weights can have, and that only the test set can see."""
@@ -171,23 +218,13 @@ class Modes:
         offset = (self.roots * mean - self.target)[: len(self.spectrum.values)]
         return self.noise.per_energy(offset, covariance)
 
-    @cached_property
-    def _test_inputs(self) -> Floats:
-        assert self.test is not None
-        return self.test.X @ self.noise.basis / np.sqrt(self.data.dim)
-
-    @cached_property
-    def _test_correlation(self) -> Floats:
-        return self._test_inputs.T @ self._test_inputs / len(self._test_inputs)
-
     def test_error(self, mean: Floats, covariance: Floats) -> float:
         """The mean squared error per test example."""
-        assert self.test is not None
         correlation = self._test_correlation
-        if covariance.ndim == 1:
-            correlation = correlation.diagonal()
-        variance = np.vdot(correlation, covariance)
-        return float(np.mean((self.test.y - self._test_inputs @ mean) ** 2) + variance)
+        variance = np.vdot(
+            correlation.diagonal() if covariance.ndim == 1 else correlation, covariance
+        )
+        return float(np.mean((self._test_targets - self._test_inputs @ mean) ** 2) + variance)
 
 
 class _State(NamedTuple):
@@ -214,9 +251,10 @@ class Stepwise:
     reported energy. With a test set, a third holds the test error at the marks, and zeros between.
     """
 
-    def __init__(self, modes: Modes, steps: Recursion, marks: Any) -> None:
-        self.modes, self.steps, self.marks = modes, steps, marks
-        self.shape = steps.kick.shape[1], len(modes.roots)
+    def __init__(self, modes: Modes, optimiser: Optimiser, marks: Any) -> None:
+        self.modes, self.marks = modes, marks
+        self.steps = _recursion(modes.noise.step, modes.selection, optimiser, int(marks[-1]))
+        self.shape = self.steps.kick.shape[1], len(modes.roots)
         self.size = self.shape[0] * self.shape[1]
         self._tested = set() if modes.test is None else set(marks.tolist())
         blocks = range(0, marks[-1], 1 + BLOCK // self.size)
@@ -226,10 +264,6 @@ class Stepwise:
         """About how many multiplications a path of correlated modes with that many nodes takes."""
         node = NODE_OVERHEAD + 2 * self.modes.noise_work + 20 * self.shape[0] * self.size**2
         return float(nodes) * node + 2.0 * self.marks[-1] * self.size**2
-
-    def values(self, path: Floats) -> Floats:
-        """The reported energy, and any test error, at the marks."""
-        return path[1:, self.marks]
 
     def noiseless(self) -> Floats:
         """The path of the mean weights."""

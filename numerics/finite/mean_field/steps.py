@@ -16,17 +16,9 @@ from scipy.integrate import cumulative_trapezoid
 
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats, require_short
+from numerics.finite import selections
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import (
-    Cyclic,
-    Diffusion,
-    Minibatch,
-    Selection,
-    Shared,
-    Shuffled,
-    Sitewise,
-    step_times,
-)
+from numerics.finite.selections import Selection, Shared, Sitewise, step_times
 from theory import finite_set, mean_field
 from theory.errors import UnsupportedError
 from theory.finite_set import marchenko_pastur
@@ -186,28 +178,22 @@ def _once_an_epoch(steps: Steps, paths: int, rng: Generator, shuffle: bool) -> I
 # Where each weight makes its own picks, an example's field feels only their mean.
 LAWS: dict[type[Selection], Picks | None] = {
     Sitewise: None,
-    Diffusion: None,
+    selections.Diffusion: None,
     Shared: _poisson,
-    Minibatch: _poisson,
-    Shuffled: partial(_once_an_epoch, shuffle=True),
-    Cyclic: partial(_once_an_epoch, shuffle=False),
+    selections.Minibatch: _poisson,
+    selections.Shuffled: partial(_once_an_epoch, shuffle=True),
+    selections.Cyclic: partial(_once_an_epoch, shuffle=False),
 }
 
 
-def limit_gamma(selection: Selection) -> float:
-    """γ as N → ∞. It is 0 for a step that takes a fixed number of examples."""
+def limit_of(selection: Selection) -> tuple[float, Picks | None]:
+    """γ as N → ∞, and the law of the picks, which is None if each example feels their mean."""
     if type(selection) not in LAWS:
         known = ", ".join(kind.__name__ for kind in LAWS)
         raise UnsupportedError(
             f"The mean-field theory does not know how {type(selection).__name__} picks its "
             f"examples. Use one of {known}, or simulate it with train."
         )
-    return (selection.gamma or 0.0) if isinstance(selection, Sitewise | Shared) else 0.0
-
-
-def picks_of(selection: Selection) -> Picks | None:
-    """The law of the picks, or None if each example feels their mean."""
-    gamma, law = limit_gamma(selection), LAWS[type(selection)]
-    if gamma == 1:
-        return None
-    return _coins if law and gamma else law
+    gamma = (selection.gamma or 0.0) if isinstance(selection, Sitewise | Shared) else 0.0
+    law = None if gamma == 1 else LAWS[type(selection)]
+    return gamma, _coins if law and gamma else law

@@ -17,22 +17,25 @@ from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
 from numerics.core.results import Prediction, public
 from numerics.core.runs import map_runs, mean_and_stderr, thread_count
-from numerics.finite.declarations import FIXED_SET
 from numerics.finite.linear.stable_rates import UnstableRateError
-from numerics.finite.mean_field.paths import STORED, capacity
-from numerics.finite.mean_field.runs import Observables, PathExamples, PathProblem
+from numerics.finite.mean_field.paths import (
+    STORED,
+    Observables,
+    PathExamples,
+    PathProblem,
+    capacity,
+)
 from numerics.finite.mean_field.steps import (
     COARSEST,
     LEVELS,
     FreeSteps,
     Steps,
     fixed_steps,
-    limit_gamma,
-    picks_of,
+    limit_of,
 )
-from numerics.finite.optimiser import Optimiser
+from numerics.finite.optimiser import FIXED_SET, Optimiser
 from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
-from numerics.finite.training.compiled_loss import compile_loss
+from numerics.finite.training.stepper import compile_loss
 from numerics.functions.schedule import Schedule
 from numerics.model.model import build_model
 from numerics.model.task import CLASSIFICATION, REGRESSION
@@ -156,11 +159,11 @@ def training_curve(
     progress: bool = True,
     **parameters: Any,
 ) -> TrainingCurve:
-    """Predict what `train` does from w = 0 on αN random examples, as N → ∞.
+    """Predict the loss and the error of `train`, epoch by epoch, on a large random set.
 
-    By dynamical mean-field theory, one example has the field h(t) = R(t)y + u(t) + ∫G(t, s)f(s),
-    with its own force f, a Gaussian noise u and a response G. The averages that fix R, G and the
-    covariance of u are taken over sampled paths, so the result has standard errors.
+    Training starts from w = 0 on αN examples, and N → ∞. By dynamical mean-field theory, one
+    example has the score h(t) = R(t)y + u(t) + ∫G(t, s)f(s), with its own force f, a Gaussian noise
+    u and a response G. These come from averages over sampled paths, which have standard errors.
 
     Args:
         loss: A `SquaredError`, or a continuous `Potential` of σh. For a teacher with real labels,
@@ -193,7 +196,7 @@ def training_curve(
     model = build_model("training_curve", loss, {}, **options, effective=False)
     teacher = cast(Teacher, model.teacher)  # Any other kind has been refused.
     alpha, optimiser = checks.positive("alpha", alpha), Optimiser(eta, ridge=ridge)
-    gamma, runs = limit_gamma(selection_of(selection)), checks.integer("runs", runs, 2)
+    (gamma, picks), runs = limit_of(selection_of(selection)), checks.integer("runs", runs, 2)
     times = whole_steps(checks.grid("times", times), gamma)
     distinct, order = np.unique(times, return_inverse=True)
     least = max(checks.integer("paths", paths), COARSEST * LEAST_DIM * max(alpha, 1))
@@ -204,7 +207,7 @@ def training_curve(
 
     def solve(steps: Steps) -> _Limit:
         is_noisy = selection.per_weight and gamma < 1
-        problem = PathProblem(loss, teacher, alpha, picks_of(selection), is_noisy, steps, paths)
+        problem = PathProblem(loss, teacher, alpha, picks, is_noisy, steps, paths)
         _require_affordable(problem, runs, threads)
         options: dict[str, Any] = {"threads": threads, "progress": progress}
         samples = map_runs(problem.run, runs, seed, description="training_curve", **options)

@@ -2,69 +2,107 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 from numpy.random import Generator
 
-from numerics.codegen import Kernel, bind, evaluate_many
+from numerics.codegen import Kernel, bind, compile_kernel, evaluate_many
 from numerics.core.checks import Floats, require_short
 from numerics.core.runs import Advance, timed_spans
-from numerics.finite.linear.stable_rates import BLOW_UP, UnstableRateError, largest_eigenvalue
+from numerics.finite.linear.stable_rates import (
+    BLOW_UP,
+    UnstableRateError,
+    largest_eigenvalue,
+    require_stable,
+)
 from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import WHOLE, Selection, step_times
+from numerics.finite.selections import Cyclic, Diffusion, Minibatch, Selection, Shuffled, step_times
 from numerics.finite.training import steps
-from numerics.finite.training.bits import LANES, pack_signs
-from numerics.finite.training.compiled_loss import CompiledLoss, LossSums
 from numerics.model.training_set import TrainingSet
+from theory import losses
 from theory.errors import InputError
+from theory.losses import Loss, h, sigma
 
 MOST_WORK = 5e11  # steps, or uses of an example, in one run; that many take hours at the least
 FIRST_CALL = 2**21  # inputs that the first compiled call may read, before its speed is known
-MOST_ROWS = 256  # snapshots that are measured together
+MOST_FIELDS, MOST_ROWS = 2**19, 256  # fields and snapshots that are measured together
+WHOLE = 1 - 1e-12  # keeps rounding from adding a step to an interval
 STILL_GROWING = 1.5  # growth over the length of a run at which it is carried on
 SHORT_STEP = 1e-8  # a stiffness x at which any penalty that has a proximal step at all has one
 LEAST_TYPICAL = 1e-100  # keeps the growth finite for a loss that is zero at all typical fields
+PICKS = {Minibatch: steps.DRAWN, Shuffled: steps.SHUFFLED, Cyclic: steps.IN_TURN}
 
 
-def _typical_gain(loss: CompiledLoss, y: Floats) -> float:
-    """The steepest slope of ε across typical fields, and at least that of a linear unit."""
-    fields, targets = np.meshgrid(np.linspace(-2, 2, 33), [y.min(), y.max()])
-    errors = evaluate_many(loss.epsilon, fields.ravel(), targets.ravel())[0].reshape(fields.shape)
-    slopes = np.abs(np.diff(errors) / np.diff(fields))
-    return float(slopes[np.isfinite(slopes)].max(initial=1.0))
+class CompiledLoss(NamedTuple):
+    """A loss as generated code. `gain` is −∂ε/∂h if that is constant, and otherwise None."""
+
+    epsilon: Kernel
+    measures: Kernel
+    gain: float | None
+
+    @np.errstate(all="ignore")
+    def sums(self, fields: Floats, targets: Floats) -> Floats:
+        """Rows of the summed loss, ε² and test error, with an entry for each row of fields."""
+        values = evaluate_many(self.measures, fields.ravel(), np.tile(targets, len(fields)))
+        return values[:3].reshape(3, *fields.shape).sum(axis=2)
+
+    def typical(self, targets: Floats, *more_fields: Floats) -> Floats:
+        """A column with the sizes of the summed loss and ε² at fields of order one."""
+        fields = np.vstack([np.outer([-1.0, 0.0, 1.0], np.ones_like(targets)), *more_fields])
+        sizes = np.abs(self.sums(fields, targets)[:2])
+        return sizes.max(1, where=np.isfinite(sizes), initial=LEAST_TYPICAL, keepdims=True)
 
 
-def _sizes(sums: LossSums) -> Floats:
-    """The two sums that both grow in a run that diverges. One alone may, for a bounded slope."""
-    return np.abs([sums.energy, sums.noise])
+@lru_cache(maxsize=64)
+def compile_loss(loss: Loss, of_residual: bool) -> CompiledLoss:
+    """Generate the code for a loss whose parameters are set."""
+    epsilon = losses.epsilon(loss, of_residual).xreplace({sp.nan: sp.oo})  # A wall ends the run.
+    measures = [losses.loss_of(loss, of_residual), epsilon**2, losses.error_of(loss, of_residual)]
+    gain = losses.gain(loss, of_residual)
+    kernels = (compile_kernel(outputs, (h, sigma)) for outputs in ([epsilon], measures))
+    return CompiledLoss(*kernels, gain=None if gain is None else float(gain))
 
 
-def _compile_penalty(optimiser: Optimiser, gamma: float) -> steps.Penalty:
+@np.errstate(all="ignore")
+def fields_of(data: TrainingSet, weights: Floats) -> Floats:
+    """The field of each example, for each row of weights."""
+    return np.atleast_2d(weights) @ data.X.T / np.sqrt(data.dim)
+
+
+def _positive_bits(data: TrainingSet) -> Floats:
+    return np.packbits(data.X > 0, axis=1, bitorder="little")
+
+
+def _update(optimiser: Optimiser, gamma: float, dim: int) -> steps.Update:
     """A step descends γ/2 times the energy, and momentum repeats each gradient 1/(1 − μ) times.
 
     The penalty gets the same factor, so that the minimum of the total is a fixed point.
     """
-    if (U := optimiser.penalty) is None:
-        return steps.Penalty(Kernel(0, np.empty(0)), np.empty(0), 0.0)
-    kernel = bind(U.effective(beta=sp.oo))
-    if np.isnan(evaluate_many(kernel, np.ones(1), np.array([SHORT_STEP]))[1, 0]):
+    U, mu, weights = optimiser.penalty, optimiser.momentum, dim - optimiser.has_intercept
+    kernel = bind(U.effective(beta=sp.oo)) if U else Kernel(0, np.empty(0))
+    if U and np.isnan(evaluate_many(kernel, np.ones(1), np.array([SHORT_STEP]))[1, 0]):
         raise InputError(
             f"The penalty {U} has no proximal step, since U(w) + (w − t)²/2x has no minimum. "
             "Use a penalty that is bounded below."
         )
-    corners = np.array(U.breakpoints, float)
-    return steps.Penalty(kernel, corners, gamma / (2 * (1 - optimiser.momentum)))
+    return steps.Update(
+        momentum=mu,
+        nesterov=optimiser.nesterov,
+        decay=gamma * optimiser.ridge / 2,
+        unaveraged=optimiser.unaveraged_steps(gamma),
+        weights=weights,
+        radius=(optimiser.norm or 0.0) * weights**0.5,
+        penalty=kernel,
+        corners=np.array(U.breakpoints if U else (), float),
+        stiffness=gamma / (2 * (1 - mu)) if U else 0.0,
+    )
 
 
 class Stepper:
-    """What the runs of one call of `train` share. `times` are distinct and ascending.
-
-    Runs are watched for growth unless their rate is `known_stable`.
-    """
-
-    known_stable = False
+    """What the runs of one call of `train` share. `times` are distinct and ascending."""
 
     def __init__(
         self,
@@ -75,51 +113,49 @@ class Stepper:
         times: Floats,
         start: Floats,
     ) -> None:
-        self.data, self.loss, self.times = data, loss, times
+        self.data, self.loss, self.times, self.start = data, loss, times, start
         self.optimiser, self.selection = optimiser, selection
         self.gamma = gamma = selection.time_per_step(data.size)
-        self.take_steps = steps.METHODS[selection.canonical(data.size).method]
-        if self.take_steps is steps.diffusion:  # Only a linear ε has one slope everywhere.
-            self.take_steps = partial(steps.diffusion, divide=not loss.gain)
-        packed = self.take_steps is steps.sitewise and data.is_binary
-        bits = data.derived(pack_signs) if packed else np.empty((0, 0), np.uint8)
-        batch = round(selection.batch_size(data.size)) if gamma else 0
-        update = steps.Update(
-            momentum=optimiser.momentum,
-            nesterov=optimiser.nesterov,
-            decay=gamma * optimiser.ridge / 2,
-            unaveraged=optimiser.unaveraged_steps(gamma),
-            regularised=data.dim - optimiser.has_intercept,
-        )
-        penalty = _compile_penalty(optimiser, gamma)
-        self.problem = steps.Problem(data.X, data.y, bits, loss.epsilon, batch, update, penalty)
 
         # Record k follows step marks[k], and each step that leads to it lasts durations[k].
-        if gamma:
-            marks, self.durations = times / gamma, np.full_like(times, gamma)
-        else:
+        if isinstance(selection, Diffusion):
             intervals = np.diff(times, prepend=0)
-            counts = np.ceil(intervals * self._steps_per_time(selection, optimiser.rate) * WHOLE)
+            counts = np.ceil(intervals * self._steps_per_time(selection.step) * WHOLE)
             marks, self.durations = np.cumsum(counts), intervals / np.maximum(counts, 1)
+        else:
+            marks, self.durations = times / gamma, np.full_like(times, gamma)
         work = marks[-1] * max((gamma or 1) * data.size, 1)
         require_short(work, MOST_WORK, "steps or uses of an example", "Ask for earlier times.")
         self.marks = np.rint(marks).astype(np.int64)
         self.first_span = 1 + int(FIRST_CALL / (data.X.size * max(gamma, 1)))
 
-        # Growth is measured against the sums at the start and at fields of order one.
-        fields = np.repeat([[-1.0], [0.0], [1.0]], data.size, axis=1)
-        sizes = np.hstack(
-            [_sizes(loss.sums_at(fields, data.y)), _sizes(loss.sums(data, start[None]))]
-        )
-        self.typical = sizes.max(1, where=np.isfinite(sizes), initial=LEAST_TYPICAL, keepdims=True)
+        canonical, bits = selection.canonical(data.size), np.empty((0, 0), np.uint8)
+        picks = next((PICKS[kind] for kind in PICKS if isinstance(canonical, kind)), steps.COINS)
+        # Coins are tossed until one lies beyond the last example.
+        batch = data.size + 1 if picks == steps.COINS else round(selection.batch_size(data.size))
+        self.take_steps = steps.sitewise if canonical.per_weight else steps.by_examples
+        if not gamma:  # Only a linear ε has one slope everywhere.
+            self.take_steps = partial(steps.diffusion, divide=not loss.gain)
+        elif canonical.per_weight and data.is_binary:
+            bits = data.derived(_positive_bits)
+        update = _update(optimiser, gamma, data.dim)
+        self.problem = steps.Problem(data.X, data.y, bits, loss.epsilon, picks, batch, update)
 
-    def _steps_per_time(self, selection: Selection, eta: float) -> float:
-        gain = self.loss.gain or _typical_gain(self.loss, self.data.y)
-        fastest = eta * gain * self.data.derived(largest_eigenvalue)
-        step = selection.longest_step()
+        self.is_watched = not (loss.gain and require_stable(data, selection, optimiser, loss.gain))
+        self.typical = loss.typical(data.y, fields_of(data, start))
+
+    def _steps_per_time(self, step: float | None) -> float:
+        """For the diffusion. Unless ε is linear, take its steepest slope at typical fields."""
+        if not (gain := self.loss.gain):
+            y = self.data.y
+            fields, targets = np.meshgrid(np.linspace(-2, 2, 33), [y.min(), y.max()])
+            errors = evaluate_many(self.loss.epsilon, fields.ravel(), targets.ravel())[0]
+            slopes = np.abs(np.diff(errors.reshape(fields.shape)) / np.diff(fields))
+            gain = slopes[np.isfinite(slopes)].max(initial=1.0)
+        fastest = self.optimiser.rate * gain * self.data.derived(largest_eigenvalue)
         if step and self.loss.gain and step * fastest > 1:
             raise InputError(
-                f"{selection} cannot follow the fastest mode, which relaxes in a time of "
+                f"{self.selection} cannot follow the fastest mode, which relaxes in a time of "
                 f"{1 / fastest:.3g}. Use a far smaller step, or the default."
             )
         return 1 / step if step else steps.RESOLUTION * fastest
@@ -136,19 +172,13 @@ class Stepper:
             "loss is finite. Use a smaller eta, or scale the inputs down."
         )
 
-    def snapshots(
-        self, rng: Generator, advance: Advance, rows: int, start: Floats
-    ) -> Iterator[Floats]:
-        """Yield the weights at the recorded times, at most `rows` of them at once."""
-        dim, done = self.data.dim, 0
-        w, order = np.pad(start, (0, -dim % LANES)), np.arange(self.data.size)
-        state = steps.State(w, np.zeros(dim), np.zeros(dim), order)
-        last = start
-        for first in range(0, len(self.marks), rows):
-            marks, durations = (
-                self.marks[first : first + rows],
-                self.durations[first : first + rows],
-            )
+    def _snapshots(self, rng: Generator, advance: Advance, start: Floats) -> Iterator[Floats]:
+        """Yield the weights at the recorded times, as the rows of several blocks."""
+        (size, dim), done, last = self.data.X.shape, 0, start
+        w, rows = np.pad(start, (0, -dim % steps.LANES)), 1 + MOST_FIELDS // max(size, dim)
+        state = steps.State(w, np.zeros(dim), np.zeros(dim), np.arange(size))
+        for first in range(0, len(self.marks), rows := min(rows, MOST_ROWS)):
+            marks, durations = self.marks[first : first + rows], self.durations[first:]
             block = last[None].repeat(len(marks), axis=0)
             for begin, end in timed_spans(done, int(marks[-1]), initial=self.first_span):
                 # A span may end between two records. The next call then overwrites the last row.
@@ -164,31 +194,33 @@ class Stepper:
             done, last = int(marks[-1]), block[-1]
             yield block
 
-    def _growth(self, sums: LossSums) -> Floats:
-        """How far both the energy and Σε² exceed their typical sizes."""
-        return np.min(_sizes(sums) / self.typical, axis=0)
+    def _measure(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The summed loss and ε² of each row of weights, and how far both exceed the typical.
 
-    def measure(self, first: int, weights: Floats) -> LossSums:
-        """The sums over the training set for the snapshots from record `first` on."""
-        sums = self.loss.sums(self.data, weights)
-        sound = np.isfinite(sums.energy) & np.isfinite(sums.noise)
-        if not self.known_stable:
-            sound &= self._growth(sums) < BLOW_UP
-        if not sound.all():
-            k = int(np.argmin(sound))
-            raise self._diverged(self.times[first + k], f"the energy is {sums.energy[k]:.3g}")
-        return sums
+        One of them alone may grow in a sound run, if the loss has a bounded slope.
+        """
+        sums = self.loss.sums(fields_of(self.data, weights), self.data.y)[:2]
+        return sums, np.min(np.abs(sums) / self.typical, axis=0)
 
-    def follow_growth(self, rng: Generator, advance: Advance, w: Floats) -> None:
-        """Carry on a run that ends at `w` while its energy grows, to see whether it blows up."""
-        growth = 1.0
-        for repeat in itertools.count(1):
-            previous, growth = growth, self._growth(self.loss.sums(self.data, w[None]))[0]
-            if not growth < BLOW_UP:
-                raise self._diverged(
-                    repeat * self.times[-1], "it was carried on, as it was growing"
-                )
-            if growth < STILL_GROWING * previous:
+    def run(self, rng: Generator, advance: Advance) -> Iterator[tuple[Floats, Floats]]:
+        """Yield blocks of the weights at the recorded times, each with its summed loss and ε²."""
+        first = 0
+        for weights in self._snapshots(rng, advance, self.start):
+            sums, growth = self._measure(weights)
+            sound = np.isfinite(sums).all(axis=0) & ((growth < BLOW_UP) | (not self.is_watched))
+            for k in np.flatnonzero(~sound):
+                raise self._diverged(self.times[first + k], f"the energy is {sums[0, k]:.3g}")
+            first += len(weights)
+            yield weights, sums
+        if not (self.is_watched and self.optimiser.is_constant):  # A schedule ends with the run.
+            return
+        previous = 1.0  # A run is carried on while it grows, to see whether it blows up.
+        for repeat in itertools.count(2):
+            if growth[-1] < STILL_GROWING * previous:
                 return
-            for block in self.snapshots(rng, lambda _: advance(0), MOST_ROWS, w):
-                w = block[-1]
+            for block in self._snapshots(rng, lambda _: advance(0), weights[-1]):
+                weights = block
+            previous, growth = growth[-1], self._measure(weights[-1])[1]
+            if not growth[-1] < BLOW_UP:
+                when = repeat * self.times[-1]
+                raise self._diverged(when, "it was carried on, as it was growing")

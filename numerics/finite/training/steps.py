@@ -1,24 +1,28 @@
-"""The compiled steps of `train`, one function per selection.
+"""The compiled steps of `train`: on whole examples, site-wise, and as a diffusion.
 
-Each advances a `State` as a `Plan` says. What it draws depends only on the steps taken, not on how
-a run is cut into calls. Unsigned indices spare the test for negative ones.
+Each of the three advances a `State` as a `Plan` says. What it draws depends only on the steps
+taken, not on how a run is cut into calls. Unsigned indices spare the test for negative ones.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
+from llvmlite import ir
+from numba import types, uint64
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.random import Generator
 
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.vectors import REORDER, dot
-from numerics.finite.training.bits import ROWS, selected_sums
 
+COINS, DRAWN, SHUFFLED, IN_TURN = range(4)
 PICKS = 2048  # site-wise picks that are handled together
-DRAWN, SHUFFLED, IN_TURN = range(3)
+LANES = 8  # weights in a vector addition, which one byte of ±1 inputs selects among
+ROWS = 8  # rows summed at once: they share the loads of the weights, and hide the adder's latency
 SIGNS = np.array([-1.0, 1.0])
 LONGEST_GAP = 1e18  # keeps the distance between two picks within a 64-bit integer
 RESOLUTION = 20  # steps of the diffusion in the relaxation time of the fastest mode
@@ -31,39 +35,38 @@ STANDSTILL = 1e-250  # a smaller velocity is zero, since subnormal numbers are s
 
 
 class Update(NamedTuple):
-    """The optimiser. `decay` is γ·ridge/2, and the first `unaveraged` iterates are not averaged.
+    """What a step does besides adding its gradient to the weights.
 
-    The ridge and the penalty act on the first `regularised` weights, which leaves out an intercept.
+    `decay` is γ·ridge/2, and the first `unaveraged` iterates are not averaged. The first `weights`
+    entries of w, which leave out an intercept, bear the ridge and the penalty, and keep the length
+    `radius` unless that is 0. `penalty` is U's effective potential at β = ∞, with its breakpoints
+    as `corners`. A step takes it at x = η·`stiffness`, which is 0 where there is no penalty.
     """
 
     momentum: float
     nesterov: bool
     decay: float
     unaveraged: int
-    regularised: int
-
-
-class Penalty(NamedTuple):
-    """U's effective potential at β = ∞, and its breakpoints. A step has x = η·`stiffness`.
-
-    The stiffness is zero where there is no penalty.
-    """
-
-    kernel: Kernel
+    weights: int
+    radius: float
+    penalty: Kernel
     corners: Floats
     stiffness: float
 
 
 class Problem(NamedTuple):
-    """The examples, the loss and the rule. `bits` has no rows unless the inputs are ±1."""
+    """The examples, the loss and the rule. `bits` has no rows unless the inputs are ±1.
+
+    A step picks whole examples in the way `picks`, and at most `batch` of them.
+    """
 
     X: Floats
     y: Floats
     bits: Any
     epsilon: Kernel
+    picks: int
     batch: int
     update: Update
-    penalty: Penalty
 
 
 class State(NamedTuple):
@@ -107,46 +110,28 @@ def _save(problem: Problem, state: State, plan: Plan, k: int) -> None:
         plan.out[k, i] = w[i]
 
 
-@cached_jit(inline="always")
-def _add_row(target: Floats, factor: float, X: Floats, row: int) -> None:
-    for i in range(X.shape[1]):
-        target[i] += factor * X[row, i]
-
-
-@cached_jit(inline="always")
-def _is_plain(problem: Problem, plan: Plan) -> bool:
-    """Whether `_flush` can stand in for `_apply`, whose call costs as much as a small step."""
-    update = problem.update
-    has_options = update.momentum or update.decay or problem.penalty.stiffness
-    return not has_options and plan.ends[-1] <= update.unaveraged
-
-
-@cached_jit(inline="always")
-def _flush(w: Floats, change: Floats, eta: float) -> None:
-    """Apply the Σ ε ξ/√N that a step has gathered in `change`, and clear it."""
-    for i in range(change.size):
-        w[i] += eta * change[i]
-        change[i] = 0.0
+@cached_jit()
+def _constrain(update: Update, w: Floats, eta: float) -> None:
+    """Move each weight from t to the minimum of U(w) + (w − t)²/2x, and all onto their sphere."""
+    x = eta * update.stiffness
+    if x:
+        for i in range(update.weights):
+            t = w[i]
+            w[i] = t - x * evaluate(update.penalty, t, x)[1]
+            for k in range(update.corners.size):
+                if abs(w[i] - update.corners[k]) <= ON_CORNER * (abs(t) + abs(w[i])):
+                    w[i] = update.corners[k]
+    if update.radius:
+        factor = update.radius / math.sqrt(dot(w[: update.weights], w))
+        for i in range(update.weights):
+            w[i] *= factor
 
 
 @cached_jit()
-def _proximal_step(penalty: Penalty, w: Floats, count: int, x: float) -> None:
-    """Move each of the first weights from t to the minimum of U(w) + (w − t)²/2x."""
-    for i in range(count):
-        t = w[i]
-        w[i] = t - x * evaluate(penalty.kernel, t, x)[1]
-        for k in range(penalty.corners.size):
-            if abs(w[i] - penalty.corners[k]) <= ON_CORNER * (abs(t) + abs(w[i])):
-                w[i] = penalty.corners[k]
-
-
-@cached_jit()
-def _apply(
-    update: Update, penalty: Penalty, state: State, change: Floats, eta: float, step: int
-) -> None:
-    """`_flush` with momentum, the ridge, a penalty and averaging."""
+def _apply(update: Update, state: State, change: Floats, eta: float, step: int) -> None:
+    """Take the step whose Σ ε ξ/√N has been gathered in `change`, and clear that."""
     w, velocity, average, mu = state.w, state.velocity, state.average, update.momentum
-    for i in range(update.regularised, change.size):
+    for i in range(update.weights, change.size):
         change[i] += update.decay * w[i]  # This cancels the ridge below.
     if mu:
         for i in range(change.size):
@@ -158,12 +143,107 @@ def _apply(
         for i in range(change.size):
             w[i] += eta * (change[i] - update.decay * w[i])
             change[i] = 0.0
-    if penalty.stiffness and eta:
-        _proximal_step(penalty, w, update.regularised, eta * penalty.stiffness)
+    if update.stiffness or update.radius:
+        _constrain(update, w, eta)
     if step >= update.unaveraged:
         share = 1 / (step + 1 - update.unaveraged)
         for i in range(change.size):
             average[i] += share * (w[i] - average[i])
+
+
+@cached_jit(inline="always")
+def _gap(rng: Generator, mean: float) -> int:
+    """The distance to the next success of a coin with mean = −1/ln(1 − γ)."""
+    return int(min(rng.standard_exponential() * mean, LONGEST_GAP)) + 1
+
+
+@cached_jit()
+def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
+    """Steps in which all weights use the same examples."""
+    X, y, epsilon, update = problem.X, problem.y, problem.epsilon, problem.update
+    w, order, size, picks, batch = state.w, state.order, len(y), problem.picks, problem.batch
+    scale, gamma = 1 / math.sqrt(X.shape[1]), plan.durations[0]
+    mean_gap = -1 / math.log1p(-gamma) if gamma < 1 else 0.0
+    # A plain step avoids `_apply`, whose call costs as much as a small step. On one example it is
+    # added to the weights at once, which also saves a pass over them.
+    has_options = update.momentum or update.decay or update.stiffness or update.radius
+    plain = not has_options and plan.ends[-1] <= update.unaveraged
+    direct = plain and batch == 1
+    change = w if direct else np.zeros(X.shape[1])
+    place = plan.first % -(-size // batch) * batch  # how far the epoch has got
+    for record in range(len(plan.ends)):
+        for step in _steps_to(plan, record):
+            eta, row = _rate(plan, step), -1
+            for _ in range(batch if picks in (COINS, DRAWN) else min(batch, size - place)):
+                if picks == COINS:
+                    row += _gap(rng, mean_gap)
+                    if row >= size:
+                        break
+                elif picks == DRAWN:
+                    row = int(rng.random() * size)
+                elif picks == IN_TURN:
+                    row = place
+                else:  # One step of Fisher and Yates's shuffle.
+                    other = uint64(place + int(rng.random() * (size - place)))
+                    row = order[other]
+                    order[other], order[uint64(place)] = order[uint64(place)], row
+                place = place + 1 if place + 1 < size else 0
+                error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
+                push = (eta * scale if direct else scale) * error
+                for i in range(X.shape[1]):
+                    change[i] += push * X[row, i]
+            if not plain:
+                _apply(update, state, change, eta, step)
+            elif not direct:
+                for i in range(change.size):
+                    w[i] += eta * change[i]
+                    change[i] = 0.0
+        _save(problem, state, plan, record)
+
+
+@intrinsic
+def _selected_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weights: Any) -> Any:
+    """For each of ``rows[first:first + ROWS]``, sum the weights whose bit is set.
+
+    As bits the whole set stays in the cache, and each byte is one masked vector addition.
+    `weights` must be padded to eight times the width of `bits`.
+    """
+    result = types.UniTuple(types.float64, ROWS)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, chosen, values = (
+            context.make_array(signature.args[k])(context, builder, arguments[k]) for k in (0, 1, 3)
+        )
+        vector, mask = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(1), LANES)
+        width = builder.extract_value(table.shape, 1)
+        starts, totals = [], []
+        for k in range(ROWS):
+            index = builder.add(arguments[2], width.type(k))
+            row = builder.load(builder.gep(chosen.data, [index]))
+            starts.append(builder.gep(table.data, [builder.mul(row, width)]))
+            totals.append(cgutils.alloca_once_value(builder, vector(None)))
+        groups = builder.bitcast(values.data, vector.as_pointer())
+        with cgutils.for_range(builder, width) as loop:
+            group = builder.load(builder.gep(groups, [loop.index]), align=8)
+            for start, total in zip(starts, totals, strict=True):
+                chosen_lanes = builder.bitcast(builder.load(builder.gep(start, [loop.index])), mask)
+                old = builder.load(total)
+                builder.store(builder.select(chosen_lanes, builder.fadd(old, group), old), total)
+
+        # Adding even to odd lanes, pair by pair, leaves one vector that holds all eight sums.
+        lanes = ir.VectorType(ir.IntType(32), LANES)
+        halves = [lanes(list(range(parity, 2 * LANES, 2))) for parity in (0, 1)]
+        sums = [builder.load(total) for total in totals]
+        while len(sums) > 1:
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [
+                builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves))
+                for pair in pairs
+            ]
+        parts = [builder.extract_element(sums[0], ir.IntType(32)(k)) for k in range(ROWS)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(bits, rows, types.intp, weights), emit
 
 
 @cached_jit(fastmath=REORDER)
@@ -172,12 +252,6 @@ def _total(w: Floats) -> float:
     for i in range(w.size):
         total += w[i]
     return total
-
-
-@cached_jit(inline="always")
-def _gap(rng: Generator, mean: float) -> int:
-    """The distance to the next success of a coin with mean = −1/ln(1 − γ)."""
-    return int(min(rng.standard_exponential() * mean, LONGEST_GAP)) + 1
 
 
 @cached_jit()
@@ -209,8 +283,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
     """LO eq. 2. Jump from pick to pick in the p×N mask, and compute only the fields needed."""
     X, y, bits, epsilon, w = problem.X, problem.y, problem.bits, problem.epsilon, state.w
     dim, mean = X.shape[1], -1 / math.log1p(-plan.durations[0])
-    scale, change, plain = 1 / math.sqrt(dim), np.zeros(dim), _is_plain(problem, plan)
-    update, penalty = problem.update, problem.penalty
+    scale, change, update = 1 / math.sqrt(dim), np.zeros(dim), problem.update
     picks, slots = np.empty(PICKS, np.int64), np.empty(PICKS, np.uint64)
     rows, pushes = np.zeros(PICKS + ROWS, np.uint64), np.empty(PICKS + ROWS)
     for record in range(len(plan.ends)):
@@ -221,7 +294,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                 distinct = _group(picks, count, dim, rows, slots)
                 if len(bits):
                     for slot in range(0, distinct, ROWS):
-                        sums = selected_sums(bits, rows, slot, w)
+                        sums = _selected_sums(bits, rows, slot, w)  # type: ignore[call-arg]
                         for k in range(ROWS):
                             pushes[uint64(slot + k)] = 2 * sums[k] - total
                 else:
@@ -237,84 +310,8 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                     else:
                         value = X[row, uint64(site)]
                     change[uint64(site)] += pushes[slots[pick]] * value
-            eta = _rate(plan, step)
-            if plain:
-                _flush(w, change, eta)
-            else:
-                _apply(update, penalty, state, change, eta, step)
+            _apply(update, state, change, _rate(plan, step), step)
         _save(problem, state, plan, record)
-
-
-@cached_jit()
-def shared(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
-    """One coin per example."""
-    X, y, epsilon, w = problem.X, problem.y, problem.epsilon, state.w
-    update, penalty, gamma = problem.update, problem.penalty, plan.durations[0]
-    scale, mean = 1 / math.sqrt(X.shape[1]), -1 / math.log1p(-gamma) if gamma < 1 else 0.0
-    change, plain = np.zeros(X.shape[1]), _is_plain(problem, plan)
-    for record in range(len(plan.ends)):
-        for step in _steps_to(plan, record):
-            row = _gap(rng, mean) - 1
-            while row < len(y):
-                error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
-                _add_row(change, scale * error, X, row)
-                row += _gap(rng, mean)
-            eta = _rate(plan, step)
-            if plain:
-                _flush(w, change, eta)
-            else:
-                _apply(update, penalty, state, change, eta, step)
-        _save(problem, state, plan, record)
-
-
-@cached_jit(inline="always")
-def _batches(problem: Problem, rng: Generator, state: State, plan: Plan, kind: int) -> None:
-    """Steps that use `problem.batch` examples each, which are picked in one of three ways."""
-    X, y, epsilon, update = problem.X, problem.y, problem.epsilon, problem.update
-    w, order, size, batch = state.w, state.order, len(y), problem.batch
-    scale, plain, penalty = 1 / math.sqrt(X.shape[1]), _is_plain(problem, plan), problem.penalty
-    # A plain step on one example is added to the weights at once, which saves a pass over them.
-    direct = plain and batch == 1
-    change = w if direct else np.zeros(X.shape[1])
-    place = plan.first % -(-size // batch) * batch  # how far the epoch has got
-    for record in range(len(plan.ends)):
-        for step in _steps_to(plan, record):
-            eta = _rate(plan, step)
-            for _ in range(batch if kind == DRAWN else min(batch, size - place)):
-                if kind == DRAWN:
-                    row = int(rng.random() * size)
-                elif kind == IN_TURN:
-                    row = place
-                else:  # One step of Fisher and Yates's shuffle.
-                    other = uint64(place + int(rng.random() * (size - place)))
-                    row = order[other]
-                    order[other], order[uint64(place)] = order[uint64(place)], row
-                place = place + 1 if place + 1 < size else 0
-                error = evaluate(epsilon, dot(X[row], w) * scale, y[row])[0]
-                _add_row(change, (eta * scale if direct else scale) * error, X, row)
-            if not plain:
-                _apply(update, penalty, state, change, eta, step)
-            elif not direct:
-                _flush(w, change, eta)
-        _save(problem, state, plan, record)
-
-
-@cached_jit()
-def minibatch(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
-    """Examples drawn with replacement."""
-    _batches(problem, rng, state, plan, DRAWN)
-
-
-@cached_jit()
-def shuffled(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
-    """The examples in a new order in each epoch."""
-    _batches(problem, rng, state, plan, SHUFFLED)
-
-
-@cached_jit()
-def cyclic(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
-    """The examples in turn."""
-    _batches(problem, rng, state, plan, IN_TURN)
 
 
 @cached_jit()
@@ -339,44 +336,15 @@ def _euler(w: Floats, drift: Floats, noise: Floats, dt: float, rng: Generator, o
 
 
 @cached_jit()
-def _resolved_step(
-    problem: Problem,
-    eta: float,
-    w: Floats,
-    drift: Floats,
-    noise: Floats,
-    dt: float,
-    least: float,
-    rng: Any,
-) -> float:
-    """Halve `dt` until it resolves the changes of the drift and the noise in a trial step.
-
-    The trial has noise of its own, since choosing a step by the noise that it uses would bias it.
-    """
-    trial, trial_drift, trial_noise = np.empty_like(drift), np.empty_like(drift), noise.copy()
-    while dt > least:
-        _euler(w, drift, noise, TRIAL_LENGTH * dt, rng, trial)
-        _coefficients(problem, eta, trial, trial_drift, trial_noise)
-        moved = changed = 0.0
-        for i in range(drift.size):
-            moved += (trial[i] - w[i]) ** 2
-            changed += (trial_drift[i] - drift[i]) ** 2
-        steady = abs(_total(trial_noise) - _total(noise)) <= NOISE_CHANGE * _total(noise)
-        if (RESOLUTION * dt) ** 2 * changed <= moved and (steady or dt <= KINK_SUBSTEP * least):
-            break
-        dt /= 2
-    return dt
-
-
-@cached_jit()
 def diffusion(problem: Problem, rng: Generator, state: State, plan: Plan, divide: bool) -> None:
     """LO eq. 6 as an Itô equation, with errors of order dt² in averages.
 
     An Euler half step is followed by one with coefficients extrapolated to the end of the step.
-    With `divide`, each step is divided as finely as the loss needs where the run happens to be.
+    With `divide`, dt is halved until it resolves how the drift and the noise change in a trial
+    step. The trial has noise of its own, since choosing a step by its own noise would bias it.
     """
     dim, eta, w = problem.X.shape[1], plan.rates[0], state.w
-    drift, noise = np.empty(dim), np.empty(dim)
+    drift, noise, trial = np.empty(dim), np.empty(dim), np.empty(dim)
     later_drift, later_noise = np.empty(dim), np.empty(dim)
     for record in range(len(plan.ends)):
         least = plan.durations[record] / MOST_SUBSTEPS
@@ -384,10 +352,20 @@ def diffusion(problem: Problem, rng: Generator, state: State, plan: Plan, divide
             remaining = dt = plan.durations[record]
             while remaining > least / 2:
                 _coefficients(problem, eta, w, drift, noise)
-                if divide:
-                    dt = _resolved_step(
-                        problem, eta, w, drift, noise, min(2 * dt, remaining), least, rng
-                    )
+                dt = min(2 * dt, remaining)
+                while divide and dt > least:
+                    _euler(w, drift, noise, TRIAL_LENGTH * dt, rng, trial)
+                    _coefficients(problem, eta, trial, later_drift, later_noise)
+                    moved = changed = 0.0
+                    for i in range(dim):
+                        moved += (trial[i] - w[i]) ** 2
+                        changed += (later_drift[i] - drift[i]) ** 2
+                    strength = _total(noise)
+                    steady = abs(_total(later_noise) - strength) <= NOISE_CHANGE * strength
+                    resolved = (RESOLUTION * dt) ** 2 * changed <= moved
+                    if resolved and (steady or dt <= KINK_SUBSTEP * least):
+                        break
+                    dt /= 2
                 _euler(w, drift, noise, dt / 2, rng, w)
                 _coefficients(problem, eta, w, later_drift, later_noise)
                 for i in range(dim):
@@ -398,8 +376,3 @@ def diffusion(problem: Problem, rng: Generator, state: State, plan: Plan, divide
                 if divide and not math.isfinite(_total(w)):
                     return
         _save(problem, state, plan, record)
-
-
-METHODS = {
-    step.__name__: step for step in (sitewise, shared, minibatch, shuffled, cyclic, diffusion)
-}

@@ -1,7 +1,7 @@
 """Simulate training on a fixed set."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +12,9 @@ from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import StuckError
 from numerics.core.results import Measurement, public
 from numerics.core.runs import Advance, map_runs, mean_and_stderr
-from numerics.finite.declarations import FIXED_SET, held_out, training_declaration
-from numerics.finite.linear.stable_rates import has_exact_limit, require_stable
-from numerics.finite.optimiser import Optimiser
-from numerics.finite.selections import SITEWISE, Selection, Shuffled, selection_of, whole_steps
-from numerics.finite.training.compiled_loss import CompiledLoss, compile_loss
-from numerics.finite.training.stepper import MOST_ROWS, Stepper
+from numerics.finite.optimiser import FIXED_SET, FixedSetResult, Optimiser, held_out
+from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_steps
+from numerics.finite.training.stepper import CompiledLoss, Stepper, compile_loss, fields_of
 from numerics.functions.schedule import Schedule
 from numerics.model.model import build_model
 from numerics.model.task import CLASSIFICATION, REGRESSION, TASKS
@@ -27,12 +24,11 @@ from theory.errors import InputError
 from theory.losses import Loss, SquaredError
 
 LINEAR = SquaredError()
-BLOCK = 2**20  # fields that are measured at once
 
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class Training(Measurement):
+class Training(FixedSetResult, Measurement):
     """The runs of `train`, with its arguments as further attributes.
 
     Attributes:
@@ -51,30 +47,17 @@ class Training(Measurement):
         (array([60., 23., 13.]), (8, 3, 20))
     """
 
-    times: Floats
     energies: Floats
     noise: Floats
     weights: Floats | None
     test_errors: Floats | None
-    data: TrainingSet
-    eta: Schedule
-    selection: Selection
     loss: Loss
-    start: Floats
     seed: int
-    momentum: float = 0.0
-    nesterov: bool = False
-    ridge: float = 0.0
-    average_from: float | None = None
-    test: TrainingSet | None = None
     task: str = CLASSIFICATION
     penalty: Potential | None = None
     has_intercept: bool = False
     intercept: Floats | float = 0.0
-
-    @property
-    def _optimiser(self) -> Optimiser:
-        return Optimiser(*(getattr(self, field.name) for field in fields(Optimiser)))
+    norm: float | None = None
 
     @property
     def runs(self) -> int:
@@ -125,9 +108,8 @@ class Training(Measurement):
         if self.weights is not None:
             axes = "run", "times", "index"
             recorded.append(Quantity("weight_runs", self.weights, axes, plot=False))
-        declared = training_declaration(
-            self, self._optimiser, self.loss, summed, *scaled, *recorded
-        ).adding(**self._named("loss", "runs", "seed"))
+        declared = self._declaration(self.loss, summed, *scaled, *recorded)
+        declared = declared.adding(**self._named("loss", "runs", "seed"))
         # The summed energy grows with N, so it has no limit.
         ensemble = replace(declared, quantities=[declared.grid, *scaled], model=self._drawn_alike())
         return replace(declared, ensemble=ensemble)
@@ -149,20 +131,6 @@ class Training(Measurement):
         }
 
 
-class _Record(NamedTuple):
-    """One run, with an entry of each array for each time."""
-
-    energies: Floats
-    noise: Floats
-    test_errors: Floats
-    intercept: Floats
-    weights: Floats
-
-    @classmethod
-    def zeros(cls, times: int, dim: int) -> "_Record":
-        return cls._make([*np.zeros((len(cls._fields) - 1, times)), np.zeros((times, dim))])
-
-
 def _with_constant(data: TrainingSet) -> TrainingSet:
     """The set with a further input of 1, whose weight is √N times the intercept.
 
@@ -173,7 +141,7 @@ def _with_constant(data: TrainingSet) -> TrainingSet:
 
 
 def _require_moving(data: TrainingSet, loss: Loss, compiled: CompiledLoss, start: Floats) -> None:
-    (energy,), (noise,), _ = compiled.sums(data, start[None])
+    (energy,), (noise,), _ = compiled.sums(fields_of(data, start), data.y)
     if not np.isfinite(energy + noise):
         raise InputError(
             f"{loss} or its slope is not finite at the initial weights. "
@@ -210,9 +178,10 @@ def train(
     progress: bool = True,
     **parameters: Any,
 ) -> Training:
-    """Repeat Δw = η Σ ε ξ/√N over the examples that `selection` picks (LO eq. 2).
+    """Train a linear model on a fixed set by stochastic gradient descent, in several random runs.
 
-    With the options, a step takes g = Σ ε ξ/√N − γ·ridge·w/2 and v ← momentum·v + g. Then Δw = ηv,
+    A step adds Δw = η Σ ε ξ/√N, summed over the examples that `selection` picks (LO eq. 2).
+    With the options, it takes g = Σ ε ξ/√N − γ·ridge·w/2 and v ← momentum·v + g. Then Δw = ηv,
     or η(g + momentum·v) for Nesterov's rule. A penalty U then moves each weight from its value t
     to the minimum of U(w) + (w − t)²/2x, with x = ηγ/2(1 − momentum). So batch descent on a smooth
     convex loss converges to the `batch_minimum` with the same ridge, penalty and intercept.
@@ -266,44 +235,34 @@ def train(
     times = whole_steps(checks.grid("times", times), selection.time_per_step(data.size))
     kept = data.dim if keep_weights else 0
     remedy = "Pass keep_weights=False, or ask for fewer times or runs."
-    checks.memory("The record", 16.0 * runs * len(times) * (len(_Record._fields) + kept), remedy)
+    checks.memory("The record", 16.0 * runs * len(times) * (4 + kept), remedy)
 
     trained, *tested = (each.derived(_with_constant) for each in sets) if intercept else sets
     compiled, initial = compile_loss(loss, task == REGRESSION), np.pad(start, (0, int(intercept)))
     _require_moving(trained, loss, compiled, initial)
     distinct, order = np.unique(times, return_inverse=True)
     stepper = Stepper(trained, selection, compiled, optimiser, distinct, initial)
-    picks = selection.canonical(data.size) if isinstance(selection, Shuffled) else selection
-    if compiled.gain is not None and has_exact_limit(picks, optimiser):
-        require_stable(trained, picks, optimiser, compiled.gain)
-        stepper.known_stable = True
-    rows = min(1 + BLOCK // max(*(each.size for each in sets), data.dim), MOST_ROWS)
 
-    def run(rng: np.random.Generator, advance: Advance) -> _Record:
-        record, first = _Record.zeros(len(distinct), kept), 0
-        for weights in stepper.snapshots(rng, advance, rows, initial):
-            part, sums = slice(first, first + len(weights)), stepper.measure(first, weights)
-            record.energies[part], record.noise[part] = sums.energy, sums.noise
-            for examples in tested:
-                record.test_errors[part] = compiled.sums(examples, weights).errors / examples.size
-            if intercept:
-                record.intercept[part] = weights[:, -1] / np.sqrt(data.dim)
-            record.weights[part] = weights[:, :kept]
-            first = part.stop
-        if optimiser.is_constant and not stepper.known_stable:  # A schedule ends with the run.
-            stepper.follow_growth(rng, advance, weights[-1])
-        return _Record(*(column[order] for column in record))
+    def run(rng: np.random.Generator, advance: Advance) -> tuple[Floats, Floats]:
+        """Rows of the energy, Σε², the test error and the intercept, and then the weights."""
+        measured, snapshots = [], []
+        for w, sums in stepper.run(rng, advance):
+            errors = [compiled.sums(fields_of(one, w), one.y)[2] / one.size for one in tested]
+            b = w[:, data.dim :].sum(axis=1) / np.sqrt(data.dim)
+            measured.append([*sums, *(errors or [0 * b]), b])
+            snapshots.append(w[:, :kept].copy())
+        return np.hstack(measured)[:, order], np.vstack(snapshots)[order]
 
     repeats = 1 if selection.is_random else runs  # without random picks, one run stands for all
     options: dict[str, Any] = {"description": "train", "threads": threads, "progress": progress}
-    records = map_runs(run, runs // repeats, seed, **options) * repeats
-    stacked = _Record(*map(np.array, zip(*records, strict=True)))
+    measured, weights = zip(*map_runs(run, runs // repeats, seed, **options) * repeats, strict=True)
+    energies, noise, test_errors, intercepts = np.stack(measured, axis=1)
     return Training(
         times=times,
-        energies=stacked.energies,
-        noise=stacked.noise,
-        weights=stacked.weights if keep_weights else None,
-        test_errors=None if test is None else stacked.test_errors,
+        energies=energies,
+        noise=noise,
+        weights=np.array(weights) if keep_weights else None,
+        test_errors=None if test is None else test_errors,
         data=data,
         selection=selection,
         loss=loss,
@@ -311,7 +270,7 @@ def train(
         seed=seed,
         test=test,
         task=task,
-        intercept=stacked.intercept,
+        intercept=intercepts,
         eta=optimiser.eta,
         **optimiser.options,
     )
