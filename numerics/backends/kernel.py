@@ -18,10 +18,6 @@ from numerics.core.checks import Floats
 from theory.errors import ConvergenceError, UnsupportedError
 from theory.precise.reference import unbounded
 
-POINTER = types.CPointer(types.float64)
-SIGNATURE = types.float64(types.float64, types.float64, POINTER, POINTER, types.float64)
-"""`ROUTINE` in the types of numba."""
-
 # A failed evaluation gives NaN for the value, slope and curvature, and one of these for the ratio.
 UNBOUNDED = -1.0
 INACCURATE = -2.0

@@ -23,7 +23,6 @@ from typing import Any
 import numba
 from numba import types
 from numba.core.caching import FunctionCache
-from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.serialize import dumps
@@ -244,15 +243,3 @@ def cached_jit(**options: Any) -> Callable[[Callable], Any]:
     """``numba.njit`` with the cache, without the GIL, and safe from Ctrl-C."""
     options = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True} | options
     return lambda function: _with_cache(_Function(function, targetoptions=options), function, "jit")
-
-
-def cached_cfunc(signature: Any, **options: Any) -> Callable[[Callable], Any]:
-    """``numba.cfunc`` with the cache."""
-
-    def compile_now(function: Callable) -> Any:
-        kinds = signature.args, signature.return_type
-        callback = _with_cache(CFunc(function, kinds, {}, options), function, "cfunc")
-        guarded(callback.compile)
-        return callback
-
-    return compile_now

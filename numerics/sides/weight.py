@@ -10,7 +10,7 @@ import numpy as np
 from numerics.codegen.equations import of_system
 from numerics.model.model import Model
 from numerics.sides.example import Conjugates
-from numerics.sides.penalty import Fields, PenaltyDenoiser, PriorDenoiser
+from numerics.sides.penalty import Fields, PenaltyDenoiser, PriorDenoiser, WeightNodes
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
 
@@ -103,6 +103,11 @@ class WeightSide:
         simpler.denoiser = self.denoiser.with_normal_weights()
         return simpler
 
+    def nodes(self, given: Conjugates) -> WeightNodes:
+        """The rule for [·] under a penalty or a law, with what each weight does."""
+        assert self.denoiser
+        return self.denoiser(self._fields(given))
+
     def _fields(self, given: Conjugates) -> Fields:
         assert self.denoiser
         function = of_system(sides.weight_fields, self.system, "R drift k g nu T ridge s")
@@ -112,7 +117,7 @@ class WeightSide:
         """The last of `NAMES`, from the ridge on."""
         if not self.denoiser:
             return self._modes
-        at = self.denoiser(self._fields(given))
+        at = self.nodes(given)
         return None, at.share, at.s, None, at.truth, at.truth_variance, at.w, at.c, at.free_energy
 
     @cached_property

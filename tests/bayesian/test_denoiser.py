@@ -13,12 +13,12 @@ from numerics.model.model import Model, Prior, build_model
 from numerics.sides.example import Conjugates, structure_of
 from numerics.sides.prior import prior_denoiser
 from numerics.sides.weight import WeightSide
+from tests.bayesian.laws import BINARY, sparse
 from theory import catalog, priors
 from theory.errors import InputError, UnsupportedError
 from theory.macroscopic import closures
 
-BINARY = Mixture((0.5, -1), (0.5, 1))
-SPARSE = Mixture((0.8, 0), (0.2, stats.norm()))
+SPARSE = sparse(0.2)
 LAWS = {
     "binary": BINARY,
     "sparse": SPARSE,
