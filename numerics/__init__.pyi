@@ -7,6 +7,12 @@ from .analysis.comparison import compare as compare
 from .analysis.tuned import TunedSimulation as TunedSimulation
 from .analysis.tuned import Tuning as Tuning
 from .analysis.tuning import tune as tune
+from .bayesian.evolution import MessagePassingSimulation as MessagePassingSimulation
+from .bayesian.evolution import StateEvolution as StateEvolution
+from .bayesian.evolution import simulate_message_passing as simulate_message_passing
+from .bayesian.evolution import state_evolution as state_evolution
+from .bayesian.passing import MessagePassing as MessagePassing
+from .bayesian.passing import message_passing as message_passing
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import DivergenceError as DivergenceError
 from .core.errors import EquilearnError as EquilearnError

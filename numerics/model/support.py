@@ -23,6 +23,7 @@ class Feature(StrEnum):
 
 OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.REAL_DATA}
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
+OF_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
 OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
 
 
@@ -47,6 +48,9 @@ SOLVERS = {
     "learn": Solver({Feature.INTERCEPT}, takes_data=True),
     'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "message_passing": Solver(OF_WEIGHT, takes_data=True),
+    "state_evolution": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
+    "simulate_message_passing": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
     "committee.learning_curve": Solver({Feature.REAL_LABELS}),
     "committee.simulate": Solver({Feature.REAL_LABELS}),
     "committee.learn": Solver(set(), takes_data=True),
