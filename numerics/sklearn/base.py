@@ -24,6 +24,9 @@ FLOATS = [np.float64, np.float32]
 FIXED_OPTIONS = ("potential", "beta", "ridge", "covariance", "fit_intercept", "standardize")
 """The options that a stream cannot change."""
 
+USUAL_RIDGE = 0.03
+"""A wide prior for a standardised row's score, or for an intercept."""
+
 WILD_SHARE, FEW_VALUES = 0.999, 20
 """An entry with this share of its column's variance is wild, unless the column has few values."""
 
@@ -74,6 +77,8 @@ class PotentialEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        if "_early" in state:
+            state["_early"] = ()
         if "posterior_" in state:
             state["posterior_"] = _without_rows(state["posterior_"])
         if "posteriors_" in state:

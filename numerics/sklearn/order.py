@@ -24,6 +24,9 @@ DISJOINT = 0.98
 MOST_MARGIN_LOST = 4.5
 """The fall in a class's mean margin from which its early rows begin to be misclassified."""
 
+UNEXPLAINED = 0.5
+"""The features explain a shift of the targets if the errors are below this share of it."""
+
 MOST_LAG, MOST_TOLERANT_LAG = 0.6, 1.0
 """How many deviations of the residuals a regression may trail its targets by.
 
@@ -118,14 +121,36 @@ class Lag:
             self.variance + float(forces @ forces) + usual_square * len(forces),
         )
 
-    def is_harmful(self, tolerant: bool) -> bool:
-        """Whether the fit trails the targets too far for V's shape near it to stand for them."""
-        chance = BEYOND_CHANCE * math.sqrt(self.variance)
-        most = MOST_TOLERANT_LAG if tolerant else MOST_LAG
-        return abs(self.force) > max(chance, most * self.curvature)
+    def is_beyond_chance(self) -> bool:
+        """Whether the fit trails the targets more than it would in a shuffled stream."""
+        return abs(self.force) > BEYOND_CHANCE * math.sqrt(self.variance)
+
+    def require_harmless(self, tolerant: bool) -> None:
+        """Refuse a lag at which V's shape near the fit cannot stand for the rows."""
+        if abs(self.force) > (MOST_TOLERANT_LAG if tolerant else MOST_LAG) * self.curvature:
+            raise sorted_stream("The targets have kept to one side of the fit")
 
 
-def lies_beyond(targets: Floats, median: float, earlier: int) -> bool:
-    """Whether a batch lies on one side of the `median` of so many `earlier` targets."""
-    bias = abs(float(np.sign(targets - median).mean()))
-    return bias > max(2 * DISJOINT - 1, BEYOND_CHANCE * math.sqrt(1 / earlier + 1 / len(targets)))
+@dataclass(frozen=True)
+class Median:
+    """The median of a stream's first `count` targets, which then moves along with the fit."""
+
+    value: float
+    count: int
+
+    @classmethod
+    def of(cls, targets: Floats) -> "Median":
+        """That of these targets."""
+        return cls(float(np.median(targets)), len(targets))
+
+    def parts_from(self, targets: Floats) -> bool:
+        """Whether a later batch lies on one side of it."""
+        chance = BEYOND_CHANCE * math.sqrt(1 / self.count + 1 / len(targets))
+        least_bias = max(2 * DISJOINT - 1, chance)
+        return least_bias < 1 and abs(np.sign(targets - self.value).mean()) > least_bias
+
+    def require_explained(self, targets: Floats, predictions: Floats) -> None:
+        """Refuse such a batch, unless its features foretold where it would lie."""
+        shift = abs(np.median(targets) - self.value)
+        if np.median(np.abs(predictions - targets)) > UNEXPLAINED * shift:
+            raise sorted_stream("The targets of this batch lie beyond the earlier ones")

@@ -1,4 +1,4 @@
-"""The sizes of a regression's targets and residuals, and what a potential makes of them."""
+"""The sizes of a regression's residuals, and what a potential makes of them."""
 
 import math
 from dataclasses import dataclass
@@ -16,11 +16,8 @@ from theory import Potential
 FADING = 0.75
 """The share of the noise's sums that a stream keeps at each of its checkpoints."""
 
-BINS = 16
-"""The targets' histogram has at most so many bins, with about as many targets in each."""
-
 WILD = 10
-"""A size beyond so many times the median is left out of a scale, which it would inflate."""
+"""A size beyond so many times the median is wild. It is left out of a scale."""
 
 SMOOTHING = 0.05
 """The x at which E stands for V, with its kinks spread over several points of the grid."""
@@ -37,7 +34,6 @@ class NormalFit(NamedTuple):
     """The median size of the residuals, in deviations: 0.67 unless V is lopsided."""
     is_round: bool
     """Whether V still curves at residuals of that size, as Huber's does and |λ| does not."""
-    is_parabola: bool
 
     def scale(self, errors: Floats, default: float) -> float:
         """The deviation of normal targets whose errors, apart from zeros, have this median size."""
@@ -60,48 +56,20 @@ def normal_fit(V: Potential, deviation: float = 1.0) -> NormalFit:
     residuals = constants[best] + ndtri(np.linspace(0, 1, 1001)[1:-1])
     square, median = np.average(force**2, weights=densities[best]), np.median(np.abs(residuals))
     is_round = np.all(np.interp([-median, median], t, curvature - mean * ratio / 2) > 0)
-    is_parabola = len(V.pieces) == 1 and V.pieces[0].is_quadratic
     mean = mean if mean > 0 else 1.0
-    return NormalFit(float(mean), float(square), float(median), bool(is_round), is_parabola)
+    return NormalFit(float(mean), float(square), float(median), bool(is_round))
 
 
-@dataclass(frozen=True)
-class Histogram:
-    """A summary of the targets whose middle a minority of wild ones cannot move."""
-
-    means: Floats
-    counts: Floats
-
-    def extended(self, targets: Floats) -> "Histogram":
-        """The histogram with these targets added, and neighbours merged."""
-        means = np.concatenate([self.means, targets])
-        order = means.argsort()
-        means, counts = means[order], np.concatenate([self.counts, np.ones(len(targets))])[order]
-        ranks = counts.cumsum()
-        bins = (BINS / ranks[-1] * (ranks - counts / 2)).astype(int)
-        # Sums are taken from a bin's least member, so that equal targets stay exactly equal.
-        least, totals = means[bins.searchsorted(np.arange(bins[-1] + 1))], np.bincount(bins, counts)
-        excess, filled = np.bincount(bins, counts * (means - least[bins])), totals > 0
-        return Histogram(
-            least[filled] + excess[filled] / totals[filled], totals[filled].astype(float)
-        )
-
-    def middle(self, centred: bool) -> tuple[float, float]:
-        """The median (or 0), and the deviation of normal targets as far from it in the median.
-
-        Targets that equal it are left out, and the deviation is infinite if there are no others.
-        """
-        centre = _median(self.means, self.counts) if centred and self.means.size else 0.0
-        distances = np.abs(self.means - centre)
-        others = distances.argsort()[np.count_nonzero(distances == 0) :]
-        if not others.size:
-            return centre, math.inf
-        return centre, _median(distances[others], self.counts[others]) / float(ndtri(0.75))
+@lru_cache(maxsize=64)
+def is_parabola(V: Potential) -> bool:
+    """Whether V is a quadratic function of the residual."""
+    return not V.is_of_field and len(V.pieces) == 1 and V.pieces[0].is_quadratic
 
 
-def _median(ascending: Floats, counts: Floats) -> float:
-    ranks = counts.cumsum()
-    return float(ascending[ranks.searchsorted(ranks[-1] / 2)])
+def has_outliers(residuals: Floats) -> bool:
+    """Whether any residual is wild beside the others."""
+    sizes = np.abs(residuals)
+    return bool(sizes.max() > WILD * np.median(sizes))
 
 
 @dataclass(frozen=True)

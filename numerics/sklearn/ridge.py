@@ -1,13 +1,11 @@
 """The ridge that suits a regression, from the marginal likelihood of its rows."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
 from numerics.core.checks import Floats
-from numerics.sklearn.frame import Change
 
 NOISE_TO_SIGNAL = np.logspace(-8, 3, 89)
 """The ratios of the noise's variance to the field's prior variance, equally likely at first."""
@@ -76,36 +74,3 @@ def stream_ridge(
     slopes = slice(len(shift) - intercept)
     eigenvalues, vectors = np.linalg.eigh(precision[slopes, slopes])
     return _likely_ridge(eigenvalues, shift[slopes] @ vectors, total, count - intercept, "full")
-
-
-@dataclass(frozen=True)
-class LeastSquares:
-    """The sums of least squares, which choose the ridge for a stream's first rows with any V.
-
-    V's own posterior cannot do so yet, since too few rows have met a curved part of V.
-    """
-
-    products: Floats
-    """Σzzᵀ, where z is a row's inputs over √N, followed by its target."""
-    count: int = 0
-
-    def extended(self, inputs: Floats, targets: Floats) -> "LeastSquares":
-        """The sums with these rows added."""
-        rows = np.column_stack([inputs / math.sqrt(inputs.shape[1]), targets])
-        return LeastSquares(self.products + rows.T @ rows, self.count + len(rows))
-
-    def reframed(
-        self, change: Change, origin: Floats, factor: float, reach: float
-    ) -> "LeastSquares":
-        """The sums in a new frame, as in `Likelihood`, or none if their targets exceed `reach`."""
-        matrix = factor * np.eye(len(self.products))
-        matrix[:-1, :-1], matrix[:-1, -1] = change(np.eye(len(origin))), -factor * origin
-        products = matrix.T @ self.products @ matrix
-        if math.sqrt(abs(products[-1, -1])) > reach * math.sqrt(self.count):
-            return LeastSquares(np.zeros_like(products))
-        return LeastSquares(products, self.count)
-
-    def ridge(self, intercept: bool) -> float:
-        """The ridge per unit of V″."""
-        sums = self.products
-        return stream_ridge(sums[:-1, :-1], sums[-1, :-1], sums[-1, -1], self.count, intercept)

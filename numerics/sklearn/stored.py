@@ -6,18 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from numerics.online.learner.covariances import KINDS, FullCovariance
 from numerics.online.learner.posterior import Posterior
 from numerics.sklearn.order import Arrivals
-from numerics.sklearn.residuals import BINS, Noise
+from numerics.sklearn.residuals import Noise
 
 OBSOLETE = "_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"
 
 
 def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """Drop what served missing-value codes and sorted streams, and add today's sums."""
+    if "_histogram" in old:  # It summed up the targets, before the early rows were kept.
+        median = {"value": old["_centre"], "count": old["n_samples_seen_"]}
+        kept = {name: old[name] for name in old.keys() - {"_histogram", "_squares"}}
+        return kept | {"_median": median, "_early": ()}
     if "n_samples_seen_" not in old or "_missing" not in old:
         return old
     if np.any(old.get("_missing")) or old.get("n_missing_targets_"):
@@ -42,16 +45,12 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
             "posteriors_": [_without_flags(pair, dim) for pair in old["posteriors_"]],
             "_arrivals": vars(Arrivals.mixed(np.array(counts, float), dim)),
         }
-    targets, quantiles = old["_targets"], ndtri((np.arange(BINS) + 0.5) / BINS)
     temperature = Noise(**old["_noise"]).temperature
     return state | {
         "posterior_": _without_flags(old["posterior_"], dim),
         "_misfit": count * temperature if temperature < math.inf else 0.0,
-        "_squares": None,
-        "_histogram": {
-            "means": targets["mean"] + targets["deviation"] * quantiles,
-            "counts": np.full(BINS, count / BINS),
-        },
+        "_early": (),
+        "_median": {"value": old["_targets"]["mean"].item(), "count": count},
         "_deviation": 1.0,
         "_widest": old["_widest"] if old["standardize"] else 0.0,
         "_lag": {"force": 0.0},

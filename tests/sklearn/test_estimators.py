@@ -359,16 +359,14 @@ def test_a_stream_does_not_lag_with_as_many_rows_as_weights(noise, potential):
 
 @pytest.mark.parametrize("covariance", ["diagonal", "scalar"])
 @pytest.mark.parametrize("noise", [1, 0.15, 0.01])
-def test_without_correlations_a_stream_keeps_the_ridge_of_its_first_batch(covariance, noise):
+def test_without_correlations_a_stream_needs_its_early_rows_for_the_ridge(covariance, noise):
     data = linear_table(40, noise)(np.random.default_rng(0))
     X, y, test = data[:400, :-1], data[:400, -1], (data[400:, :-1], data[400:, -1])
     model = PotentialRegressor(covariance=covariance)
-    with pytest.raises(InputError, match=r"95 rows.*give a ridge"):
-        stream(clone(model), X, y)
-    best = clone(model).fit(X, y).score(*test)
-    for rows in np.split(np.arange(400), range(95, 400, 10)):
-        model.partial_fit(X[rows], y[rows])
-    assert model.score(*test) > best - 0.05
+    assert stream(clone(model), X, y).score(*test) > model.fit(X, y).score(*test) - 0.05
+    stored = pickle.dumps(model.fit(X[:94], y[:94]))
+    with pytest.raises(InputError, match="stored after 94 rows"):
+        pickle.loads(stored).partial_fit(X[94:], y[94:])
 
 
 def test_without_scikit_learn_the_import_names_the_extra():

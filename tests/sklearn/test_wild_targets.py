@@ -26,8 +26,8 @@ SPOILS = {
 }
 
 
-def table(rng):
-    X = rng.standard_normal((1300, 5))
+def table(rng, features=5):
+    X = rng.standard_normal((1300, features))
     y = 50 + 10 * X.sum(axis=1) + 5 * rng.standard_normal(1300)
     return X[:300], y[:300], (X[300:], y[300:])
 
@@ -53,16 +53,49 @@ def test_unscaled_and_uncentred_features_change_nothing(spoil):
         assert fitted.score(new + 3, truth) > 0.9  # The true line has 0.95.
 
 
-def test_a_first_batch_of_wild_targets_cannot_choose_a_lasting_ridge():
-    X, y, _ = table(np.random.default_rng(0))
+@pytest.mark.parametrize("spoil", ["fifth", "any_size"])
+@pytest.mark.parametrize("name", ["huber", "median"])
+def test_so_is_one_with_ten_rows_per_feature(name, spoil):
+    lags = []
+    for seed in range(3):
+        rng, model = np.random.default_rng(seed), PotentialRegressor(ROBUST[name])
+        X, y, test = table(rng, features=30)
+        wild = SPOILS[spoil](rng, y)
+        lags.append(clone(model).fit(X, wild).score(*test) - stream(model, X, wild).score(*test))
+    assert np.mean(lags) < 0.03
+
+
+@pytest.mark.parametrize("block", [250, 600])
+def test_an_opening_block_of_wild_targets_that_outlasts_the_kept_rows_is_refused(block):
+    X = np.random.default_rng(0).standard_normal((1500, 5))
+    y, model = np.where(np.arange(1500) < block, 99999, X.sum(axis=1)), PotentialRegressor(HUBER)
+    with pytest.raises(InputError, match="shuffle"):
+        for rows in np.split(np.arange(1500), 150):
+            model.partial_fit(X[rows], y[rows])
+
+
+def test_a_first_batch_of_wild_targets_does_not_choose_a_lasting_ridge():
+    X, y, test = table(np.random.default_rng(0))
     model = PotentialRegressor(HUBER, covariance="diagonal").partial_fit(X[:40], y[:40] + 99999)
-    before = pickle.dumps(model)
-    with pytest.raises(InputError, match="beyond the earlier ones"):
-        model.partial_fit(X[40:], y[40:])
-    assert pickle.dumps(model) == before
+    assert model.partial_fit(X[40:], y[40:]).score(*test) > 0.9
 
 
-def test_a_robust_stream_holds_no_rows():
+@pytest.mark.parametrize("count", [20, 300])
+def test_the_pickle_of_a_robust_stream_holds_no_rows(count):
     X, y, _ = table(np.random.default_rng(0))
-    stored = pickle.dumps(stream(PotentialRegressor(HUBER), X, y))
+    stored = pickle.dumps(stream(PotentialRegressor(HUBER), X[:count], y[:count]))
     assert not any(value.tobytes() in stored for value in [*X.flat, *y])
+
+
+def test_a_stored_stream_goes_on_unless_it_needs_its_early_rows():
+    rng = np.random.default_rng(0)
+    X, y, test = table(rng)
+    y = SPOILS["fifth"](rng, y)
+
+    def resumed(count):
+        stored = pickle.dumps(stream(PotentialRegressor(HUBER), X[:count], y[:count]))
+        return stream(pickle.loads(stored), X[count:], y[count:])
+
+    with pytest.raises(InputError, match=r"stored after 20 rows.*has 60 rows"):
+        resumed(20)
+    assert resumed(60).score(*test) > PotentialRegressor(HUBER).fit(X, y).score(*test) - 0.05
