@@ -2,6 +2,9 @@
 
 import math
 import numbers
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,9 @@ Floats = NDArray[np.float64]
 
 GIB = 2**30
 SMALL_BYTES = 2**24  # Asking the system takes longer than most work that needs less than this.
+MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+"""For each version of cgroups, the file of its limit, and its name for the memory in use."""
 
 
 def real_array(name: str, values: ArrayLike) -> Floats:
@@ -95,12 +101,30 @@ def grid(name: str, values: ArrayLike) -> Floats:
 
 
 def memory(what: str, size: float, remedy: str) -> None:
-    """Refuse work that needs `size` bytes when the machine has fewer free."""
-    if size >= SMALL_BYTES and size > (free := psutil.virtual_memory().available):
+    """Refuse work that needs `size` bytes when this process can have fewer."""
+    if size < SMALL_BYTES:
+        return
+    free = min([psutil.virtual_memory().available, *_free_in_cgroups()])
+    if size > free:
         raise TooLargeError(
             f"{what} needs {size / GIB:,.2f} GiB of memory, "
             f"and {free / GIB:,.2f} GiB is free. {remedy}"
         )
+
+
+def _free_in_cgroups() -> Iterator[int]:
+    """The bytes left under each limit that Linux sets for a container or a cluster's job."""
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in CGROUP_FILES:
+            continue
+        limit, usage = CGROUP_FILES[controller]
+        # A scheduler limits a group above the process's own, and a container sees only the top one.
+        group = Path(path.lstrip("/"))
+        for folder in (CGROUPS / controller / level for level in (group, *group.parents)):
+            with suppress(OSError, ValueError):  # The group is hidden, or its limit is "max".
+                amounts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield int((folder / limit).read_text()) - int(amounts.get(usage, 0))
 
 
 def require_short(length: float, most: float, unit: str, remedy: str) -> None:

@@ -23,6 +23,27 @@ def test_the_limit_is_what_is_free(little_memory):
         checks.memory("The work", 100 * MIB + 1, "Do less.")
 
 
+@pytest.mark.parametrize(
+    ("membership", "folder", "file", "usage"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon"),
+        ("0::/hidden", ".", "memory.max", "anon"),
+        ("1:cpu:/\n4:memory:/job", "memory/job", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_the_limit_of_a_container_counts(membership, folder, file, usage, tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "CGROUPS", tmp_path)
+    monkeypatch.setattr(checks, "MEMBERSHIPS", tmp_path / "memberships")
+    checks.MEMBERSHIPS.write_text(membership)
+    (tmp_path / folder / "step").mkdir(parents=True)
+    for place, limit in ((tmp_path / folder, 100 * MIB), (tmp_path / folder / "step", "max")):
+        (place / file).write_text(f"{limit}\n")
+        (place / "memory.stat").write_text(f"{usage} {30 * MIB}\nfile {60 * MIB}\n")
+    checks.memory("The work", 70 * MIB, "Do less.")
+    with pytest.raises(TooLargeError, match=r"0\.07 GiB is free"):
+        checks.memory("The work", 70 * MIB + 1, "Do less.")
+
+
 def test_a_simulation_is_refused_before_it_starts(little_memory):
     with pytest.raises(TooLargeError, match="GiB"):
         simulate(catalog.hebb().effective(beta=1), [1], dim=10_000, runs=1)
