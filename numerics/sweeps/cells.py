@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numerics.core.declaration import Declaration
 from numerics.core.results import Result
 from theory.errors import InputError
 
@@ -72,11 +73,7 @@ def _entries(value: Any) -> Mapping[str, Any]:
     """The parts of a returned value, by name."""
     kind = type(value)
     if isinstance(value, Result):
-        # The first column labels the rows, if there are several.
-        settings = {n: v for n, v in value.settings().items() if isinstance(v, numbers.Real)}
-        columns = {name: np.atleast_1d(column) for name, column in value.columns().items()}
-        axis = next(iter(columns), "")
-        return settings | {n: (axis, c) if len(c) != 1 else c[0] for n, c in columns.items()}
+        return _of_result(value.declaration())
     if hasattr(kind, "data_vars"):  # an xarray.Dataset
         return value.variables
     if hasattr(kind, "to_dataset"):  # an xarray.DataArray
@@ -88,6 +85,15 @@ def _entries(value: Any) -> Mapping[str, Any]:
     if hasattr(kind, "_asdict"):
         return value._asdict()
     return value if isinstance(value, Mapping) else {"value": value}
+
+
+def _of_result(declared: Declaration) -> dict[str, Any]:
+    """A result's numbers, its table, and each other quantity that has one value per row."""
+    settings = {n: v for n, v in declared.settings.items() if isinstance(v, numbers.Real)}
+    others = (one for one in declared.quantities if one.axes is None and declared.axis)
+    columns = {one.name: np.atleast_1d(one.values) for one in (*declared.columns(), *others)}
+    axis = next(iter(columns), "")  # The first column labels the rows, if there are several.
+    return settings | {n: (axis, c) if len(c) != 1 else c[0] for n, c in columns.items()}
 
 
 def _all_variables(entries: Mapping[str, Any]) -> dict[str, Variable]:

@@ -1,16 +1,15 @@
 """A digest of a value and of the user's code and data that it reaches, equal in every process.
 
-A pickle will not do: it holds file names, line numbers, random identifiers and the order of sets.
+It is that of a pickle without what varies by chance: file names, line numbers, random identifiers
+and the order of sets. Whatever else varies makes a sweep compute a cell again, which is safe.
 """
 
 import dis
 import hashlib
 import importlib.util
-import pickle
 import sys
 import types
 from collections.abc import Iterator
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,8 @@ import sympy as sp
 from numerics.sweeps.shipping import CachedFunction, Jitted, contents, is_installed, is_own
 from theory.errors import InputError
 
-ATOMS = (type(None), bool, float, complex, str, range, type(...))
+VALUES = (types.NoneType, int, float, complex, str, bytes, tuple, np.generic, np.dtype, sp.Basic)
+"""Equal objects of these types are the same, whether or not they are one object."""
 CODE_FIELDS = (
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_code"),
     *("co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable"),
@@ -31,22 +31,74 @@ BOOKKEEPING = {
     *("__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"),
     *("_abc_impl", "_explicit_class_assumptions", "_prop_handler", "default_assumptions"),
 }
-IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
-PICKLE_PROTOCOL = 4
-MOST_NAMES_SHOWN = 12
-REDUCERS = cloudpickle.Pickler.dispatch_table
 
 
 def fingerprint(value: Any, name: str) -> str:
     """The digest of `value`, which an error calls `name`. Library code counts by its name only."""
-    walk = _Walk(name)
+    digest = hashlib.sha256()
     try:
-        return walk.digest(value).hex()
+        _Pickler(types.SimpleNamespace(write=digest.update), name).dump(value)
     except Exception as error:  # a __reduce__ method may raise anything
         raise InputError(
-            f"Cannot fingerprint {' -> '.join(walk.names[:MOST_NAMES_SHOWN])}: {error}. "
-            "Create it inside the function, or sweep without a store."
+            f"A store cannot compare {name}, or a value that it uses ({error}). "
+            "Create that object inside the function, or sweep without a store."
         ) from error
+    return digest.hexdigest()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, name: str) -> None:
+        super().__init__(file)
+        self.name, self.fast = name, True  # Pickle's own memo would tell equal strings apart.
+        self.seen: dict[int, tuple[int, Any]] = {}  # It holds each object, so no id is used twice.
+
+    def persistent_id(self, value: Any) -> Any:
+        """What stands for `value` in the pickle, or None if it stands for itself."""
+        if type(value) in (set, frozenset):
+            return "set", sorted(fingerprint(member, self.name) for member in value)
+        if isinstance(value, VALUES) and not isinstance(value, sp.Dummy):
+            return None
+        if id(value) in self.seen:
+            return self.seen[id(value)][0]
+        self.seen[id(value)] = len(self.seen), value
+        if isinstance(value, sp.Dummy):  # Its own index is random.
+            return "dummy", value.name, sorted(value.assumptions0.items())
+        if value is np.random.mtrand._rand:  # SciPy's laws hold it, and each process has its own.
+            return "NumPy's global generator"
+        if isinstance(value, types.CodeType):
+            return "code", *(getattr(value, field) for field in CODE_FIELDS)
+        if isinstance(value, types.ModuleType):
+            is_library = value.__name__ in sys.modules and not is_own(value.__name__)
+            return "module", value.__name__ if is_library else contents(value)
+        if not callable(value) or self._is_library(value):
+            return None
+        if isinstance(value, types.FunctionType):
+            return "function", *_function_parts(value)
+        if isinstance(value, CachedFunction):
+            return "cached", value.__wrapped__
+        if isinstance(value, Jitted):
+            return "jitted", type(value), value._reduce_states() | {"uuid": None}
+        if type(value) in self.dispatch_table:  # such as an undefined function of SymPy's
+            return "reduced", self.dispatch_table[type(value)](value)
+        if isinstance(value, type):
+            entries = {key: entry for key, entry in vars(value).items() if key not in BOOKKEEPING}
+            return "class", value.__name__, type(value), value.__bases__, entries
+        return None
+
+    def _is_library(self, code: Any) -> bool:
+        """Whether a library offers this function or class by name, and has not just made it."""
+        module = getattr(code, "__module__", "builtins")
+        is_named = module == "builtins" or self.reducer_override(code) is NotImplemented
+        return is_named and not is_own(module)
+
+
+def _function_parts(function: types.FunctionType) -> tuple[Any, ...]:
+    code, namespace = function.__code__, function.__globals__
+    names = (s.argval for s in _instructions(code) if s.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    used = {name: namespace[name] for name in names if name in namespace}
+    imported = list(_imported_code(code, namespace.get("__package__") or "", {"", "__main__"}))
+    defaults = function.__defaults__, function.__kwdefaults__
+    return function.__name__, code, defaults, vars(function), function.__closure__, used, imported
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -74,105 +126,3 @@ def _imported_code(code: types.CodeType, package: str, seen: set[str]) -> Iterat
                 module = compile(Path(file).read_bytes(), file, "exec")
                 yield module
                 yield from _imported_code(module, name, seen)
-
-
-def _library_name(value: Any) -> tuple[str, str] | None:
-    """The module and the name under which a library offers this function or class."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not (isinstance(module, str) and isinstance(name, str)) or is_own(module):
-        return None
-    found = reduce(
-        lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(module)
-    )
-    written_in_c = isinstance(value, type) and value.__flags__ & IMMUTABLE_TYPE
-    return (module, name) if found is value or written_in_c else None
-
-
-class _Walk:
-    """A Merkle tree over the objects that pickling would visit."""
-
-    def __init__(self, name: str) -> None:
-        self.names = [name]  # the way to the current object, for error messages
-        self.seen: dict[int, tuple[Any, bytes]] = {}  # holds each object, so no id is used twice
-        self.dummies: dict[sp.Dummy, int] = {}
-        self.depth = 0
-
-    def digest(self, value: Any) -> bytes:
-        kind = type(value)
-        if kind in ATOMS or kind is int:
-            text = hex(value) if kind is int else repr(value)
-            return hashlib.sha256(f"{kind.__name__} {text}".encode()).digest()
-        if kind is bytes:
-            return hashlib.sha256(b"bytes " + hashlib.sha256(value).digest()).digest()
-        if id(value) not in self.seen:
-            self.depth += 1
-            self.seen[id(value)] = value, self.digest(f"cycle to depth {self.depth}")[::-1]
-            total = hashlib.sha256(b"node ")
-            for part in self.parts(value):
-                total.update(self.digest(part))
-            self.seen[id(value)] = value, total.digest()
-            self.depth -= 1
-        return self.seen[id(value)][1]
-
-    def named(self, namespace: dict[str, Any]) -> list[tuple[str, bytes]]:
-        digests = []
-        for name in sorted(namespace):
-            self.names.append(name)
-            digests.append((name, self.digest(namespace[name])))
-            self.names.pop()
-        return digests
-
-    def parts(self, value: Any) -> tuple[Any, ...]:
-        """A tag, and the values that define `value`."""
-        kind = type(value)
-        if kind in (list, tuple):
-            return kind.__name__, *value
-        if kind is dict:
-            return "dict", *value.items()
-        if kind in (set, frozenset):
-            return kind.__name__, *sorted(map(self.digest, value))
-        if kind is types.CodeType:
-            return "code", *(getattr(value, field) for field in CODE_FIELDS)
-        if isinstance(value, types.ModuleType):
-            own = is_own(value.__name__) or value.__name__ not in sys.modules
-            return "module", self.named(contents(value)) if own else value.__name__
-        if callable(value) and (place := _library_name(value)):
-            return "library", *place
-        if kind is types.FunctionType:
-            return self.function(value)
-        if kind is CachedFunction:
-            return "cached", value.__wrapped__
-        if isinstance(value, Jitted):
-            return "jitted", kind, self.named(value._reduce_states() | {"uuid": None})
-        if isinstance(value, type) and kind not in REDUCERS:
-            entries = {
-                name: entry for name, entry in vars(value).items() if name not in BOOKKEEPING
-            }
-            return "class", value.__name__, kind, value.__bases__, self.named(entries)
-        if value is np.random.mtrand._rand:  # SciPy's laws hold it, and each process has its own.
-            return ("NumPy's global generator",)
-        if kind is sp.Dummy:  # its own index is random
-            order = self.dummies.setdefault(value, len(self.dummies))
-            return "dummy", order, value.name, self.named(value.assumptions0)
-        return self.reduced(value)
-
-    def reduced(self, value: Any) -> tuple[Any, ...]:
-        kind = type(value)
-        recipe = REDUCERS[kind](value) if kind in REDUCERS else value.__reduce_ex__(PICKLE_PROTOCOL)
-        if isinstance(recipe, str):
-            module = pickle.whichmodule(value, recipe)  # type: ignore[attr-defined]
-            if is_own(module):
-                raise TypeError(f"a {kind.__name__} pickles as a bare name")
-            return "library", module, recipe
-        make, arguments, state, *items = (*recipe, None)[:5]
-        return "object", kind, make, arguments, state, *(list(each or ()) for each in items)
-
-    def function(self, function: types.FunctionType) -> tuple[Any, ...]:
-        code, namespace = function.__code__, function.__globals__
-        names = {s.argval for s in _instructions(code) if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        used = {name: namespace[name] for name in names & namespace.keys() - {"__builtins__"}}
-        imported = list(_imported_code(code, namespace.get("__package__") or "", {"", "__main__"}))
-        closure = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        namespaces = function.__kwdefaults__ or {}, vars(function), closure, used
-        defaults = function.__defaults__
-        return "function", function.__name__, code, defaults, imported, *map(self.named, namespaces)

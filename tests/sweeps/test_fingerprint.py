@@ -133,11 +133,11 @@ def test_follows_a_module_made_at_run_time(monkeypatch):
 
 
 @pytest.mark.parametrize("opaque", [threading.Lock(), (i for i in range(3))])
-def test_refuses_an_opaque_object_and_names_the_way_to_it(opaque):
+def test_refuses_an_opaque_object(opaque):
     def helper():
         return opaque
 
-    with pytest.raises(InputError, match="f -> helper -> opaque"):
+    with pytest.raises(InputError, match=r"compare f.*(lock|generator)"):
         fingerprint(lambda: helper(), "f")
 
 
