@@ -11,6 +11,11 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the test workers already fill the co
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Run the notebooks and the manual first. A long file at the end would leave a worker idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith(("notebooks/", "tests/test_")))
+
+
 @pytest.fixture
 def as_a_reader(tmp_path, monkeypatch):
     """An empty folder, and figures that open no window and do not outlast the test."""

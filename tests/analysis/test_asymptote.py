@@ -195,6 +195,6 @@ def test_it_displays_plots_and_pickles():
     assert "0.8834" in repr(law)
     assert law.to_xarray()["value"].sel(term="exponent") == 1
     _, line = law.plot(ax=Figure().subplots()).lines
-    assert "0.8834·α^−1" in line.get_label()
+    assert r"0.8834 $\alpha^{-1}$" in line.get_label()
     ratio = law(law.curve.alphas) / law.curve.error
     assert law.holds_from == law.curve.alphas[np.abs(ratio - 1) < 0.01][0]
