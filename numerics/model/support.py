@@ -43,8 +43,11 @@ SOLVERS = {
     'simulate(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
     "training_curve": Solver({Feature.REAL_LABELS}),
     "effective_temperature": Solver(set()),
-    "batch_minimum": Solver(OF_FIT, takes_data=True),
-    "gibbs_sample": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "batch_minimum": Solver(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
+    "gibbs_sample": Solver(
+        {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.PRIOR, Feature.INTERCEPT, Feature.NORM},
+        takes_data=True,
+    ),
     "learn": Solver({Feature.INTERCEPT}, takes_data=True),
     'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),

@@ -44,7 +44,13 @@ class RowMap(NamedTuple):
 
 
 def row_map(V: Potential | EffectivePotential, labels: Floats, task: str) -> RowMap:
-    """λ = σh for classification, whose labels σ must be ±1, and λ = h − label for regression."""
+    """λ = σh for classification, whose labels σ must be ±1, and λ = h − label for regression.
+
+    A loss in h takes the score itself whatever the task, and any labels in its domain.
+    """
+    if (V := _plain(V)).is_of_field:
+        V.for_labels(np.unique(labels).tolist() if len(labels) else None)
+        return RowMap(np.ones(len(labels)), np.zeros(len(labels)), labels.copy())
     if checks.choice("task", task, TASKS) == REGRESSION:
         return RowMap(np.ones(len(labels)), -labels, labels.copy())
     return RowMap(checks.signs(labels).copy(), np.zeros(len(labels)), labels.copy())
@@ -55,14 +61,25 @@ def checked_examples(
 ) -> tuple[Floats, RowMap]:
     """A user's inputs as a finite matrix, and the map of their labels."""
     if labels is None:
-        raise InputError("This loss needs labels. Without them, write it in the score h alone.")
+        if _plain(V).has_label or not _plain(V).is_of_field:
+            raise InputError(
+                f"The loss {_plain(V).expr} needs labels. To learn without them, write a loss in "
+                "the score h alone, such as Potential(-h**2 / 2)."
+            )
+        labels = np.zeros(np.shape(X)[:1])
     X, labels = checks.examples(X, labels)
     return X, row_map(V, labels, task)
+
+
+def _plain(V: Potential | EffectivePotential) -> Potential:
+    return V.potential if isinstance(V, EffectivePotential) else V
 
 
 @lru_cache
 def require_least_at_zero(V: Potential) -> None:
     """Refuse a loss of the residual that would shift every prediction."""
+    if V.is_of_field:
+        return
     at_zero = float(V(0)) if V(0).is_real else math.inf
     if not math.isclose(at_zero, V.minimum, rel_tol=LEAST_TOLERANCE, abs_tol=LEAST_TOLERANCE):
         raise InputError(

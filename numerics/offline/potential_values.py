@@ -11,7 +11,7 @@ from numerics.core.checks import Floats
 from theory import Potential
 from theory.symbols import lam, x
 
-STABILITY = "stability of a training example, λ"
+STABILITY = "margin of a training example, λ"
 """The label of an axis."""
 FAR = np.array([[-1e10, 1e10], [-1e20, 1e20]])
 LEVEL = 0.01

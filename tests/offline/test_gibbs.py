@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from numerics import InputError, NoSolutionError, Teacher, UnsupportedError, gibbs_sample
 from numerics.offline import MixingError
-from numerics.offline.sample import gibbs
+from numerics.offline.sample import chains
 from numerics.offline.sample.gibbs import diagnose
 from theory import Potential, catalog
 from theory.symbols import lam
@@ -18,9 +18,10 @@ NOISY = Teacher(flip=0.3).sample(2, 30)[:2]
 HINGE = catalog.hinge().effective(beta=2)
 
 
-def assert_mean(traces, expected):
+def assert_mean(traces, expected, rare=0):
+    """Values that are expected in fewer than `rare` draws may be missed."""
     stderr = traces.std() / np.sqrt(diagnose(traces)[1])
-    assert abs(traces.mean() - expected) <= 4.5 * stderr + 1e-12
+    assert abs(traces.mean() - expected) <= 4.5 * stderr + rare / traces.size + 1e-12
 
 
 @pytest.mark.parametrize("ridge", [0, 0.5])
@@ -52,7 +53,7 @@ def test_agrees_with_direct_integration_in_two_dimensions(V, data):
     X, y = data
     axis = np.linspace(-7, 7, 600)
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    value = sp.lambdify(lam, V.value)
+    value = sp.lambdify(lam, V.value if V.breakpoints else V.expr)
     losses = sum(value(grid @ (row * label)) for row, label in zip(X / 2**0.5, y, strict=True))
     mass = np.exp(-0.8 * (losses + np.sum(grid**2, axis=1) / 2))
     mass /= mass.sum()
@@ -102,7 +103,7 @@ def test_the_draws_do_not_depend_on_where_calls_end(monkeypatch):
     def single_steps(first, last, initial):
         return ((step, step + 1) for step in range(first, last))
 
-    monkeypatch.setattr(gibbs, "timed_spans", single_steps)
+    monkeypatch.setattr(chains, "timed_spans", single_steps)
     assert_array_equal(gibbs_sample(HINGE, *NOISY, draws=100).samples, whole.samples)
 
 

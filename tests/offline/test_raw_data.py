@@ -108,6 +108,24 @@ def test_a_robust_loss_ignores_how_wild_a_target_is(V, seed):
     assert_allclose(wild.weights, mild.weights, atol=1e-8)
 
 
+@EITHER
+@pytest.mark.parametrize("size", [22, 50])
+@pytest.mark.parametrize(("U", "ridge"), [(L1, "0+"), (POSITIVE, "0+"), (POSITIVE, 0)])
+@pytest.mark.parametrize("kind", ["row", "entry", "idle entry", "shifted", "target"])
+def test_no_outlier_changes_which_weights_are_on_a_kink(kind, U, ridge, size, intercept):
+    X, truth = np.random.default_rng(size).normal(size=(size, 30)), np.zeros(30)
+    truth[:3] = 1, 2, 0.01
+    X[0] *= 1e10 if kind == "row" else 1
+    X[0, 7 * (kind == "idle entry")] += 1e10 * ("entry" in kind)
+    X += 1e4 * (kind == "shifted")
+    y, is_wild = X @ truth / 30**0.5, kind == "target" and size > 30
+    y[0] += 1e10 * is_wild
+    options = {"task": "regression", "ridge": ridge, "penalty": U, "intercept": intercept}
+    found = batch_minimum(L1 if is_wild else SQUARE, X, y, **options)
+    assert found.support == 0.1
+    assert_allclose(found.weights, truth, rtol=1e-5)
+
+
 @SEEDS
 def test_walls_and_kinks_on_columns_of_any_scale(seed):
     rng, X, y, signs = clean(seed)

@@ -21,8 +21,6 @@ WORN = 0.4
 """A preconditioner that needs more than this share of those steps is not used again."""
 ROUGHEST, FINEST = 0.25, 1e-4
 """The share of the gradient that conjugate gradients leave, in the preconditioner's norm."""
-DECADES = 12
-"""Single precision has the range for columns whose length is within so many decades of 1."""
 SINGULAR = 1e-14
 """A column that differs from the span of the others by less than this share lies in it."""
 
@@ -45,9 +43,7 @@ class Hessian:
         self.factorised_at = np.empty(0)  # the curvatures for which `last` is exact
         self.is_diagonal, self.is_worn, self.is_collinear = True, False, False
         self.is_exact = len(ridge) < FEWEST_STEPS * SIZE_PER_STEP
-        decades = np.abs(np.log10(rows.lengths[rows.lengths > 0]))
-        fits = not self.is_exact and np.all(decades < DECADES)
-        self.single: np.ndarray = self.matrix.astype(np.float32 if fits else float, copy=False)
+        self.single = self.matrix if self.is_exact else rows.single
 
     def solve(self, curvatures: Floats, gradient: Floats, residual: float) -> Floats | None:
         """H⁻¹·gradient, but for a `residual` share of it, or None if H is not positive definite.
@@ -86,7 +82,7 @@ class Hessian:
 
     def _factorised(self, rows: Floats, curvatures: Floats) -> Inverse | None:
         if not self.is_collinear or np.any(curvatures < 0):
-            return _inverse(gram(rows, curvatures), self.ridge)
+            return inverse_of(gram(rows, curvatures), self.ridge)
         root = gram_root(rows * np.sqrt(curvatures)[:, None], self.ridge)
         is_regular = np.all(np.abs(root.diagonal()) > SINGULAR * np.linalg.norm(root, axis=0))
         return _solver(root.T) if is_regular else None
@@ -95,7 +91,7 @@ class Hessian:
         """An approximate inverse, if there is one that costs less than the exact one."""
         if len(rows) < len(self.ridge) and self.ridge.any():
             return _dual_inverse(rows * np.sqrt(curvatures)[:, None], self.ridge.max())
-        return _inverse(gram(rows, curvatures), self.ridge) if rows.dtype == np.float32 else None
+        return inverse_of(gram(rows, curvatures), self.ridge) if rows.dtype == np.float32 else None
 
     def _iterate(
         self, rows: Floats, curvatures: Floats, gradient: Floats, share: float
@@ -136,7 +132,7 @@ def gram(rows: Floats, curvatures: Floats) -> Floats:
     return (scaled.T @ scaled).astype(float, copy=False)  # NumPy sees the symmetry.
 
 
-def _inverse(matrix: Floats, ridge: Floats | float) -> Inverse | None:
+def inverse_of(matrix: Floats, ridge: Floats | float) -> Inverse | None:
     """The inverse of matrix + diag(ridge), or None if that is not positive definite."""
     matrix.flat[:: len(matrix) + 1] += ridge
     factor, has_failed = dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
@@ -150,5 +146,5 @@ def _solver(factor: Floats) -> Inverse:
 
 def _dual_inverse(rows: Floats, ridge: float) -> Inverse | None:
     """The inverse of ``rows.T @ rows + ridge``, from the smaller ``rows @ rows.T`` (Woodbury)."""
-    inner = _inverse(rows @ rows.T, ridge)
+    inner = inverse_of(rows @ rows.T, ridge)
     return inner and (lambda vector: (vector - inner(rows @ vector) @ rows) / ridge)

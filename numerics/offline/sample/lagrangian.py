@@ -6,21 +6,20 @@ taken as it is, at x = 0, until it turns out to be nearly a kink on the scale of
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.offline.sample.hessian import Hessian
-from numerics.offline.sample.rows import Rows, times, typical_size
+from numerics.offline.sample.hessian import Hessian, Inverse
+from numerics.offline.sample.rows import ROUNDING, Rows, times, typical_size
 from numerics.offline.sample.terms import Term
 from theory.errors import ConvergenceError, NoSolutionError
 
 TOLERANCE = 1e-11  # relative, in the forces
 SAFETY = 100  # the errors that a solution reports, over the tolerance that it met
-ROUNDING = 16 * np.finfo(float).eps
 MOST_ROUNDS = 120
 MOST_NEWTON_STEPS = 600
 MOST_ROUGH_STEPS = 50  # a round that needs more is crossing many kinks, and gets exact steps
@@ -40,12 +39,15 @@ ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| for a rough minimum
 ROUGH_ERROR = 0.04  # its estimated error in the stabilities, as a share of their size
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
+    """Weights, and what the smoothed terms give for each row there."""
+
     weights: Floats
     fields: Floats
     values: Floats
     forces: Floats
     curvatures: Floats
+    ratios: Floats
     energy: float
 
 
@@ -55,6 +57,11 @@ class Solution(NamedTuple):
     weights: Floats
     forces: list[Floats]
     values: list[float]
+    curvatures: Floats
+    """V″ for each row of the first term. It is infinite where a kink or a wall holds the row."""
+    is_global: bool
+    inverse: Inverse | None
+    """That of the Hessian, roughly. It speeds up the solution of a similar problem."""
     force_error: float
     """How far a force may be from the true one."""
     field_error: float
@@ -77,7 +84,7 @@ class Lagrangian:
     ) -> None:
         self.terms, self.ridge, self.is_convex, self.is_rough = terms, ridge, convex, rough
         self.rows = Rows.stacked(term.rows for term in terms) if terms[1:] else terms[0].rows
-        sizes = [len(term.rows.offsets) for term in terms]
+        self.sizes = sizes = [len(term.rows.offsets) for term in terms]
         self.spans = [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]))]  # of each term
         self.offset = float(typical_size(self.rows.offsets))
         self.hessian = Hessian(self.rows, ridge)
@@ -92,10 +99,15 @@ class Lagrangian:
             )
         # Gentle smoothing keeps the start's basin, where the energy is not convex.
         self.x = x if convex else x / 100
-        is_smoothed = [not (convex and term.is_smooth) for term in terms]
+        is_smoothed = [not term.is_smooth for term in terms]
         self.shares = 1.0 * np.repeat(is_smoothed, sizes)  # each row's own x, as a share of `x`
         # Several terms can have tied minima, among which an undamped step would be all rounding.
         self.least_damping = LEAST_DAMPING if len(terms) > 1 and not ridge.any() else 0.0
+
+    def resume(self, near: Solution) -> None:
+        """Begin with the forces and the preconditioner of a similar problem."""
+        self.multipliers[: self.sizes[0]] = near.forces[0]
+        self.hessian.last, self.hessian.is_diagonal = near.inverse, near.inverse is None
 
     @np.errstate(all="ignore")  # A trial step may overflow, and is then cut.
     def solve(self, weights: Floats) -> Solution:
@@ -122,7 +134,7 @@ class Lagrangian:
             # Where kinks hold every field at zero, there is no scale for x to meet.
             has_scale = shift <= 10 * reach or largest_field <= error
             if is_exact and (self.is_rough or (is_met.all() and has_scale)):
-                if not self.is_convex and not self.hessian.is_positive(point.curvatures):
+                if not self.is_convex and self._is_saddle(point):
                     raise NoSolutionError(
                         "Descent from this start ended on a saddle or a plateau of the energy, not "
                         "in a minimum. Try another start, or a larger ridge."
@@ -133,7 +145,11 @@ class Lagrangian:
                 force_error, largest = error / self.x, np.abs(point.forces).max()
                 if force_error < largest:  # A loose bound would make ties of unequal minima.
                     force_error = min(force_error, FAR * largest)
-                return Solution(weights, forces, totals, force_error, error)
+                bends = (point.curvatures / point.ratios)[self.spans[0]]
+                inverse = self.hessian.last
+                return Solution(
+                    weights, forces, totals, bends, self.is_convex, inverse, force_error, error
+                )
             # A smaller x follows V more closely, which speeds the multipliers up.
             least = reach * (STALLED_SHIFT if gap > STALLED * last_gap else LEAST_SHIFT)
             is_slow = gap > last_gap / 10 and shift > max(least, 10 * SAFETY * error)
@@ -148,28 +164,27 @@ class Lagrangian:
             f"uncertain by {gap:.1g}. Standardise the features or use a larger ridge."
         )
 
-    @cached_property
-    def _magnitudes(self) -> Floats:
-        return np.abs(self.hessian.single)
+    def _is_saddle(self, point: Point) -> bool:
+        return not self.hessian.is_positive(point.curvatures)
 
     def _rounding(self, weights: Floats, *, tight: bool) -> Floats:
         """A bound on the rounding error of each row's stability. A tight one costs a pass."""
-        sizes = self.rows.lengths @ np.abs(weights)  # No entry exceeds the length of its column.
         if tight or self.rows.precision.min() < 1:
-            sizes = times(self._magnitudes, np.abs(weights))
-        return ROUNDING * (sizes + np.abs(self.rows.offsets))
+            return self.rows.rounding(weights)
+        # No entry exceeds the length of its column.
+        return ROUNDING * (self.rows.lengths @ np.abs(weights) + np.abs(self.rows.offsets))
 
-    def _at(self, weights: Floats, fields: Floats) -> _Point:
+    def _at(self, weights: Floats, fields: Floats) -> Point:
         x = self.x * self.shares
         t = fields + self.rows.offsets - x * self.multipliers
         parts = [
             term.smoothed(t[own], x[own]) for term, own in zip(self.terms, self.spans, strict=True)
         ]
-        values, slopes, curvatures = np.hstack(parts) if parts[1:] else parts[0]
+        values, slopes, curvatures, ratios = np.hstack(parts) if parts[1:] else parts[0]
         energy = values.sum() + self.ridge * weights @ weights / 2
-        return _Point(weights, fields, values, -slopes, curvatures, energy)
+        return Point(weights, fields, values, -slopes, curvatures, ratios, energy)
 
-    def _minimise(self, point: _Point) -> tuple[_Point, bool]:
+    def _minimise(self, point: Point) -> tuple[Point, bool]:
         """Newton's method, with extra curvature wherever the Hessian has too little.
 
         At most |gradient|²/2·ridge is left to gain. Once that is small beside what new multipliers
@@ -211,7 +226,7 @@ class Lagrangian:
             "have none. Standardise the features or use a larger ridge."
         )
 
-    def _is_least(self, point: _Point, gradient: Floats, rounding: Floats, brought: float) -> bool:
+    def _is_least(self, point: Point, gradient: Floats, rounding: Floats, brought: float) -> bool:
         """Whether rounding accounts for the gradient, and for the gain of a Newton step.
 
         Unlike the entries of the gradient, that gain is the same in all coordinates. So it shows a
@@ -233,7 +248,7 @@ class Lagrangian:
         if not np.all(excess <= np.linalg.norm(slack + rounding * curvatures) * lengths):
             return False  # The Cauchy-Schwarz inequality has saved two passes over the rows.
         rounding = self._rounding(point.weights, tight=True)
-        if not np.all(excess <= times(self._magnitudes.T, slack + rounding * curvatures)):
+        if not np.all(excess <= times(self.rows.magnitudes.T, slack + rounding * curvatures)):
             return False
         if not self.ridge.any() and np.all(forces <= rounding * curvatures):
             return True  # Every row is at its own minimum, which leaves the Hessian singular.
@@ -244,8 +259,8 @@ class Lagrangian:
         return is_least
 
     def _search(
-        self, point: _Point, step: Floats, slope: float, rounding: Floats
-    ) -> tuple[_Point, float]:
+        self, point: Point, step: Floats, slope: float, rounding: Floats
+    ) -> tuple[Point, float]:
         """Shorten the step until the energy falls. Where rounding hides that, its slope tells."""
         noise = ENERGY_ROUNDING * (np.abs(point.values).sum() + abs(point.energy))
         noise += rounding @ np.abs(point.forces)

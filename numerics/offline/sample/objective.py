@@ -1,10 +1,10 @@
-"""The energy ΣV(λ) + Σ(U(w) + ridge·w²/2) of a finite sample, and whether it holds the weights."""
+"""The energy ΣV + Σ(U(w) + ridge·w²/2) of a finite sample, and whether it holds the weights."""
 
 import math
-from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.model.model import VANISHING, Model
-from numerics.model.task import REGRESSION, stability_map
+from numerics.model.task import RowMap, checked_examples
 from numerics.model.training_set import initial_weights
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.rows import (
@@ -24,53 +24,89 @@ from numerics.offline.sample.rows import (
     typical_size,
     typical_value,
 )
-from numerics.offline.sample.terms import Cost
+from numerics.offline.sample.terms import Cost, Term
 from theory import Potential
 from theory.errors import ConvergenceError, InputError, NoSolutionError
 from theory.symbols import lam
 
 
+@dataclass(frozen=True, eq=False)
 class Objective:
-    """The terms of the energy, as functions of `dim` weights and then the intercept, if any.
+    """A model's energy on given examples, as a function of the weights and then any intercept.
 
     With an intercept the data are centred, so here it is the field at the `centre` of X, less the
     `level` of the targets. Rows with an outlier are shortened, and the loss's `scales` undo that.
     Neither changes the energy, but no offset or outlier then sets a tolerance or a rank.
     """
 
-    def __init__(self, model: Model, X: ArrayLike, y: ArrayLike, task: str) -> None:
-        X, y = checks.examples(X, y)
-        if not len(y):
+    model: Model
+    rows: Rows
+    examples: RowMap
+    centre: Floats
+    level: float
+    columns: Any = None
+    """The names of the columns, if X was a DataFrame."""
+
+    @classmethod
+    def of(cls, model: Model, X: ArrayLike, y: ArrayLike | None, task: str) -> "Objective":
+        """Check a user's examples, and copy them."""
+        columns = getattr(X, "columns", None)
+        X, examples = checked_examples(model.loss, X, y, task)
+        (size, dim), (signs, offsets, _), intercept = X.shape, examples, model.intercept
+        if not size:
             raise InputError("X has no rows. Give at least one example.")
-        require_memory(*X.shape)
-        self.dim, self.U, intercept = X.shape[1], model.prior.penalty, model.intercept
-        self.is_convex = model.is_convex
-        ridge = 0.0 if model.prior.ridge == VANISHING else model.prior.ridge
-        self.ridges = np.append(np.full(self.dim, ridge), np.zeros(int(intercept)))
-        self.centre = typical_value(X) if intercept else np.zeros(self.dim)
-        self.level = float(typical_value(y)) if intercept and task == REGRESSION else 0.0
-        signs, offsets = stability_map(task, y - self.level)
-        matrix = np.empty((len(y), len(self.ridges)))
-        inputs, matrix[:, self.dim :] = matrix[:, : self.dim], signs[:, None]
-        centred = np.subtract(X, self.centre, out=inputs) if intercept else X
-        np.einsum("ij,i->ij", centred, signs / math.sqrt(self.dim), out=inputs)
-        rows = Rows(matrix, offsets, np.ones(len(y))).shortened()
-        self.loss = Cost(model.loss, rows, rows.precision)
-        if intercept:
-            self._require_intercept()
+        require_memory(size, dim)
+        centre = typical_value(X) if intercept else np.zeros(dim)
+        level = float(typical_value(-offsets)) if intercept else 0.0
+        matrix = np.empty((size, dim + intercept))
+        inputs, matrix[:, dim:] = matrix[:, :dim], signs[:, None]
+        centred = np.subtract(X, centre, out=inputs) if intercept else X
+        np.einsum("ij,i->ij", centred, signs / math.sqrt(dim), out=inputs)
+        rows = Rows(matrix, offsets + level, np.ones(size)).shortened()
+        return cls(model, rows, examples, centre, level, columns)
+
+    @property
+    def dim(self) -> int:
+        """The number of weights, without the intercept."""
+        return self.rows.matrix.shape[1] - self.model.intercept
+
+    @cached_property
+    def ridges(self) -> Floats:
+        """That of each weight and of the intercept. At a fixed norm it would only be a constant."""
+        ridge, ridges = self.model.prior.ridge, np.zeros(self.rows.matrix.shape[1])
+        ridges[: self.dim] = 0.0 if self.model.norm or ridge == VANISHING else ridge
+        return ridges
+
+    @cached_property
+    def loss(self) -> Cost:
+        loss = Cost(self.model.loss, self.rows, self.rows.precision)
+        return (
+            replace(loss, labels=self.examples.labels) if self.model.potential.has_label else loss
+        )
 
     @cached_property
     def penalty(self) -> Cost | None:
-        return self.on_weights(self.U) if self.U else None
+        return self.on_weights(U) if (U := self.model.prior.penalty) else None
 
     @property
     def costs(self) -> list[Cost]:
         return [self.loss] if self.penalty is None else [self.loss, self.penalty]
 
+    @cached_property
+    def is_convex(self) -> bool:
+        """Whether V at these labels and U are known to be convex."""
+        return all(V.is_convex for V in (*self.loss.potentials, self.model.prior.penalty) if V)
+
     def on_weights(self, U: Potential) -> Cost:
-        """ΣU(w), with each row as long as the weight's column, without its outliers or offset."""
+        """ΣU(w), as one row for each weight."""
+        rows = self._weight_rows
+        return Cost(U.effective(beta=sp.oo), rows, rows.matrix.diagonal())
+
+    @cached_property
+    def _weight_rows(self) -> Rows:
+        """Each is as long as the weight's column, without its outliers or offset."""
         require_memory(3 * self.dim, self.dim)
-        rows, shares = self.loss.rows, self.loss.scales[:, None]
+        rows, shares = self.rows, self.rows.precision[:, None]
         given = rows if shares.min() == 1 else replace(rows, matrix=rows.matrix / shares)
         inputs, lengths = given.matrix[:, : self.dim], rows.lengths[: self.dim]
         deviations = (np.abs(some_rows(inputs)) - typical_size(inputs)) * some_rows(shares)
@@ -79,25 +115,23 @@ class Objective:
         scales = np.hypot(np.where(has_offset, spreads, lengths), math.sqrt(self.ridges[0]))
         scales[scales == 0] = 1.0
         # A weight must be exact enough for its column as given, and for U however short that is.
-        fields = max(1.0, np.abs(rows.offsets).max()) / OUTLIER
+        fields = max(1.0, float(typical_size(rows.offsets))) / OUTLIER
         precision = scales / np.maximum(scales, given.lengths[: self.dim].clip(fields))
         matrix = np.eye(self.dim, len(self.ridges)) * scales[:, None]
-        return Cost(U.effective(beta=sp.oo), Rows(matrix, np.zeros(self.dim), precision), scales)
+        return Rows(matrix, np.zeros(self.dim), precision)
 
     def part(self, free: Flags, weights: Floats) -> "Objective":
         """The energy of the `free` weights alone, while the others keep their values."""
-        rows, part = self.loss.rows, copy(self)
-        offsets = rows.stabilities(np.where(free, 0.0, weights))
-        rows = Rows(rows.matrix.compress(free, axis=1), offsets, rows.precision)
-        part.loss, part.ridges = replace(self.loss, rows=rows), self.ridges[free]
-        part.dim = int(free[: self.dim].sum())
-        vars(part).pop("penalty", None)
-        return part
+        offsets = self.rows.stabilities(np.where(free, 0.0, weights))
+        matrix = self.rows.matrix.compress(free, axis=1)
+        return replace(self, rows=Rows(matrix, offsets, self.rows.precision))
 
     def start(self, weights: ArrayLike | None) -> Floats:
         """A user's initial weights, with an intercept of zero."""
-        start = np.append(initial_weights(weights, self.dim), np.zeros(len(self.ridges) - self.dim))
+        start = np.append(initial_weights(weights, self.dim), [0.0] * self.model.intercept)
         if weights is not None:
+            if self.model.norm and not start.any():
+                raise InputError("At a fixed norm, start gives a direction, so it cannot be zero.")
             start[self.dim :] -= self.intercept(start)
         return start
 
@@ -114,80 +148,97 @@ class Objective:
             found = problem.solve(start)
         except ConvergenceError:
             self.require_room()
-            check(problem.multipliers)
+            self.require_floor()
+            check(problem.multipliers[: len(self.rows.offsets)])
             raise
-        check(np.concatenate(found.forces))
+        check(found.forces[0])
         return found
 
     def require_room(self) -> Floats:
         """Weights strictly inside the outermost walls of V and U; an error if there are none."""
         walls = [cost.walls() for cost in self.costs]
-        weights = Rows.stacked(wall.rows for wall in walls).interior_point(
-            np.concatenate([wall.low for wall in walls]),
-            np.concatenate([wall.high for wall in walls]),
-        )
-        if weights is None:
-            allowed = " that the penalty allows" if self.penalty else ""
-            raise NoSolutionError(
-                f"No weights{allowed} put every example inside the hard wall, {walls[0].low[0]:g} "
-                f"< λ < {walls[0].high[0]:g}: the sample is beyond capacity. Use a potential that "
-                "is finite everywhere, such as catalog.hinge()."
-            )
+        low, high = np.hstack([[wall.low, wall.high] for wall in walls])
+        if (weights := Rows.stacked(wall.rows for wall in walls).interior_point(low, high)) is None:
+            raise self.no_room()
         return weights
+
+    def no_room(self) -> NoSolutionError:
+        """The error for walls that no weights can meet."""
+        allowed = " of this norm" * bool(self.model.norm)
+        allowed += " that the penalty allows" * bool(self.penalty)
+        return NoSolutionError(
+            f"No weights{allowed} put every example inside the hard wall of {self.model.potential}"
+            ": the sample is beyond capacity. Use a potential that is finite everywhere, such as "
+            "catalog.hinge()."
+        )
+
+    def require_floor(self) -> None:
+        """Refuse a V that falls so fast that only a fixed norm is sure to hold the weights."""
+        if self.loss.plunges and not self.model.norm:
+            raise NoSolutionError(
+                f"{self.model.potential} is unbounded below, and falls faster than any straight "
+                "line. Fix the norm of the weights with norm=, or use start= for a local minimum."
+            )
 
     def require_confinement(self, forces: Floats | None = None, *, thermal: bool = False) -> None:
         """Refuse an energy that, with no ridge, fails to rise along some ray of weights.
 
         A minimum, unlike a `thermal` distribution, survives a ray along which a penalty is flat.
         """
-        left, right = self.loss.effective.potential.asymptotic_slopes
-        falls, rises = self.U.asymptotic_slopes if self.U else (0.0, 0.0)
-        if self.ridges.any() or (falls < 0 < rises and left <= 0 <= right):
-            return  # The ridge or U rises along every ray, and V cannot outweigh it.
-        least, most, strict = [], [], []
-        for cost in self.costs:
-            V = cost.effective.potential
-            first, last = V.asymptotic_slopes if grows(V) else (0.0, 0.0)
-            if cost is self.loss and not grows(V) and not thermal:
-                return  # Such a V can have a local minimum, about which its slopes say nothing.
-            ends = V.pieces[0], V.pieces[-1]
-            is_linear = all(end.is_wall or not end.expr.diff(lam).has(lam) for end in ends)
-            least.append(-last / cost.scales)
-            most.append(-first / cost.scales)
-            strict.append(np.full(len(cost.scales), thermal or cost is self.loss or not is_linear))
-        rows = Rows.stacked(cost.rows for cost in self.costs)
-        forces = np.zeros(len(rows.offsets)) if forces is None else forces
-        if not rows.can_balance(np.hstack(least), np.hstack(most), np.hstack(strict), forces):
+        if self.ridges.any():
+            return
+        (left, right), U = self.loss.far_slopes, self.model.prior.penalty
+        has_floor = left.max() <= 0 <= right.min()
+        if U and U.asymptotic_slopes[0] < 0 < U.asymptotic_slopes[1] and has_floor:
+            return  # U rises along every ray, and V cannot outweigh it.
+        if not (self.loss.grows or thermal):
+            return  # Such a V can have a local minimum, about which its slopes say nothing.
+        ends = (U.pieces[0], U.pieces[-1]) if U else ()
+        is_linear = all(end.is_wall or not end.expr.diff(lam).has(lam) for end in ends)
+        if not self.rises(self.costs, forces, strictly=thermal or not is_linear):
             cause = "V falls without bound"
-            if left <= 0 <= right:
-                cause = "the examples are separable" if 0 in (left, right) else "the penalty fails"
+            if has_floor:
+                cause = (
+                    "the penalty fails" if np.all([left, right]) else "the examples are separable"
+                )
             raise NoSolutionError(
                 f"Without a ridge nothing holds the norm of the weights: {cause}, so the energy "
-                "does not rise as they grow. Use ridge > 0."
+                "does not rise as they grow. Use ridge > 0, or norm=."
             )
 
-    def _require_intercept(self) -> None:
-        """Refuse a sample on which ΣV does not rise as the intercept goes to +∞ and to −∞."""
-        V, signs = self.loss.effective.potential, np.sign(self.loss.rows.matrix[:, -1])
-        left, right = V.asymptotic_slopes
-        if grows(V):
-            rises = (np.where(side > 0, right, -left).sum() for side in (signs, -signs))
-            is_held = all(rise > 0 for rise in rises)
+    def rises(self, terms: Sequence[Term], forces: Floats | None, *, strictly: bool) -> bool:
+        """Whether the terms rise along each ray that moves an example, or if `strictly` any row.
+
+        They are the loss and at most one term on the weights. The `forces` are the examples'.
+        """
+        size, rows = len(self.rows.offsets), Rows.stacked(term.rows for term in terms)
+        slopes = [term.far_slopes for term in terms]
+        left, right = np.hstack([np.where(np.isnan(s).any(axis=0), 0.0, s) for s in slopes])
+        forces = np.zeros(size) if forces is None else forces
+        if terms[1:]:
+            pulls = forces @ self.rows.matrix[:, : self.dim]
+            forces = np.append(forces, -pulls / self._weight_rows.matrix.diagonal())
+        return rows.can_balance(-right, -left, strictly | (np.arange(len(left)) < size), forces)
+
+    def require_intercept(self) -> None:
+        """Refuse a sample on which ΣV does not rise as any intercept goes to +∞ and to −∞."""
+        if not self.model.intercept:
+            return
+        (left, right), signs = self.loss.far_slopes * self.loss.scales, self.examples.signs
+        is_uniform = not np.ptp(self.examples.labels)
+        if self.loss.grows:
+            is_held = all(np.where(side > 0, right, -left).sum() > 0 for side in (signs, -signs))
         else:  # A bounded V may still have a well, or examples that pull both ways.
-            is_held = bool(np.ptp(signs) > 0 or self.loss.rows.offsets.any())
+            is_held = not is_uniform
         if not is_held:
-            cause = "all labels are equal" if np.ptp(signs) == 0 else "V falls without bound"
+            has_floor = left.max() <= 0 <= right.min() or not self.loss.grows
+            cause = "all labels are equal" if is_uniform and has_floor else "V falls without bound"
             raise NoSolutionError(
                 f"The intercept is not determined: {cause}, so the energy does not rise as it "
-                "grows. Use intercept=False, or examples of both classes and a V with a minimum."
+                "grows. Use intercept=False, or labels that differ and a V with a minimum."
             )
 
 
 def require_memory(rows: int, columns: int) -> None:
     """Refuse a matrix of which the solver's copies would not fit."""
     checks.memory("The fit", 48.0 * rows * columns, "Use fewer examples or features.")
-
-
-def grows(V: Potential) -> bool:
-    """Whether V has a slope or a wall far out on some side, and oscillates on neither."""
-    return bool(np.abs(V.asymptotic_slopes).sum() > 0)

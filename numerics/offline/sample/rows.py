@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dgemqrt, dgeqrt, dpotrf
 from scipy.optimize import linprog
 
 from numerics.core.checks import Floats
@@ -16,6 +16,9 @@ from theory.errors import ConvergenceError, NoSolutionError
 
 Flags = NDArray[np.bool_]
 
+ROUNDING = 16 * np.finfo(float).eps
+DECADES = 12  # Single precision has the range for columns whose length is within so many of 1.
+QR_BLOCK = 32
 MEDIAN_ROWS = 101  # a typical value comes from at most so many rows, evenly spaced
 OUTLIER = 1e3  # an entry that is this many times the typical size of its column
 LEAST_CLEARANCE = 1e-9  # relative; a linear program that finds less has found none
@@ -70,6 +73,20 @@ class Rows:
     def lengths(self) -> Floats:
         """The norm of each column."""
         return np.sqrt(np.einsum("ij,ij->j", self.matrix, self.matrix), dtype=float)
+
+    @cached_property
+    def single(self) -> np.ndarray:
+        """The matrix in single precision, if that has the range."""
+        fits = np.all(np.abs(np.log10(self.lengths[self.lengths > 0])) < DECADES)
+        return self.matrix.astype(np.float32 if fits else float, copy=False)
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        return np.abs(self.single)
+
+    def rounding(self, weights: Floats) -> Floats:
+        """A bound on the rounding error of each stability."""
+        return ROUNDING * (times(self.magnitudes, np.abs(weights)) + np.abs(self.offsets))
 
     def select(self, chosen: Flags) -> "Rows":
         return Rows(self.matrix[chosen], self.offsets[chosen], self.precision[chosen])
@@ -161,6 +178,31 @@ class Rows:
             bounds=[(None, None)] * len(matrix) + [(None, 1.0)],
         )
         return solution is not None and bool(solution[-1] > LEAST_CLEARANCE)
+
+
+class Span:
+    """Orthonormal coordinates in the span of rows that are fewer than their first `dim` columns.
+
+    Any further column, which is the intercept's, stays as it is.
+    """
+
+    def __init__(self, rows: Rows, dim: int) -> None:
+        # With the longest columns first, QR keeps the digits of the short ones.
+        self.order, self.size = np.argsort(-rows.lengths[:dim]), len(rows.offsets)
+        columns = rows.matrix.take(self.order, axis=1).T
+        *self.reflections, _ = dgeqrt(min(QR_BLOCK, self.size), columns, overwrite_a=1)
+        matrix = np.hstack([np.triu(self.reflections[0][: self.size]).T, rows.matrix[:, dim:]])
+        self.rows = Rows(matrix, rows.offsets, rows.precision)
+
+    def project(self, weights: Floats) -> Floats:
+        rotated = dgemqrt(*self.reflections, weights[self.order, None], trans="T")[0]
+        return np.append(rotated[: self.size], weights[self.order.size :])
+
+    def lift(self, coordinates: Floats) -> Floats:
+        rotated = np.zeros((self.order.size, 1))
+        rotated[: self.size, 0] = coordinates[: self.size]
+        weights = dgemqrt(*self.reflections, rotated)[0][np.argsort(self.order)]
+        return np.append(weights, coordinates[self.size :])
 
 
 def _balances(matrix: Floats, forces: Floats, least: Floats, most: Floats) -> bool:

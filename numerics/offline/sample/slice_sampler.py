@@ -1,6 +1,10 @@
-"""Slice sampling of the Gibbs distribution along fixed directions and along the weights' own ray.
+"""Slice sampling of the Gibbs distribution along fixed directions and along the walker's own ray.
 
 A slice sampler needs only values of V, so kinks, jumps and walls are all the same to it.
+
+The walker's position is mostly the weights themselves. Under a prior it holds their normal scores,
+of which the weights are the quantiles, so that an atom becomes an interval. At a fixed norm the
+weights are the position scaled to that norm. In both cases the position has a normal prior.
 """
 
 import math
@@ -17,70 +21,112 @@ MOST_WIDENINGS = 16
 MOST_SHRINKS = 200
 
 
-class Walker(NamedTuple):
-    """A distribution, and a point that moves through it in place.
+class Target(NamedTuple):
+    """A distribution of `dim` weights and any intercept.
 
-    The first `size` rows of the matrix are examples. Any further rows are the penalty's weights.
+    Attributes:
+        size: So many rows of the matrix are examples. Any further rows are the penalty's weights.
+        precisions: Those of the position's normal prior.
+        scores, quantiles: The table of a prior, or nothing.
+        wall: What an example inside a wall costs.
+        grain: Adding and subtracting it rounds a margin, so that a sum of atoms can hit a jump.
     """
 
     potential: Kernel
     penalty: Kernel
     size: int
-    beta: float
-    ridges: Floats
+    dim: int
     matrix: Floats
     offsets: Floats
-    weights: Floats
-    stabilities: Floats
+    labels: Floats
+    precisions: Floats
+    scores: Floats
+    quantiles: Floats
+    has_norm: bool
+    wall: float
+    grain: float
+
+
+class Walkers(NamedTuple):
+    """A position and its ΣV + ΣU at each β. The first is sampled, and the others help it to mix.
+
+    `fields` are the rows times the weights of the one that is moving, before a norm scales them.
+    """
+
+    betas: Floats
+    positions: Floats
+    losses: Floats
+    fields: Floats
 
 
 @cached_jit()
-def _sum(kernel: Kernel, stabilities: Floats, move: Floats, step: float) -> float:
-    """The sum of one potential, a `step` along one direction."""
-    total = 0.0
-    for example in range(stabilities.size):
-        total += evaluate(kernel, stabilities[example] + step * move[example], 1.0)[0]
-        if not total < math.inf:  # NaN inside a wall
-            return math.inf
-    return total
+def _quantile(target: Target, score: float) -> float:
+    scores, quantiles = target.scores, target.quantiles
+    k = min(max(np.searchsorted(scores, score), 1), scores.size - 1)
+    share = (score - scores[k - 1]) / (scores[k] - scores[k - 1])
+    return quantiles[k - 1] + share * (quantiles[k] - quantiles[k - 1])
 
 
 @cached_jit()
-def _loss(walker: Walker, move: Floats, step: float) -> float:
+def _weight(target: Target, position: Floats, i: int, step: float) -> float:
+    """The weight of coordinate i after a step in it, before a norm scales it."""
+    if target.scores.size and i < target.dim:
+        return _quantile(target, position[i] + step)
+    return position[i] + step
+
+
+@cached_jit()
+def energy(target: Target, fields: Floats, move: Floats, step: float, stretch: float) -> float:
     """ΣV + ΣU, a `step` along one direction."""
-    size, stabilities = walker.size, walker.stabilities
-    total = _sum(walker.penalty, stabilities[size:], move[size:], step)
-    if total < math.inf:
-        total += _sum(walker.potential, stabilities[:size], move[:size], step)
+    total, offsets, labels = 0.0, target.offsets, target.labels
+    for kernel, rows in (
+        (target.penalty, range(target.size, fields.size)),
+        (target.potential, range(target.size)),
+    ):
+        for row in rows:
+            argument = stretch * (fields[row] + step * move[row]) + offsets[row]
+            argument = argument + target.grain - target.grain
+            value = evaluate(kernel, argument, 1.0, labels[row])[0]
+            total += value if value < math.inf else target.wall  # It is NaN inside a wall.
+            if total == math.inf:
+                return total
     return total
 
 
 @cached_jit()
 def _slice(
-    walker: Walker,
+    target: Target,
+    walkers: Walkers,
+    rung: int,
+    k: int,
     direction: Floats,
     move: Floats,
-    radial: bool,
-    loss: float,
     rng: np.random.Generator,
-) -> float:
-    """Resample along one line, and return the new ΣV + ΣU. `move` is the rows' direction."""
-    beta, ridges = walker.beta, walker.ridges
-    weights, stabilities = walker.weights, walker.stabilities
-    linear = square = 0.0
-    for i in range(weights.size):
-        linear += ridges[i] * weights[i] * direction[i]
-        square += ridges[i] * direction[i] ** 2 / 2
-    root = math.sqrt(weights.size)
+) -> None:
+    """Resample along direction k, or along the ray if k < 0. `move` is the rows' direction."""
+    beta, position, fields = walkers.betas[rung], walkers.positions[rung], walkers.fields
+    loss, root = walkers.losses[rung], math.sqrt(position.size)
+    constant = linear = square = 0.0
+    for i in range(position.size):
+        constant += target.precisions[i] * position[i] ** 2 / 2
+        linear += target.precisions[i] * position[i] * direction[i]
+        square += target.precisions[i] * direction[i] ** 2 / 2
 
-    def probe(place: float) -> tuple[float, float, float]:
-        """Along the ray, `place` is √N times the logarithm of the stretch, and volume counts."""
-        step = math.expm1(place / root) if radial else place
-        losses = _loss(walker, move, step)
-        entropy = root * place if radial else 0.0
-        return losses + step * (linear + step * square) - entropy / beta, losses, step
+    def probe(place: float) -> tuple[float, float, float, float]:
+        """Along the ray, `place` is √N times the logarithm of the scale, and volume counts."""
+        step = shift = math.expm1(place / root) if k < 0 else place
+        rise, stretch = step * (linear + step * square), 1.0
+        entropy = root * place if k < 0 else 0.0
+        if target.has_norm:  # The intercept is scaled too, which its flat prior must make up for.
+            stretch = math.sqrt(target.dim / 2 / (constant + rise))
+            entropy -= (position.size - target.dim) * math.log1p(rise / constant) / 2
+        if target.scores.size:  # Under a prior, direction k changes coordinate k alone.
+            moved = _weight(target, position, k, step * direction[k])
+            shift = (moved - _weight(target, position, k, 0.0)) / direction[k]
+        losses = energy(target, fields, move, shift, stretch) if shift else loss
+        return beta * losses + rise - entropy, losses, step, shift
 
-    level = loss - math.log(1 - rng.random()) / beta
+    level = beta * loss - math.log(1 - rng.random())
     low = -WIDTH * rng.random()
     high = low + WIDTH
     leftwards = int((MOST_WIDENINGS + 1) * rng.random())  # a random split keeps detailed balance
@@ -94,54 +140,74 @@ def _slice(
         high += WIDTH
     for _ in range(MOST_SHRINKS):
         place = low + (high - low) * rng.random()
-        energy, losses, step = probe(place)
-        if energy <= level:
-            for i in range(weights.size):
-                weights[i] += step * direction[i]
-            for example in range(stabilities.size):
-                stabilities[example] += step * move[example]
-            return losses
+        height, losses, step, shift = probe(place)
+        if height <= level:
+            for i in range(position.size):
+                position[i] += step * direction[i]
+            for row in range(fields.size):
+                fields[row] += shift * move[row]
+            walkers.losses[rung] = losses
+            return
         if place < 0:
             low = place
         else:
             high = place
-    return loss
+
+
+@cached_jit()
+def _refresh(target: Target, position: Floats, fields: Floats, weights: Floats) -> float:
+    """Fill in the `fields` and the `weights` of a position. Return the scaling to a fixed norm."""
+    square = 0.0
+    for i in range(position.size):
+        weights[i] = _weight(target, position, i, 0.0)
+        square += target.precisions[i] * position[i] ** 2
+    for row in range(fields.size):
+        fields[row] = 0.0
+        for i in range(position.size):
+            fields[row] += target.matrix[row, i] * weights[i]
+    stretch = math.sqrt(target.dim / square) if target.has_norm else 1.0
+    for i in range(position.size):
+        weights[i] *= stretch
+    return stretch
 
 
 @cached_jit()
 def walk(
-    walker: Walker,
+    target: Target,
+    walkers: Walkers,
     directions: Floats,
     moves: Floats,
     thinning: int,
     span: tuple[int, int],
     rng: np.random.Generator,
     samples: Floats,
-    losses: Floats,
 ) -> None:
-    """Take the steps in ``range(*span)``, along each of the `directions` in turn.
+    """Take the steps in ``range(*span)``: along each of the `directions`, for each of the walkers.
 
-    `moves[k]` is the change of the stabilities along `directions[k]`. Each sweep begins with a step
-    along the ray. After every `thinning` sweeps, `samples` receives the weights and `losses` ΣV.
+    `moves[k]` is the change of the fields along `directions[k]`. Each sweep begins with a step
+    along the ray, and ends with an offer to change places with the next colder walker (parallel
+    tempering). `samples` receives the first walker's weights after every `thinning` sweeps.
     """
-    weights, stabilities = walker.weights, walker.stabilities
-    fields = np.empty(stabilities.size)
-    loss = _loss(walker, moves[0], 0.0) if span[0] % len(directions) else 0.0
+    betas, positions, losses, fields = walkers
     for step in range(span[0], span[1]):
         sweep, k = divmod(step, len(directions))
-        if k == 0:  # The stabilities are computed afresh, since stretching multiplies their errors.
-            for example in range(fields.size):
-                field = 0.0
-                for i in range(weights.size):
-                    field += walker.matrix[example, i] * weights[i]
-                fields[example], stabilities[example] = field, field + walker.offsets[example]
-            loss = _loss(walker, moves[0], 0.0)
-        for j in range(-1 if k == 0 else k, k + 1):
-            direction, move = (weights, fields) if j < 0 else (directions[j], moves[j])
-            loss = _slice(walker, direction, move, j < 0, loss, rng)
-        if k == len(directions) - 1:
-            losses[sweep // thinning] = _sum(
-                walker.potential, stabilities[: walker.size], fields, 0.0
-            )
-            for i in range(weights.size):
-                samples[sweep // thinning, i] = weights[i]
+        rung, sample = betas.size - 1 - sweep % betas.size, samples[sweep // betas.size // thinning]
+        if k == 0:  # The fields are computed afresh, since the ray multiplies their errors.
+            stretch = _refresh(target, positions[rung], fields, sample)
+            losses[rung] = energy(target, fields, fields, 0.0, stretch)
+        for j in range(-1 if k == 0 and not target.scores.size else k, k + 1):
+            direction, move = (positions[rung], fields) if j < 0 else (directions[j], moves[j])
+            _slice(target, walkers, rung, j, direction, move, rng)
+        if k < len(directions) - 1:
+            continue
+        if rung == 0:
+            _refresh(target, positions[0], fields[:0], sample)
+        elif math.log(1 - rng.random()) < (betas[rung - 1] - betas[rung]) * (
+            losses[rung - 1] - losses[rung]
+        ):
+            for i in range(sample.size):
+                positions[rung, i], positions[rung - 1, i] = (
+                    positions[rung - 1, i],
+                    positions[rung, i],
+                )
+            losses[rung], losses[rung - 1] = losses[rung - 1], losses[rung]

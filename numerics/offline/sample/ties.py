@@ -4,7 +4,6 @@ The minima of a convex energy are the weights that keep each row inside an inter
 term is minimised within those walls, and a still weaker one within the walls that this leaves.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,102 +11,147 @@ import numpy as np
 from scipy.linalg import null_space
 
 from numerics.core.checks import Floats
-from numerics.offline.limits import far_form, hard_constraint, least_interval
+from numerics.offline.limits import far_form, hard_constraint
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.objective import Objective
-from numerics.offline.sample.rows import Rows
-from numerics.offline.sample.terms import Bounds, Cost, Term, restricted
+from numerics.offline.sample.rows import ROUNDING, Rows
+from numerics.offline.sample.terms import Bounds, Cost, Term, corners, restricted
 from theory import Potential
 from theory.errors import NoSolutionError, UnsupportedError
 from theory.symbols import lam
 
 RANK_TOLERANCE = 1e-11  # relative; a weaker direction of the examples counts as none
+NEAR = 1e-6  # relative to the largest; only a weight this near to a corner is examined
+TAIL, SAME_TAIL = (10.0, 20.0), 1e-4  # where the tails of V are compared, and how closely
 FREE = Potential(0)
 SQUARE = Potential(lam**2 / 2)
 
 
 def vanishing_ridge(objective: Objective) -> Solution:
     """The least ΣV, then the least ΣU, then the least norm. Forces and values are those of V."""
-    loss, V = objective.loss, objective.loss.effective.potential
-    penalty = objective.penalty or objective.on_weights(FREE)
-    if not (U := penalty.effective.potential).is_convex:
-        raise UnsupportedError(f'The penalty {U!r} is not known to be convex, which "0+" needs.')
-    low, high = least_interval(V)
-    walls = room = penalty.walls()
-    if diverges := low == high and math.isinf(low):
-        low, high = sorted((math.copysign(1, low), low))
+    loss, penalty = objective.loss, objective.penalty or objective.on_weights(FREE)
+    goal, walls = loss.least(), penalty.walls()
+    room, sides = walls, np.where(goal.low == goal.high, goal.low, 0.0)
+    if diverges := np.isinf(sides).all():
+        goal = Bounds(goal.rows, *np.sort([np.sign(sides) * loss.scales, sides], axis=0))
         # Seen from diverging weights, every wall is at zero.
-        lower, upper = (np.where(np.isinf(end), end, 0.0) for end in (walls.low, walls.high))
-        room = Bounds(walls.rows, lower, upper)
-    # Springs tell whether every example can be where V is least.
-    goal = Bounds(loss.rows, low * loss.scales, high * loss.scales)
-    found = Lagrangian([replace(goal, softness=1.0), room], objective.ridges).solve(
-        objective.start(None)
-    )
-    if np.abs(found.forces[0]).max() <= found.field_error:
-        if diverges:
-            hard_constraint(V)  # It refuses a tail whose limit is not the maximal margin.
-            penalty = objective.on_weights(far_form(U))
-        ties = [goal, room]
-        size = len(loss.scales)
-        found = found._replace(forces=[np.zeros(size)], values=[V.minimum * size])
+        room = Bounds(walls.rows, *(np.where(np.isinf(e), e, 0.0) for e in (walls.low, walls.high)))
+    is_met = False
+    if diverges or np.isfinite(sides).all():  # Springs tell if every example can be at its goal.
+        springs = Lagrangian([replace(goal, softness=1.0), room], objective.ridges)
+        found = springs.solve(objective.start(None))
+        is_met = np.abs(found.forces[0]).max() <= found.field_error
+    if not is_met:
+        found = _least_loss(objective, walls, np.isinf(sides).any())
+        ties, value = _ties([loss, walls], found), found.values[0]
     else:
-        found = _least_loss(objective, walls, diverges)
-        ties = _ties([loss, walls], found)
-        found = found._replace(values=found.values[:1])
-    best = found
+        if diverges:
+            _require_margin(loss, np.sign(sides))
+            penalty = objective.on_weights(far_form(penalty.effective.potential))
+            value = (loss.of_rows(lambda V: V.minimum) * np.ones(len(sides))).sum()
+        else:
+            value = loss.smoothed(np.clip(0.0, goal.low, goal.high), loss.scales**2)[0].sum()
+        ties, found = [goal, room], found._replace(forces=[np.zeros(len(sides))])
+    best, aim = found, ties[0]
     if objective.penalty is not None:
         best, ties = _within(ties, penalty, best)
     best, _ = _within(ties, objective.on_weights(SQUARE), best)
-    return found._replace(weights=penalty.snapped(best.weights, best.field_error))
+    weights, here = snapped(penalty, best), loss.rows.stabilities(best.weights)
+    found = found._replace(weights=weights, values=[float(value)], field_error=best.field_error)
+    missed = here - here.clip(aim.low, aim.high)
+    return on_corners(objective, found, penalty.effective.potential, missed)
 
 
 def least_norm(objective: Objective, found: Solution) -> Solution:
     """Of the minima of a convex energy with a penalty, of which one is `found`, the shortest."""
     best, _ = _within(_ties(objective.costs, found), objective.on_weights(SQUARE), found)
-    return found._replace(weights=objective.costs[-1].snapped(best.weights, best.field_error))
+    return found._replace(weights=snapped(objective.costs[-1], best))
 
 
 def central_intercept(loss: Cost, found: Solution) -> float:
     """The middle of the interval of intercepts that are as good as the one found."""
+    if not loss.has_linear_piece:
+        return float(found.weights[-1])
     (ties,), slopes = _ties([loss], found), loss.rows.matrix[:, -1]
     ends = (np.array([ties.low, ties.high]) - loss.rows.stabilities(found.weights)) / slopes
     return float(found.weights[-1] + (ends.min(axis=0).max() + ends.max(axis=0).min()) / 2)
 
 
+def on_corners(
+    objective: Objective, found: Solution, U: Potential, missed: Floats | float = 0.0
+) -> Solution:
+    """The solution, with each weight that the examples cannot tell from a corner of U put on it.
+
+    No multiplier holds such a weight, as when the true weights are sparse and are found exactly.
+    The optimality conditions hold for each example within its own error, and these errors leave
+    each weight a little room. They are at least what each example is known to have `missed`.
+    """
+    rows, weights = objective.rows, found.weights.copy()
+    if not (points := np.array(corners(U))).size:
+        return found
+    own, gaps = weights[: objective.dim], np.full(len(weights), np.inf)
+    nearest = points[np.abs(own[:, None] - points).argmin(axis=1)]
+    gaps[: objective.dim] = np.abs(nearest - own)
+    is_free, lengths = gaps > 0, rows.lengths
+    is_near = is_free & (gaps * lengths <= NEAR * np.max(np.abs(weights) * lengths))
+    if is_near.any():
+        errors = found.field_error * rows.precision + rows.rounding(weights) + 2 * np.abs(missed)
+        errors += ROUNDING * abs(objective.level) * rows.precision + np.finfo(float).tiny ** 0.25
+        matrix, scales = Rows(rows.matrix / errors[:, None], errors, errors).balanced()
+        doubts = np.abs(np.linalg.pinv(matrix[:, is_free])).sum(axis=1) / scales[is_free]
+        is_near[is_free] &= gaps[is_free] <= doubts
+        is_free &= ~is_near
+        np.copyto(own, nearest, where=is_near[: objective.dim])
+        # The other weights make up for the move, which a column with a large offset would magnify.
+        moves = matrix @ (scales * (found.weights - weights))
+        weights[is_free] += np.linalg.lstsq(matrix[:, is_free], moves)[0] / scales[is_free]
+    return found._replace(weights=weights)
+
+
+def snapped(penalty: Cost, found: Solution) -> Floats:
+    """The weights, with those on a corner within the error of their own row put exactly on it."""
+    weights, U = found.weights.copy(), penalty.effective.potential
+    own = weights[: len(penalty.scales)]
+    for point in corners(U):
+        errors = found.field_error * penalty.rows.precision / penalty.scales + ROUNDING * abs(point)
+        own[np.abs(own - point) <= errors] = point
+    own.clip(*map(float, U.support), out=own)
+    return weights
+
+
+def _require_margin(loss: Cost, sides: Floats) -> None:
+    """Refuse tails of V whose limit is not the maximal margin."""
+    for V in loss.potentials:
+        hard_constraint(V)
+    if loss.potentials[1:]:
+        near, far = (loss.plain(sides * distance)[1] for distance in TAIL)
+        if not np.allclose(far / near, far[0] / near[0], rtol=SAME_TAIL, atol=0):
+            raise UnsupportedError(
+                'The tail of V falls at a rate that depends on the label, so its limit "0+" is not '
+                "the maximal margin. Use ridge > 0."
+            )
+
+
 def _least_loss(objective: Objective, walls: Bounds, diverges: bool) -> Solution:
     """One minimum of ΣV within the walls of the penalty."""
-    loss = objective.loss
+    terms: list[Term] = [objective.loss, walls]
 
     def require_attained(forces: Floats) -> None:
         """Refuse a V that falls for ever, if some examples can be separated from the rest."""
-        left, right = loss.effective.potential.asymptotic_slopes
-        least = np.append(-right / loss.scales, np.where(np.isinf(walls.high), 0.0, -math.inf))
-        most = np.append(-left / loss.scales, np.where(np.isinf(walls.low), 0.0, math.inf))
-        rows, strict = (
-            Rows.stacked([loss.rows, walls.rows]),
-            np.arange(len(most)) < len(loss.scales),
-        )
-        if diverges and not rows.can_balance(least, most, strict, forces):
+        if diverges and not objective.rises(terms, forces, strictly=False):
             raise NoSolutionError(
                 'There is no limit "0+": the weights diverge, but with no margin, since V falls '
                 "without bound or only some of the examples are separable. Use ridge > 0."
             )
 
-    problem = Lagrangian([loss, walls], objective.ridges)
+    problem = Lagrangian(terms, objective.ridges)
     return objective.solved(problem, objective.start(None), require_attained)
 
 
 def _ties(terms: Sequence[Term], found: Solution) -> list[Bounds]:
     """The intervals that the rows of these terms keep in all minima."""
-    ties = []
-    for term, forces in zip(terms, found.forces, strict=False):
-        if isinstance(term, Cost):
-            ties.append(term.ties(found.weights, forces, found.force_error))
-        else:
-            here, held = term.rows.stabilities(found.weights), np.abs(forces) > found.force_error
-            ties.append(Bounds(term.rows, *np.where(held, here, [term.low, term.high])))
-    return ties
+    pairs = zip(terms, found.forces, strict=False)
+    return [term.ties(found.weights, forces, found.force_error) for term, forces in pairs]
 
 
 def _within(ties: list[Bounds], cost: Cost, found: Solution) -> tuple[Solution, list[Bounds]]:
@@ -121,7 +165,7 @@ def _within(ties: list[Bounds], cost: Cost, found: Solution) -> tuple[Solution, 
     if not basis.size:
         return found, ties
     basis[np.abs(basis) < RANK_TOLERANCE] = 0.0  # A weight that is fixed must not creep.
-    origin = cost.snapped(found.weights, found.field_error)
+    origin = snapped(cost, found)
     moves = np.abs(matrix @ basis).max(axis=1) > RANK_TOLERANCE * np.abs(matrix).max(axis=1)
     free, basis = moves & ~fixed & np.isfinite([low, high]).any(axis=0), basis / scales[:, None]
     # The walls make way for the rounding of the start, so that they can surely be met.

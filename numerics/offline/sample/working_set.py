@@ -1,31 +1,36 @@
-"""The minimum under a penalty that holds many weights on its corners: kinks and walls.
+"""The minimum of a smooth V under a penalty that holds many weights on its corners.
 
-Coordinate descent finds out cheaply which weights those are. The exact solver then takes only the
-others, and the optimality conditions of the held ones are checked afterwards. So a poor guess can
-cost time, but cannot change the result.
+Coordinate descent finds out cheaply which weights those are, and Newton's method places the others.
+Where that does not end in a clear, single minimum, the method of multipliers takes the free weights
+over. Either way the optimality conditions of all weights are checked, so a poor guess can cost
+time, but cannot change the result.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, bind, evaluate, evaluate_many
-from numerics.core.caching import cached_jit
+from numerics.backends.scalar import for_python, invoke
+from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
-from numerics.offline.sample.lagrangian import OVERSHOOT, SHORT_STEP, Solution
+from numerics.offline.sample.hessian import inverse_of
+from numerics.offline.sample.lagrangian import OVERSHOOT, SHORT_STEP, TOLERANCE, Solution
 from numerics.offline.sample.objective import Objective, require_memory
-from numerics.offline.sample.rows import Flags
+from numerics.offline.sample.rows import ROUNDING, Flags
 from numerics.offline.sample.terms import corners
 from theory import Potential
 
 FEWEST_NEW = 50  # a step may take up this many weights, or as many as it has already
 NEARLY = 1.25  # a weight is taken up if this many times its gradient would move it
-MOST_STEPS, MOST_SWEEPS = 30, 300
-SETTLED = 1e-10  # relative; descent ends once there is less energy to gain
-SWEPT = 1e-4  # sweeps end once one gains less than this share of what the first did
-MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is left free
+MOST_STEPS, MOST_CYCLES, SWEEPS = 40, 30, 10  # steps of the fit, cycles in one, sweeps in a cycle
+MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is not held
+CLEAR = 1e-5  # relative; single precision resolves a curvature above this
+UNBOUNDED = np.array([[-np.inf], [np.inf]])
+
+_compiled = cache(for_python)
 
 
 class _Alone(NamedTuple):
@@ -41,41 +46,48 @@ class WorkingSet:
     """An objective with a smooth V and a convex U that has corners."""
 
     def __init__(self, objective: Objective, U: Potential) -> None:
-        self.objective, self.rows = objective, objective.loss.rows
+        self.objective, self.rows = objective, objective.rows
         self.kernel, self.corners = bind(U.effective(beta=sp.oo)), np.array(corners(U))
+        self.edges = np.concatenate([[-np.inf], self.corners, [np.inf]])
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
+        self.sizes = self.rows.lengths / np.sqrt(len(self.rows.offsets))  # of each column's entries
         self.stiffness = np.where(self.rows.lengths, self.rows.lengths**2, 1.0) + objective.ridges
 
-    def minimum(
-        self, start: Floats, solve: Callable[[Objective, Floats, Floats], Solution]
-    ) -> Solution:
-        """`solve` minimises a part of the objective, from its weights and a guess of each U′."""
-        weights, forces = self._descend(start)
+    @np.errstate(all="ignore")  # An overflow only ends the descent.
+    def minimum(self, start: Floats, solve: Callable[[Objective, Floats], Solution]) -> Solution:
+        """`solve` minimises a part of the objective, from its weights."""
+        weights, forces, found = self._descend(start.copy())
         here, free = self._conditions(weights, forces)
+        if found and not (free & here.is_held).any():
+            self.objective.require_confinement(forces)
+            return found
         weights = np.where(here.is_held, here.weights, weights)
         free[0] |= not free[self.is_weight].any()  # A part needs a weight.
         while True:
-            part = self.objective.part(free, weights)
-            found = solve(part, weights[free], here.slopes[free & self.is_weight])
+            found = solve(self.objective.part(free, weights), weights[free])
             weights[free] = found.weights
             here, loose = self._conditions(weights, found.forces[0])
             if not (loose | (here.weights != weights))[~free].any():
                 values = [*found.values, float(here.values[~free].sum())]
-                return found._replace(weights=weights, forces=found.forces[:1], values=values)
+                return found._replace(weights=weights, values=values, inverse=None)
             free |= loose | (here.weights != weights)
+
+    def _nearest(self, weights: Floats) -> Floats:
+        return self.corners[np.abs(weights[:, None] - self.corners).argmin(axis=1)]
 
     def _alone(self, weights: Floats, gradient: Floats, stiffness: Floats) -> _Alone:
         t = weights - gradient / stiffness
-        values, slopes, _, ratios = evaluate_many(self.kernel, t, 1 / stiffness)
-        moved, is_held = t - self.is_weight * slopes / stiffness, self.is_weight & (ratios == 0)
-        nearest = self.corners[np.abs(moved[:, None] - self.corners).argmin(axis=1)]
+        values, slopes, _, ratios = evaluate_many(self.kernel, t, 1 / stiffness) * self.is_weight
+        moved, is_held = t - slopes / stiffness, self.is_weight & (ratios == 0)
         values -= slopes**2 / stiffness / 2  # CO eq. 16
-        return _Alone(np.where(is_held, nearest, moved), values, slopes, is_held)
+        return _Alone(np.where(is_held, self._nearest(moved), moved), values, slopes, is_held)
 
     def _conditions(self, weights: Floats, forces: Floats) -> tuple[_Alone, Flags]:
         """Where the weights would go, and which of them a corner would not hold with a margin."""
         gradient = self.objective.ridges * weights - forces @ self.rows.matrix
-        margin = MARGIN * np.linalg.norm(forces) * self.rows.lengths
+        # Where the examples are fitted exactly, the forces are all rounding.
+        least = MARGIN * (np.abs(weights) @ self.rows.lengths)
+        margin = MARGIN * (np.linalg.norm(forces) + least) * self.rows.lengths
         # Any stiffness has the same fixed points. With too little, t would round the corners away.
         stiffness = self.stiffness + (np.abs(gradient) + margin) / (np.abs(self.corners).max() or 1)
         low, here, high = (
@@ -83,77 +95,107 @@ class WorkingSet:
         )
         return here, ~(here.is_held & (low.weights == high.weights) & (margin > 0))
 
-    @np.errstate(all="ignore")  # An overflow only ends the descent.
-    def _descend(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Proximal Newton steps in a growing set of weights. The forces are returned too."""
+    def _descend(self, weights: Floats) -> tuple[Floats, Floats, Solution | None]:
+        """Proximal Newton steps in a growing set of weights, and the solution if they reach it."""
         loss, ridges, matrix = self.objective.loss, self.objective.ridges, self.rows.matrix
-        t, no_x = self.rows.stabilities(weights), np.zeros(len(matrix))
-        values, slopes, curvatures = loss.smoothed(t, no_x)
-        stiffness, waits = self.stiffness, self.is_weight & np.isin(weights, self.corners)
+        t, no_x = self.rows.stabilities(weights), np.zeros(1)
+        values, slopes, curvatures, _ = loss.smoothed(t, no_x)
+        stiffness, waits = self.stiffness, self.is_weight & (weights == self._nearest(weights))
         chosen, gram, columns = np.empty(0, int), np.empty((0, 0)), np.empty(matrix.shape, "f4")
+        is_clear, rounding = False, 0.0
         for _ in range(MOST_STEPS):
             gradient = ridges * weights + slopes @ matrix
-            gains, hopes = (
-                stiffness * (self._alone(weights, pull, stiffness).weights - weights) ** 2
-                for pull in (gradient, NEARLY * gradient)
-            )
-            if not gains.sum() > SETTLED * np.abs(values).sum():
-                break
-            if gains[waits].any():
-                best = np.argsort(-hopes * waits)[: max(FEWEST_NEW, chosen.size)]
-                waits[best[hopes[best] > 0]] = False
-            new = np.setdiff1d(np.flatnonzero(~waits), chosen, assume_unique=True)
-            chosen = np.append(chosen, new)
+            here = self._alone(weights, gradient, stiffness)
+            slack = TOLERANCE / 100 * np.linalg.norm(slopes) + rounding * np.linalg.norm(curvatures)
+            is_balanced = np.abs(gradient + here.slopes) <= slack * self.rows.lengths
+            if np.where(here.is_held, here.weights == weights, is_balanced).all():
+                totals = [float(values.sum()), float(here.values.sum())]
+                found = Solution(weights, [-slopes], totals, curvatures, True, None, 0.0, rounding)
+                return weights, -slopes, found if is_clear or here.is_held.all() else None
+            taken = ~waits
+            if (here.weights != weights)[waits].any():
+                hoped = self._alone(weights, NEARLY * gradient, stiffness).weights
+                hopes = stiffness * (hoped - weights) ** 2 * waits
+                best = np.argsort(-hopes)[: max(FEWEST_NEW, chosen.size)]
+                taken[best[hopes[best] > 0]] = True
+            waits, taken[chosen] = ~taken, False
+            chosen = np.append(chosen, new := np.flatnonzero(taken))
             require_memory(size := chosen.size, size)
             columns[:, size - new.size : size] = matrix.take(new, axis=1)
             gram = _extended(gram, columns[:, :size], curvatures)
             hessian, end = gram + np.diag(ridges[chosen]), weights[chosen]
-            is_swept = _sweep(self.kernel, hessian, gradient[chosen], end, self.is_weight[chosen])
+            is_clear = self._minimise(hessian, gradient[chosen], end, self.is_weight[chosen])
             step, length = np.zeros(len(weights)), 1.0
-            step[chosen] = end - weights[chosen]
-            shift, most = matrix @ step, (1 + OVERSHOOT) * step[chosen] @ hessian @ step[chosen]
+            step[chosen] = change = end - weights[chosen]
+            shift, rounding = matrix @ step, ROUNDING * float(np.abs(end) @ self.sizes[chosen])
+            most = (1 + OVERSHOOT) * change @ hessian @ change + slack * np.linalg.norm(shift)
             # A step is halved while it meets much more curvature than the Hessian has.
             while (
                 not ((trial := loss.smoothed(t + length * shift, no_x))[1] - slopes) @ shift <= most
             ):
                 if (length := length / 2) < SHORT_STEP:
-                    return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0)
+                    return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
             gram = gram if np.array_equal(trial[2], curvatures) else np.empty((0, 0))
-            weights, t = weights + length * step, t + length * shift
-            values, slopes, curvatures = trial
-            if not (is_swept or new.size):  # The columns are too alike for coordinate descent.
+            weights[chosen] = end - (1 - length) * change
+            t, (values, slopes, curvatures, _) = t + length * shift, trial
+            if not (is_clear or new.size):  # The columns are too alike for single precision.
                 break
-        return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0)
+        return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
+
+    def _minimise(self, hessian: Floats, gradient: Floats, w: Floats, is_weight: Flags) -> bool:
+        """Minimise a quadratic plus ΣU in place. Tell whether a clear minimum was reached."""
+        (address, data), outputs = self.kernel, np.tile([0.0, 0.0, 0.0, 1.0], (len(w), 1))
+        settled, block = None, hessian
+        for _ in range(MOST_CYCLES):
+            _compiled(_sweep)(hessian, gradient, w, 1.0 * is_weight, outputs, data, address, len(w))
+            _, slopes, bends, ratios = outputs.T
+            free, pieces = np.flatnonzero(ratios), np.searchsorted(self.edges, w)
+            w[ratios == 0] = self._nearest(w[ratios == 0])
+            if not free.size or np.array_equal(settled, pieces * (ratios > 0)):
+                return not free.size or bool(inverse_of(block, -CLEAR * block.diagonal()))
+            block = hessian[free].take(free, axis=1) + np.diag(bends[free] / ratios[free])
+            if not (inverse := inverse_of(block.copy(), CLEAR / 100 * block.diagonal())):
+                continue
+            # Newton's step is cut off at the next corners, and halved until the energy falls.
+            pull, ends = (gradient + slopes)[free], self.edges[[pieces[free] - 1, pieces[free]]]
+            step, room = -inverse(pull), np.where(is_weight[free], ends - w[free], UNBOUNDED)
+            settled = pieces * (ratios > 0) if np.all(step == step.clip(*room)) else None
+            while (change := step.clip(*room)) @ (pull + block @ change / 2) > 0:
+                step /= 2
+            w[free] += change
+            gradient += change @ hessian[free]
+        return False
 
 
 def _extended(gram: Floats, columns: Floats, curvatures: Floats) -> Floats:
     """columnsᵀ·diag(curvatures)·columns, of which `gram` is the part for the first columns."""
-    known, whole = len(gram), np.pad(gram, (0, columns.shape[1] - len(gram)))
+    known, whole = len(gram), np.empty((columns.shape[1],) * 2)
     whole[known:] = (columns[:, known:].T * curvatures.astype(columns.dtype)) @ columns
-    whole[:known, known:] = whole[known:, :known].T
+    whole[:known, :known], whole[:known, known:] = gram, whole[known:, :known].T
     return whole
 
 
-@cached_jit(error_model="numpy")
 def _sweep(
-    kernel: Kernel, hessian: Floats, gradient: Floats, weights: Floats, is_weight: Flags
-) -> bool:
-    """Minimise a quadratic plus ΣU in place, one weight at a time. Tell whether that has ended."""
-    first = 0.0
-    for sweep in range(MOST_SWEEPS):
-        gain = 0.0
-        for i in range(weights.size):
-            stiffness = hessian[i, i]
-            if stiffness > 0:
-                t = weights[i] - gradient[i] / stiffness
-                if is_weight[i]:
-                    t -= evaluate(kernel, t, 1 / stiffness)[1] / stiffness
+    hessian: Floats,
+    gradient: Floats,
+    weights: Floats,
+    is_weight: Floats,
+    outputs: Floats,
+    data: Floats,
+    address: int,
+    size: int,
+) -> float:
+    """Lower a quadratic plus ΣU in place, one weight at a time. U's kernel fills `outputs`."""
+    for _ in range(SWEEPS):
+        for i in range(size):
+            row = hessian[i * size :]
+            if row[i] > 0.0:
+                t = weights[i] - gradient[i] / row[i]
+                if is_weight[i] > 0.0:
+                    invoke(address, t, 1 / row[i], data, outputs[4 * i :], 0.0)
+                    t -= outputs[4 * i + 1] / row[i]
                 step, weights[i] = t - weights[i], t
-                gain += stiffness * step * step
-                row = hessian[i]
-                for j in range(row.size):
-                    gradient[j] += step * row[j]
-        first = first if sweep else gain
-        if not gain > SWEPT * first:
-            return True
-    return False
+                if abs(step) > ROUNDING * abs(outputs[4 * i + 1] / row[i]):
+                    for j in range(size):
+                        gradient[j] += step * row[j]
+    return 0.0

@@ -1,0 +1,140 @@
+"""Minima among the weights of one fixed norm. That set is not convex, so they are searched for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import eigh
+
+from numerics.core.checks import Floats
+from numerics.offline.sample.hessian import gram, inverse_of
+from numerics.offline.sample.lagrangian import (
+    ENERGY_ROUNDING,
+    MOST_NEWTON_STEPS,
+    TOLERANCE,
+    Lagrangian,
+    Point,
+    Solution,
+)
+from numerics.offline.sample.objective import Objective
+from numerics.offline.sample.terms import Term
+from theory.errors import ConvergenceError, EquilearnError
+
+RANDOM_STARTS = 4
+CLEARANCE = 1e-3  # how far inside its walls a Markov chain begins
+LEAST_DAMPING = 1e-9  # relative to the Hessian; a downward curvature below this counts as none
+
+
+class OnSphere(Lagrangian):
+    """The method of multipliers, with Newton steps along the sphere of an objective's norm."""
+
+    def __init__(self, terms: Sequence[Term], objective: Objective) -> None:
+        super().__init__(terms, objective.ridges, convex=False)
+        self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
+        self.radius = (objective.model.norm or 1.0) * math.sqrt(objective.dim)
+        self.shares[:] = np.repeat([term.has_corners for term in terms], self.sizes)
+
+    def point(self, weights: Floats) -> Point:
+        """The nearest point on the sphere."""
+        stretch = self.radius / np.linalg.norm(weights[self.is_weight])
+        weights = np.where(self.is_weight, stretch * weights, weights)
+        return self._at(weights, self.rows.matrix @ weights)
+
+    def derivatives(self, point: Point) -> tuple[Floats, Floats, float]:
+        """The energy's gradient and Hessian under the ridge that holds the norm, and that ridge."""
+        pulls, weights = point.forces @ self.rows.matrix, point.weights * self.is_weight
+        ridge = float(pulls @ weights) / self.radius**2
+        hessian = gram(self.rows.matrix, point.curvatures) + np.diag(ridge * self.is_weight)
+        return ridge * weights - pulls, hessian, ridge
+
+    def _minimise(self, point: Point) -> tuple[Point, bool]:
+        """Newton's method, with as much damping as makes the energy fall (Levenberg's rule)."""
+        point, damping = self.point(point.weights), 0.0
+        for _ in range(MOST_NEWTON_STEPS):
+            gradient, hessian, _ = self.derivatives(point)
+            rounding = self.rows.rounding(point.weights)
+            slack = TOLERANCE / 100 * np.abs(point.forces) + rounding * np.abs(point.curvatures)
+            pulls = slack @ np.abs(self.rows.matrix)
+            normal, size = point.weights * self.is_weight / self.radius, np.abs(hessian).max()
+            is_level = np.all(np.abs(gradient) <= pulls + np.abs(normal) * (np.abs(normal) @ pulls))
+            # Across the sphere the Hessian is replaced by a spring, so that steps are tangent.
+            image = hessian @ normal
+            image -= (normal @ image + size) / 2 * normal
+            hessian -= np.outer(image, normal) + np.outer(normal, image)
+            if is_level:
+                self.is_saddle = size > 0 and not inverse_of(hessian, LEAST_DAMPING * size)
+                return point, True
+            noise = ENERGY_ROUNDING * np.abs(point.values).sum() + rounding @ np.abs(point.forces)
+            while True:
+                if inverse := inverse_of(hessian.copy(), damping):
+                    trial = self.point(point.weights - inverse(gradient))
+                    if trial.energy <= point.energy + noise:
+                        break
+                if (
+                    not (damping := max(4 * damping, np.linalg.norm(gradient) / self.radius))
+                    < 1e300
+                ):
+                    raise ConvergenceError("V overflows on this sphere. Use a smaller norm.")
+            point, damping = trial, damping / 4
+        raise ConvergenceError(
+            f"No minimum on the sphere was reached in {MOST_NEWTON_STEPS} Newton steps. "
+            "Standardise the features, or give another start."
+        )
+
+    def _is_saddle(self, point: Point) -> bool:
+        return self.is_saddle
+
+
+def on_sphere(objective: Objective, start: Floats | None) -> Solution:
+    """The minimum that descent reaches from `start`, or else the lowest from several starts."""
+    found: list[Solution] = []
+    for weights in _starts(objective) if start is None else [start]:
+        problem = OnSphere(objective.costs, objective)
+        try:
+            found.append(problem.solve(weights))
+        except EquilearnError as error:
+            failure = error
+            continue
+        if _is_global(objective, problem, found[-1]):
+            return found[-1]._replace(is_global=True)
+    if found:
+        return min(found, key=lambda each: sum(each.values))
+    if any(cost.has_wall for cost in objective.costs):
+        raise objective.no_room() from failure
+    raise failure
+
+
+def inside_walls(objective: Objective) -> Floats:
+    """Weights on the sphere that are strictly inside the outermost walls of V and U."""
+    walls = []
+    for cost in objective.costs:
+        wall = cost.walls()
+        room = CLEARANCE * np.minimum(wall.high - wall.low, cost.scales)
+        walls.append(replace(wall, low=wall.low + room, high=wall.high - room))
+    try:
+        return OnSphere(walls, objective).solve(objective.require_room() + room[0]).weights
+    except EquilearnError as error:
+        raise objective.no_room() from error
+
+
+def _starts(objective: Objective) -> Iterator[Floats]:
+    """The steepest descent from zero, the direction that curves down most, and random ones."""
+    dim, problem = objective.dim, OnSphere([objective.loss], objective)
+    origin = problem._at(objective.start(None), np.zeros(len(objective.rows.offsets)))
+    gradient, hessian, _ = map(np.nan_to_num, problem.derivatives(origin))
+    axis = eigh(hessian[:dim, :dim], subset_by_index=(0, 0))[1][:, 0]
+    axis *= np.sign(axis[np.abs(axis).argmax()])
+    others = np.random.default_rng(0).standard_normal((RANDOM_STARTS, dim))
+    for weights in (-gradient[:dim], axis, -axis, *others):
+        if weights.any():
+            yield np.append(weights, origin.weights[dim:])
+
+
+def _is_global(objective: Objective, problem: OnSphere, found: Solution) -> bool:
+    """Whether the energy is convex under the ridge that holds the norm, which proves it."""
+    _, hessian, ridge = problem.derivatives(problem.point(found.weights))
+    potentials = [V for cost in objective.costs for V in cost.potentials]
+    if all(len(V.pieces) == 1 and V.pieces[0].is_quadratic for V in potentials):
+        return bool(inverse_of(hessian, LEAST_DAMPING * np.abs(hessian).max()))
+    return objective.is_convex and ridge >= 0
