@@ -208,7 +208,7 @@ class Potential(PiecewiseSmooth, Displayed):
         return Potential(self.in_own_symbols(wall))
 
     def effective(self, beta: Any = 1) -> "EffectivePotential":
-        """The effective potential E(t, x) (CO eqs. 12 and 16).
+        """The smoothed loss, or effective potential, E(t, x) (CO eqs. 12 and 16).
 
         Args:
             beta: The inverse temperature β: a positive number, a symbol or `sp.oo`.
@@ -297,7 +297,7 @@ class Potential(PiecewiseSmooth, Displayed):
 class EffectivePotential(Displayed):
     """A loss V, smoothed by the uncertainty of the weights. Make one with `Potential.effective`.
 
-    The stability has the mean t and the variance x/β (CO eqs. 12 and 16)::
+    The margin, or the score, has the mean t and the variance x/β (CO eqs. 12 and 16)::
 
         E(t, x) = −(1/β) ln⟨exp(−βV(λ))⟩    over λ ~ Normal(t, x/β)
         E(t, x) = min of V(λ) + (λ − t)²/2x  over λ, at β = ∞
@@ -453,7 +453,7 @@ class EffectivePotential(Displayed):
 
         Args:
             quantity: None for E, or "modulation" or "curvature".
-            x: The stiffness, or several for one curve each.
+            x: β times the variance of the score, or several for one curve each.
             ax: The axes. The default is matplotlib's current ones.
             label: The entry in the legend. The default names V, β and x.
             limits: The least and the greatest t. The default holds every breakpoint.

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.legend import Legend
 
 QUANTITIES = {
-    "value": "effective potential E",
-    "modulation": "modulation F",
+    "value": "smoothed loss E",
+    "modulation": "update F",
     "curvature": "curvature K",
 }
 POINTS = 150  # A smooth curve across the axes has this many.

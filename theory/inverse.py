@@ -324,6 +324,8 @@ def parent(online: Any, x: Any) -> Potential:
         raise InputError(f"x must be a positive number, not {x}.")
     if isinstance(online, EffectivePotential):
         spelling.require_set(online.parameters)
+        if online.potential.is_of_field:
+            raise InputError("parent takes a loss in lam. For one label, use V.given(label).")
         if online.beta is sp.oo:
             return online.potential
         source = Online(online.potential.effective(spelling.exact(online.beta)), stiffness)

@@ -27,6 +27,7 @@ LOSSES = {
     "moving wall": (Potential(sp.Piecewise((sp.oo, h < label), (sp.exp(h / 9), True))), REALS),
     "kink at a logarithm": (Potential(abs(sp.exp(h) - label)), [-1, 0.2, 5]),
     "cauchy": (Potential(sp.log(1 + (h - label) ** 2)), [-30, 0.5]),
+    "ratio": (Potential(abs(h / label - 1)), [-2, 0.5]),
     "relative": (Potential((h - label) ** 2 / (1 + abs(label))), REALS),
 }
 

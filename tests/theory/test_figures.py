@@ -70,7 +70,7 @@ def test_curves_combine_on_the_current_axes():
         *(f"E of rosenblatt, κ = 1, β = ∞, x = {x}" for x in (0.5, 2)),
     ]
     assert list(ax.lines[1].get_xdata()[[0, -1]]) == [0, 1]
-    assert ax.get_ylabel() == "potential V, effective potential E"
+    assert ax.get_ylabel() == "loss V, smoothed loss E"
     pyplot.close(figure)
 
 

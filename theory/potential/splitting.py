@@ -62,6 +62,8 @@ def sign(quantity: sp.Expr) -> int:
     assumed = _assumed.get() or {}
     vanishing = {known: 0 for known, value in assumed.items() if not value}
     quantity = _in_signed_symbols(quantity, vanishing)
+    if quantity.has(sp.zoo, sp.nan):
+        raise InputError("V divides by zero. Give its parameters other values.")
     traded = _in_signed_symbols(quantity, assumed)
     for form, expr in ((sp.S, traded), (sp.expand, traded), (sp.factor, quantity)):
         attempt = form(expr)
