@@ -43,9 +43,11 @@ from .functions.generate import generate as generate
 from .functions.generated import EffectiveFunction as EffectiveFunction
 from .migration import load_pickle as load_pickle
 from .model.clusters import Clusters as Clusters
+from .model.conditional import Conditional as Conditional
 from .model.data_teacher import DataTeacher as DataTeacher
 from .model.laws import Mixture as Mixture
 from .model.teacher import Teacher as Teacher
+from .model.unlabelled import Unlabelled as Unlabelled
 from .offline import ApproximationError as ApproximationError
 from .offline import BatchMinimum as BatchMinimum
 from .offline import EffectiveTemperature as EffectiveTemperature

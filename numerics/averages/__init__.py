@@ -1,5 +1,18 @@
-"""Averages over a fresh example of a teacher."""
+"""Averages over the examples of a teacher."""
 
 from numerics.averages.averager import Averager, Averages, Nodes
+from numerics.averages.means import errors, is_even, mean_of, on_examples
+from numerics.averages.optimal import BayesAverages, bayes_averages, bayes_force
 
-__all__ = ["Averager", "Averages", "Nodes"]
+__all__ = [
+    "Averager",
+    "Averages",
+    "BayesAverages",
+    "Nodes",
+    "bayes_averages",
+    "bayes_force",
+    "errors",
+    "is_even",
+    "mean_of",
+    "on_examples",
+]

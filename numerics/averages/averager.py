@@ -3,31 +3,28 @@
 A student's field is h = Ry/T + √D z, where T is the variance of y, and D = q − R²/T that of the
 rest of h. D stands in for q because it keeps its digits when the student is nearly right.
 
-The teacher's channel divides the examples into branches. An average is the sum over them, by their
-shares, of a quadrature in one variable.
+The teacher's channel divides the examples into branches. An average is the sum over them of a
+quadrature in one variable t: the margin, the residual, or for a loss of (h, label) the field h.
 """
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
-from numerics.averages import quadrature
-from numerics.averages.moments import has_energy
-from numerics.averages.quadrature import PanelSums
-from numerics.codegen import Kernel, bind, raise_failure
+from numerics.averages import integrals
+from numerics.averages.integrals import TOLERANCE, KernelIntegrals, Loss, OverContinuum
+from numerics.averages.losses import Shape, has_energy, shape_of
+from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
-from numerics.model.channel import Branch, Channel
-from numerics.model.densities import Density, densities
+from numerics.model.branches import Branches, Examples
+from numerics.model.channel import Channel
+from numerics.model.smoothing import per_panel
 from numerics.model.teacher import as_teacher
-from theory import EffectivePotential
-from theory.errors import ConvergenceError, InputError
-
-TOLERANCE = 1e-9
-NO_WIDTH, FEW_ON_KINK = 1e-40, 1e-8
-"""An x that stands for 0, and the share of examples on a kink of V below which it may."""
+from theory import EffectivePotential, Potential
+from theory.errors import InputError, UnsupportedError
 
 
 class Averages(NamedTuple):
@@ -55,7 +52,7 @@ class Nodes(NamedTuple):
     """A quadrature rule adapted to E, in order of t, with E, F, K and 1 − xK at its nodes.
 
     ⟨g(t)⟩ is ``weight @ g(t)``. The other weights put a factor inside that average, as in
-    `numerics.model.densities.FieldMoments`.
+    `numerics.model.branches`. `label` is each node's label, if the loss has one of its own.
     """
 
     t: Floats
@@ -69,6 +66,7 @@ class Nodes(NamedTuple):
     along_along: Floats
     along_across: Floats
     across_across: Floats
+    label: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +81,7 @@ class Averager:
             at 100 times that.
         has_curvature: False for a kernel that gives no K.
         has_energy: False if ⟨E⟩ is infinite.
+        shape: What is known of the loss. None means a loss in λ with these `breakpoints`.
 
     Example:
         ``Averager.of(E, teacher)(0.8, 0.5, 0.5).FF`` is ⟨F²⟩ at R = 0.8, D = 0.5 and x = 0.5.
@@ -94,6 +93,7 @@ class Averager:
     tolerance: float = TOLERANCE
     has_curvature: bool = True
     has_energy: bool = True
+    shape: Shape | None = None
     channel: Channel = field(init=False)
 
     def __post_init__(self) -> None:
@@ -101,11 +101,18 @@ class Averager:
 
     @classmethod
     def of(
-        cls, E: EffectivePotential, teacher: AnyTeacher, *, tolerance: float = TOLERANCE
+        cls,
+        rule: EffectivePotential | Potential,
+        teacher: AnyTeacher,
+        *,
+        tolerance: float = TOLERANCE,
+        kernel: Kernel | None = None,
     ) -> "Averager":
-        """The averages of an effective potential whose parameters are set."""
-        kernel, points = bind(E), np.array(E.potential.breakpoints, dtype=float)
-        return cls(kernel, points, teacher, tolerance, has_energy=has_energy(E, teacher))
+        """The averages of an effective potential, or of descent on a V that has this `kernel`."""
+        is_effective = isinstance(rule, EffectivePotential)
+        shape = shape_of(rule.potential if is_effective else rule, as_teacher(teacher))
+        options = tolerance, is_effective, has_energy(rule, teacher) and is_effective
+        return cls(kernel or bind(rule), np.empty(0), teacher, *options, shape)
 
     def __call__(self, R: float, D: float, x: float, intercept: float | None = None) -> Averages:
         excess, intercept = self._shifted(R, intercept)
@@ -124,11 +131,17 @@ class Averager:
     def density(self, t: Floats, R: float, D: float, intercept: float | None = None) -> Floats:
         """The density of a fresh example's stability, for a student other than w = 0."""
         excess, intercept = self._shifted(R, intercept)
-        parts = [
-            share * densities(found.law, (np.ravel(t) - found.shift) / found.scale) / found.scale
-            for _, share, found in self._branches(excess, D, intercept)
-        ]
-        return np.sum(parts, axis=0).reshape(np.shape(t))
+        t, total = np.asarray(t), 0.0
+        for part in self._examples(excess, D, intercept, self._is_in_h):
+            if not isinstance(part, Branches):
+                raise UnsupportedError(
+                    "The density of t needs labels ±1, or an output and a noise."
+                )
+            rows = np.arange(part.count)
+            scale = per_panel(part.scale, rows)
+            z = (t.ravel() - per_panel(part.shift, rows)) / scale + np.zeros((part.count, 1))
+            total += (part.law(rows, z, False)[0] / np.abs(scale)).sum(axis=0)
+        return np.reshape(total, t.shape)
 
     def _shifted(self, R: float, intercept: float | None) -> tuple[float, float | None]:
         """A student's excess, and its intercept less the teacher's mean output."""
@@ -137,62 +150,65 @@ class Averager:
 
     def means(self, excess: float, D: float, x: float, intercept: float | None = None) -> Averages:
         """The averages for a student as `Channel` takes it, with y/√T and h − baseline·y/√T."""
-        signs, shares, laws = zip(*self._branches(excess, D, intercept), strict=True)
-        parts = [self._over(law, x)[0] for law in laws]
-        sums = parts[0] if len(parts) == 1 else PanelSums(*np.dot(shares, parts).tolist())
-        force = math.nan
-        if intercept is not None:
-            force = float(np.multiply(signs, shares) @ [part.F for part in parts])
-        length, yF = math.hypot(excess, math.sqrt(D)), sums.signal
+        in_h = self._is_in_h and not (self.shape and self.shape.is_of_residual)
+
+        def make(branches: Branches) -> KernelIntegrals:
+            return KernelIntegrals(self._loss(branches, x, in_h), branches, self.tolerance)
+
+        sums = integrals.average(self._examples(excess, D, intercept, in_h), make, self.tolerance)
+        _, E, slope, K, ratio, FF, KK, along, tilt, of_t, jump, signed = sums.tolist()
+        length, yF = math.hypot(excess, math.sqrt(D)), -tilt
         if length:
-            yF = (excess * sums.along + D / length * sums.signal) / length
-        energy, hF = sums.E if self.has_energy else math.inf, length * sums.along
-        return Averages(energy, sums.F, sums.FF, sums.tF, hF, yF, force, *sums[-5:])
+            yF = -(excess * along + D / length * tilt) / length
+        if self._is_in_h and not in_h:
+            constant = 0.0 if intercept is None else intercept + self.channel.offset
+            of_t = length * along - self.channel.baseline * yF + constant * slope
+        energy, force = (
+            E if self.has_energy else math.inf,
+            math.nan if intercept is None else -signed,
+        )
+        return Averages(
+            energy, -slope, FF, -of_t, -length * along, yF, force, -tilt, K, KK, ratio, jump
+        )
 
     def rule(self, excess: float, D: float, x: float, intercept: float | None = None) -> Nodes:
         """The rule that `means` uses."""
-        branches = self._branches(excess, D, intercept)
-        parts = [self._over(branch.density, x, with_nodes=True)[1] for branch in branches]
-        if len(parts) == 1:
-            return Nodes(*parts[0])
-        for branch, part in zip(branches, parts, strict=True):
-            part[Nodes._fields.index("weight") :] *= branch.share
-        nodes = np.hstack(parts)
-        return Nodes(*nodes.take(np.argsort(Nodes(*nodes).t), axis=1))
 
-    def _branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
+        def make(branches: Branches) -> KernelIntegrals:
+            return KernelIntegrals(self._loss(branches, x, self._is_in_h), branches, self.tolerance)
+
+        parts, rows = [], 0
+        for part in self._examples(excess, D, intercept, self._is_in_h):
+            if not isinstance(part, Branches):
+                outer = OverContinuum(part, make, None)
+                part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
+            found = integrals.kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
+            labels = (
+                np.broadcast_to(part.labels, part.count)[found.branch] if self._is_in_h else None
+            )
+            parts.append(Nodes(*found[1:-1], labels))
+            rows += part.count
+        nodes = parts[0]
+        if rows > 1:
+            order = np.argsort(np.concatenate([part.t for part in parts]))
+            lines = (line for line in zip(*parts, strict=True) if line[0] is not None)
+            nodes = Nodes(*(np.concatenate(line)[order] for line in lines))
+        integrals.require_all(nodes.weight.sum(), self.tolerance)
+        return nodes
+
+    @property
+    def _is_in_h(self) -> bool:
+        return self.shape is not None and self.shape.is_in_h
+
+    def _examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
         if not (math.isfinite(excess) and 0 <= D < math.inf):
             raise InputError(f"R and D must be finite, with D ≥ 0, not {excess} and {D}.")
-        # Compiled code would be compiled again for any other type of number.
-        intercept = None if intercept is None else float(intercept)
-        return self.channel.branches(float(excess), float(D), intercept)
+        return self.channel.examples(float(excess), float(D), intercept, in_h)
 
-    def _over(
-        self, law: Density, x: float, *, with_nodes: bool = False
-    ) -> tuple[PanelSums, Floats]:
-        """The sums over one branch, and if wanted the nodes."""
+    def _loss(self, branches: Branches, x: float, in_h: bool) -> Loss:
         if not 0 < x < math.inf:
             raise InputError(f"x must be finite and positive, not {x}.")
-        options = self.breakpoints, self.has_curvature, self.has_energy, self.tolerance
-        integrand = quadrature.Integrand(self.kernel, float(x), *options)
-        status, t, sums, nodes = quadrature.solve(integrand, law, with_nodes)
-        if status == quadrature.EXHAUSTED and self.has_curvature:
-            # F crosses a kink of V within a range of t that is as short as x. Where rounding blurs
-            # that range, so few examples fall in it that it is the jump which x → 0 leaves.
-            found, _, limit, at = quadrature.solve(integrand._replace(x=NO_WIDTH), law, with_nodes)
-            if found == quadrature.CONVERGED and 0 < x * limit.jump < FEW_ON_KINK:
-                return limit, at
-        if status != quadrature.CONVERGED:
-            raise_unconverged(status, self.kernel, t, x)
-        return sums, nodes
-
-
-def raise_unconverged(status: int, kernel: Kernel, t: float, x: float) -> NoReturn:
-    """Raise the error for a status of the quadrature that arose at t."""
-    if status == quadrature.KERNEL_FAILED:
-        raise_failure(kernel, t, x)
-    raise ConvergenceError(
-        f"The average over stabilities does not converge near t = {t:g}, at x = {x:g}. The "
-        "modulation F is too rough there, or F² has no finite mean. Smooth the potential, or "
-        "lower β."
-    )
+        kinks = self.breakpoints[None]
+        if self.shape:
+            kinks = self.shape.kinks(branches.labels if in_h else 0.0, x * self.has_curvature)
+        return Loss(self.kernel, float(x), kinks, self.has_curvature, self.has_energy, in_h)

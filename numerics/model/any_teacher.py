@@ -66,6 +66,8 @@ class AnyTeacher(ABC):
     spectrum: Any
     is_synthetic: ClassVar[bool] = True
     """Whether it draws fresh examples without end, at any N and with independent inputs."""
+    has_labels: ClassVar[bool] = True
+    """Whether its examples have labels. If not, zeros stand for them within the library."""
 
     @property
     @abstractmethod
@@ -112,8 +114,8 @@ class AnyTeacher(ABC):
         return self.modes.draw_weights(dim, rng)
 
     @explains_keywords
-    def sample(self, dim: int, size: int, seed: int = 0) -> tuple[Floats, Floats, Floats]:
-        """Draw a training set. Return its inputs, its labels and the teacher's weights.
+    def sample(self, dim: int, size: int, seed: int = 0) -> tuple[Floats, Any, Floats]:
+        """Draw a training set. Return its inputs, its labels or None, and the teacher's weights.
 
         Args:
             dim: The number of entries N in an input.
@@ -125,7 +127,8 @@ class AnyTeacher(ABC):
         rng = np.random.default_rng(checks.integer("seed", seed, 0))
         weights = self.draw_weights(dim, rng)
         inputs = rng.standard_normal((size, dim))
-        return inputs, self.present(weights, inputs, rng), weights
+        labels = self.present(weights, inputs, rng)
+        return inputs, labels if self.has_labels else None, weights
 
     def simulated_dim(self, dim: int | None) -> int:
         """The N of a simulation.
@@ -147,7 +150,11 @@ class AnyTeacher(ABC):
             dim, size, seed: As in `sample`.
         """
         X, labels, truth = self.sample(dim, size, seed)
-        return X, labels, Trial(self.modes, self.channel, truth)
+        return (
+            X,
+            np.zeros(size) if labels is None else labels,
+            Trial(self.modes, self.channel, truth),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

@@ -2,7 +2,7 @@
 
 A channel draws labels for the simulators. For the predictions it divides the examples into
 branches, and gives the law of the student's field on each. `labels` has the channels whose labels
-are ±1, and `outputs` those whose labels are real.
+are ±1, and `real_labels` what the others share.
 """
 
 from abc import ABC, abstractmethod
@@ -12,8 +12,10 @@ import numpy as np
 import sympy as sp
 
 from numerics.core.checks import Floats
-from numerics.model.densities import Density
+from numerics.model.branches import Examples
 from numerics.model.noise import Tails
+from numerics.model.smoothing import Smoothable
+from theory.errors import UnsupportedError
 
 
 class Errors(NamedTuple):
@@ -21,21 +23,6 @@ class Errors(NamedTuple):
 
     error: Floats
     test_error: Floats
-
-
-class Branch(NamedTuple):
-    """A share of the examples on which the loss is one function of one variable t.
-
-    Attributes:
-        sign: The σ in t = σh + a constant. It is the label ±1, or 1 for a residual. It is 0 for a
-            branch that holds both labels ±1.
-        share: The probability that an example belongs to this branch.
-        density: The law of t, and of the teacher's field given t, within the branch.
-    """
-
-    sign: int
-    share: float
-    density: Density
 
 
 class Channel(ABC):
@@ -55,14 +42,45 @@ class Channel(ABC):
     """The mean output, from which an intercept is measured."""
     tails: Tails = Tails()
     """The tails of a fresh example's stability t."""
+    is_discrete: bool = False
+    """Whether every label has a probability of its own, and none a density."""
+    is_noiseless: bool = False
+    """Whether the label is a function of the field."""
+    is_even: bool = False
+    """Whether the examples have the same law when the field changes its sign."""
+
+    def draw_fields(self, size: int, rng: np.random.Generator) -> Floats:
+        """Draw the teacher's fields of `size` examples."""
+        return rng.standard_normal(size)
 
     @abstractmethod
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         """Draw a label for each of a vector of the teacher's fields."""
 
     @abstractmethod
-    def branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
-        """The fresh examples as one student sees them. Its `intercept` is None if it has none."""
+    def typical_labels(self) -> Floats:
+        """Labels that span the range of all but the rarest examples."""
+
+    @abstractmethod
+    def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
+        """The fresh examples as one student sees them. Its `intercept` is None if it has none.
+
+        Their t is the student's field if `in_h`, and otherwise the margin or the residual.
+        """
+
+    def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
+        """The probability or density of each label, as a function of a normal field.
+
+        A row may lack a constant factor if its label has a density. `fields` may give a field that
+        leads to each label, which a noiseless output then need not solve for.
+        """
+        raise UnsupportedError("Only a Teacher has a likelihood of a normal field y. Use one.")
+
+    def class_errors(
+        self, excess: Floats, D: Floats, intercept: Floats | float = 0.0
+    ) -> dict[int, Floats]:
+        """The share of wrong predictions among the fresh examples with each label ±1."""
+        raise UnsupportedError("Class errors need labels ±1. For others, use test_mean.")
 
     @abstractmethod
     def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, compile_kernel
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
-from numerics.model.densities import REACH, ClosedFormLabels, Density
-from numerics.model.labels import FieldRule, Labels, angle_of, rule_about
+from numerics.model.branches import Angle, Branches
+from numerics.model.labels import FieldRule, Labels, rule_about
 from numerics.model.modes import Modes, eigenvalues, entries, per_entry
-from numerics.model.noise import Features
+from numerics.model.smoothing import Normals
 from theory.errors import InputError, UnsupportedError
-from theory.macroscopic import teachers
 from theory.macroscopic.symbols import T, sigma
 from theory.symbols import y
 
@@ -93,11 +91,6 @@ class ClusterLabels(Labels):
     def __init__(self, separation: float, share: float) -> None:
         self.separation, self.share = separation, share
 
-    @cached_property
-    def _kernel(self) -> Kernel:
-        pair, values = (y, teachers.sharpness), {"separation": self.separation}
-        return compile_kernel(teachers.cluster_agreement(), pair, values)
-
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         raise UnsupportedError("Clusters draw the label first, and then the input. Use sample.")
 
@@ -113,12 +106,10 @@ class ClusterLabels(Labels):
             )
         return FieldRule(*(np.concatenate(part).astype(float) for part in zip(*parts, strict=True)))
 
-    def density(self, excess: float, D: float, sign: int = 0) -> Density:
-        length, cosine, sine = angle_of(excess, D)
-        centre = cosine * self.separation
-        law = ClosedFormLabels(self._kernel, cosine, sine, 1.0, centre)
-        features = Features(np.array([centre]), np.ones(1))
-        return Density(law, length, centre - REACH, centre + REACH, features)
+    def margins(self, angle: Angle, *, by_label: bool) -> Branches:
+        shares = np.array([[self.share], [1 - self.share]] if by_label else [[1.0]])
+        ones = np.ones_like(shares)
+        return Branches.of_field(Normals(shares, self.separation * ones, ones), angle)
 
     def fits_within(self, low: float, high: float) -> bool:
         return False

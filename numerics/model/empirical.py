@@ -8,10 +8,10 @@ from scipy.special import softmax
 
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import compressed
-from numerics.model.densities import REACH, Density, ListedLabels
-from numerics.model.labels import FieldRule, Labels, angle_of
+from numerics.model.branches import Angle, Branches
+from numerics.model.labels import SIGNS, FieldRule, Labels
 from numerics.model.laws import Normal, Part
-from numerics.model.noise import Features
+from numerics.model.smoothing import Normals
 from theory.errors import UnsupportedError
 from theory.macroscopic.symbols import sigma
 from theory.symbols import y
@@ -20,8 +20,6 @@ BIN_WIDTH, BIN_ORDER = 4.0, 10
 """A Gauss rule of this order stands for the fields within this many deviations √D/R, to 10⁻¹⁰."""
 LEAST_SINE = 1e-3
 """A smaller angle would resolve single rows, which say nothing of fresh ones."""
-PEAK_WIDTH = 5.0
-"""The spacing, in deviations, at which the quadrature first looks for single rows."""
 QUANTILES = (0.01, 0.2, 0.5, 0.8, 0.99)
 """Where the normal parts of the residuals' law start."""
 MIXTURE_STEPS = 40
@@ -50,7 +48,7 @@ class EmpiricalLabels(Labels):
 
     def __init__(self, fields: Floats, labels: Floats, threshold: float) -> None:
         self.fields, self.labels, self.threshold = fields, labels, threshold
-        self._rules: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self._laws: dict[tuple[bool, int], Normals] = {}
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         raise UnsupportedError("Real data have labels for their own rows only. Use sample.")
@@ -62,21 +60,20 @@ class EmpiricalLabels(Labels):
         )
         return FieldRule(self.fields, weights, plus, best)
 
-    def density(self, excess: float, D: float, sign: int = 0) -> Density:
-        length, cosine, sine = angle_of(excess, D)
-        sine = max(sine, LEAST_SINE)
-        level = math.floor(math.log2(BIN_WIDTH * sine / max(abs(cosine), LEAST_SINE)))
-        if (sign, level) not in self._rules:
-            aligned = (self.labels * self.fields)[self.labels != -sign]
-            shares = np.full(aligned.size, 1 / aligned.size)
-            self._rules[sign, level] = compressed(aligned, shares, 2.0**level, BIN_ORDER)
-        fields, weights = self._rules[sign, level]
-        low, high = sorted((cosine * float(fields[0]), cosine * float(fields[-1])))
-        low, high, width = low - REACH * sine, high + REACH * sine, PEAK_WIDTH * sine
-        # Rows far out stand alone, so every few deviations may hold a peak.
-        centres = width * np.array(sorted(set(np.rint(fields * (cosine / width)).tolist())))
-        features = Features(centres, np.full(centres.size, width))
-        return Density(ListedLabels(fields, weights, cosine, sine), length, low, high, features)
+    def margins(self, angle: Angle, *, by_label: bool) -> Branches:
+        angle = angle._replace(sine=max(angle.sine, LEAST_SINE))
+        level = math.floor(math.log2(BIN_WIDTH * angle.sine / max(abs(angle.cosine), LEAST_SINE)))
+        if (by_label, level) not in self._laws:
+            aligned, signs = self.labels * self.fields, SIGNS if by_label else [0]
+            rules = [
+                compressed(aligned, (self.labels != -sign) / aligned.size, 2.0**level, BIN_ORDER)
+                for sign in signs
+            ]
+            size = max(fields.size for fields, _ in rules)
+            means = np.array([np.resize(fields, size) for fields, _ in rules])
+            shares = np.array([np.pad(each, (0, size - each.size)) for _, each in rules])
+            self._laws[by_label, level] = Normals(shares, means, np.zeros_like(means))
+        return Branches.of_field(self._laws[by_label, level], angle)
 
     def definitions(self) -> list[tuple[sp.Expr, sp.Expr]]:
         law = sp.Function("empirical")(y, sigma, self.fields.size)

@@ -1,6 +1,8 @@
 """A user's function of the teacher's field y, such as a probability or an output."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,10 @@ from theory.symbols import lam, y
 
 FINEST = 1e-9
 """The narrowest panel in the teacher's field."""
+ROUNDING, TURN_ERROR = 1e-14, 1e-7
+"""The relative error of a function, and the error that this leaves in a turning point."""
+FARTHEST = 40.0
+"""The field beyond which the normal density underflows."""
 PROBES = np.linspace(-8.5, 8.5, 17_000)
 """The fields at which every function is inspected, a thousandth apart."""
 
@@ -59,7 +65,10 @@ class FieldFunction:
         if function.has_wall or _has_pole(function):
             raise fault
         # In a symbol of its own, a probability may round to 0 or 1 without being refused.
-        self._compiled = generate(function.value.xreplace({lam: y}), args=(y,))
+        self._compiled, self._function = (
+            generate(function.value.xreplace({lam: y}), args=(y,)),
+            function,
+        )
         self.breakpoints = np.array(function.breakpoints, dtype=float) / deviation
         # A table has a panel's end at 0 and at each breakpoint, and is checked there anyway.
         ends, peaks = np.append(self.breakpoints, 0.0), _possible_peaks(expr, deviation)
@@ -68,6 +77,47 @@ class FieldFunction:
 
     def __call__(self, fields: Floats) -> Floats:
         return self._compiled(self.deviation * fields)
+
+    def slopes(self, fields: Floats) -> Floats:
+        """The derivative with respect to y."""
+        return generate(self._function.slope.xreplace({lam: y}), args=(y,))(self.deviation * fields)
+
+    @cached_property
+    def plateaus(self) -> Floats:
+        """The value on each piece between breakpoints, or NaN if it varies there."""
+        return np.array(
+            [math.nan if p.expr.has(lam) else float(p.expr) for p in self._function.pieces]
+        )
+
+    @cached_property
+    def corners(self) -> Floats:
+        """The fields between which the function is smooth, and only rises or only falls."""
+        turns = np.concatenate(
+            [_least(lambda fields, s=s: s * self(fields), self.probes) for s in (1, -1)]
+        )
+        gaps = np.abs(turns[:, None] - self.breakpoints).min(axis=1, initial=np.inf)
+        return np.union1d(self.breakpoints, turns[gaps > TURN_ERROR])
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether the function is the same at y and at −y."""
+        return np.allclose(self(self.probes), self(-self.probes), rtol=ROUNDING, atol=0)
+
+
+def _least(function: Callable[[Floats], Floats], fields: Floats) -> Floats:
+    """The local minima of a function, each of which shows among its values at `fields`."""
+    values = function(fields)
+    steps, rounding = np.diff(values), ROUNDING * np.abs(values[1:])
+    changes = np.flatnonzero(np.abs(steps) > rounding)
+    falls, rises = changes[:-1], changes[1:]
+    is_turn = (steps[falls] < 0) & (steps[rises] > 0) & (rises - falls <= 2)
+    falls, rises = falls[is_turn], rises[is_turn]
+    if not falls.size:
+        return np.empty(0)
+    middles = np.where(values[rises] < values[falls + 1], rises, falls + 1)
+    brackets = fields[falls], fields[middles], fields[rises + 1]
+    found = find_minimum(function, brackets, tolerances={"xatol": FINEST / 10, "xrtol": 0.0})
+    return found.x[found.success]
 
 
 def _has_pole(function: Potential) -> bool:
@@ -91,15 +141,9 @@ def _possible_peaks(expr: sp.Expr, deviation: float) -> Floats:
     for argument in (part for part in arguments if part.has(y) and part != y):
         inner = sp.lambdify(y, argument, "scipy", docstring_limit=0)
 
-        def size(fields: Floats, sense: float, inner: Any = inner) -> Floats:
-            return sense * np.abs(inner(deviation * fields))
+        def size(fields: Floats, inner: Any = inner) -> Floats:
+            return np.abs(inner(deviation * fields))
 
         with np.errstate(all="ignore"):  # A branch of a Piecewise may be undefined elsewhere.
-            for sense in (1.0, -1.0):
-                steps = np.diff(size(PROBES, sense))
-                turns = 1 + np.flatnonzero((steps[:-1] < 0) & (steps[1:] >= 0))
-                brackets = PROBES[turns - 1], PROBES[turns], PROBES[turns + 1]
-                tolerances = {"xatol": FINEST / 10, "xrtol": 0.0}
-                found = find_minimum(size, brackets, args=(sense,), tolerances=tolerances)
-                peaks.append(found.x[found.success])
+            peaks += [_least(size, PROBES), _least(lambda fields: -size(fields), PROBES)]
     return np.concatenate(peaks)

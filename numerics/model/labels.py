@@ -1,14 +1,13 @@
 """Channels whose labels σ are ±1.
 
 A fresh example has the stability t = excess·a + √D z, where a = σy is the teacher's field with the
-label's sign. So the averages need only the law of a. It is tabulated for any probability of the
-label +1, and has a closed form for the sign teacher.
+label's sign. So the averages need only the law of a. Its likelihood is tabulated for any
+probability of the label +1, and has a closed form for the sign teacher.
 """
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,35 +15,35 @@ import sympy as sp
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from numerics.codegen import Kernel, compile_kernel
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import normal_rule
 from numerics.model import laws
-from numerics.model.channel import Branch, Channel, Errors
-from numerics.model.densities import REACH, ClosedFormLabels, Density, TabulatedLabels
-from numerics.model.field_function import FINEST, PROBES, FieldFunction
-from numerics.model.noise import Features
-from numerics.model.tables import tabulate
+from numerics.model.branches import (
+    LEAST_SINE,
+    PANEL,
+    Angle,
+    Branches,
+    Examples,
+    likelihood_cuts,
+)
+from numerics.model.channel import Channel, Errors
+from numerics.model.field_function import FARTHEST, FINEST, PROBES, FieldFunction
+from numerics.model.smoothing import REACH, Features, Smoothable, Tabulated
+from numerics.model.tables import Table, tabulate, tabulate_rows
 from numerics.model.task import CLASSIFICATION
-from theory.errors import ConvergenceError, InputError, NoSolutionError
+from theory.errors import InputError, NoSolutionError
 from theory.macroscopic import symbols, teachers
 from theory.symbols import y
 
 ROUNDING = 4e-15
 """The absolute error of a computed probability."""
-FARTHEST = 40.0
-"""The field beyond which the normal density underflows."""
 FARTHEST_CHECKED = 1e6
 """The field up to which a user's probability is checked to lie in [0, 1]."""
 LEAST_SHARE = 1e-12
 """A rarer label counts as absent."""
 LEAST_DEVIATION = 1e-150
 """This stands for √D = 0 in a quotient."""
-LEAST_WIDTH = 1e-30
-"""This stands for the zero angle of a perfect student of a sign teacher."""
-LEAST_SINE = 1e-13
-"""Below this angle, a table's slope is lost to rounding."""
 NARROW_PANEL = 0.3
 """A narrower panel of a table marks a place where its function changes quickly."""
 CROSSING_TOLERANCE = 1e-15
@@ -54,14 +53,11 @@ NORMAL_CUTS = np.arange(-10.0, 11.0, 2.0)
 STEPS = np.outer([-1, 1], 3.0 ** np.arange(-32, 1)).ravel()
 """With these cuts about a student's threshold, its chance of a label is smooth on each panel."""
 
+SIGNS = np.array([1.0, -1.0])
+"""The labels of the two branches."""
+
 PLUS = sp.Function("P_+")(y)
 """P(σ = +1 | y), as the equations display it."""
-
-
-def angle_of(excess: float, D: float) -> tuple[float, float, float]:
-    """A student's √q, cos θ and sin θ. A student at the origin lies across the teacher."""
-    length = math.hypot(excess, math.sqrt(D))
-    return (length, excess / length, math.sqrt(D) / length) if length else (0.0, 0.0, 1.0)
 
 
 def rule_about(threshold: float, cuts: Floats) -> tuple[Floats, Floats]:
@@ -86,15 +82,15 @@ class FieldRule(NamedTuple):
 class Labels(Channel):
     """What follows from the law of the field, normal or not, and the chance of each label."""
 
-    task = CLASSIFICATION
+    task, is_discrete = CLASSIFICATION, True
 
     @abstractmethod
     def rule(self, threshold: float = 0.0) -> FieldRule:
         """A rule for functions that may change suddenly at the field `threshold`."""
 
     @abstractmethod
-    def density(self, excess: float, D: float, sign: int = 0) -> Density:
-        """The law of σh among the examples whose label is `sign`, or for 0 among all."""
+    def margins(self, angle: Angle, *, by_label: bool) -> Branches:
+        """The law of σh, on one branch, or on one for each of `SIGNS`."""
 
     @cached_property
     def usual_rule(self) -> FieldRule:
@@ -112,25 +108,46 @@ class Labels(Channel):
         plus = float(self.usual_rule.weights @ self.usual_rule.plus)
         return {1: plus, -1: 1 - plus}
 
-    def branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
-        if intercept is None:  # Nothing tells the labels apart, so one average serves both.
-            return [Branch(0, 1.0, self.density(excess, D))]
-        if min(self.shares.values()) <= LEAST_SHARE:
-            raise NoSolutionError("All labels are equal, so the intercept runs off. Leave it out.")
-        return [
-            Branch(sign, share, self.density(excess, D, sign)._replace(shift=sign * intercept))
-            for sign, share in self.shares.items()
-        ]
+    def typical_labels(self) -> Floats:
+        return SIGNS
 
-    def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
+    def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
+        angle = Angle.of(excess, D)
+        if intercept is None and not in_h:  # Nothing tells the labels apart.
+            return [self.margins(angle, by_label=False)]
+        if intercept is not None and min(self.shares.values()) <= LEAST_SHARE:
+            raise NoSolutionError("All labels are equal, so the intercept runs off. Leave it out.")
+        found = self.margins(angle, by_label=True)._replace(labels=SIGNS, count=2)
+        if not in_h:
+            return [found._replace(shift=SIGNS * intercept, signs=SIGNS)]
+        found = found.weighted(SIGNS, slice(1, 3))  # From σf₁ and σf₂ to f₁ and f₂.
+        return [found._replace(scale=SIGNS * angle.length, shift=intercept or 0.0)]
+
+    def _misses(self, excess: Floats, D: Floats, intercept: Floats | float) -> Floats:
+        """The shares of examples that are predicted −1 and +1, against each way of labelling them.
+
+        The first axis has the more probable label and the drawn one, and the second has `SIGNS`.
+        """
         students = np.broadcast(excess, np.maximum(np.sqrt(D), LEAST_DEVIATION), intercept)
         found = []
         for along, across, shift in students:
             rule = self.rule(-shift / along) if shift and along else self.usual_rule
             scores = (along * rule.fields + shift) / across
             chances = np.array([rule.best, rule.plus])
-            found.append((chances * ndtr(-scores) + (1 - chances) * ndtr(scores)) @ rule.weights)
-        return Errors(*np.transpose(found).reshape(2, *students.shape))
+            found.append(
+                np.array([chances * ndtr(-scores), (1 - chances) * ndtr(scores)]) @ rule.weights
+            )
+        return np.transpose(found).reshape(2, 2, *students.shape)
+
+    def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
+        return Errors(*self._misses(excess, D, intercept).sum(axis=1))
+
+    def class_errors(
+        self, excess: Floats, D: Floats, intercept: Floats | float = 0.0
+    ) -> dict[int, Floats]:
+        plus, minus = self._misses(excess, D, intercept)[1]
+        with np.errstate(invalid="ignore"):  # A label that never occurs has no error.
+            return {-1: minus / self.shares[-1], 1: plus / self.shares[1]}
 
     def is_separable(self, *, intercept: bool = False) -> bool:
         """Whether the field's sign, or with an intercept a threshold on it, gives each label."""
@@ -146,51 +163,17 @@ class Labels(Channel):
         return math.isinf(high - low) and self.is_separable()
 
 
-class TabulatedField:
-    """The law of a field a whose density is φ(a)·likelihood(a)/share.
+class Mirrored(Smoothable):
+    """The likelihood of each of `labels`, from the two rows that `SIGNS` have for a = σy."""
 
-    That is the law of the teacher's field among the examples with one label, of whatever kind.
+    def __init__(self, aligned: Smoothable, labels: Floats) -> None:
+        self.aligned, self.labels = aligned, labels
 
-    Args:
-        likelihood: The probability of the label, as a function of a.
-        share: The mean of that over a normal a, which is the label's share of all examples.
-        breakpoints: The kinks and jumps of the likelihood.
-        probes: The fields at which its table is checked.
-    """
-
-    def __init__(
-        self,
-        likelihood: Callable[[Floats], Floats],
-        share: float,
-        breakpoints: Floats,
-        probes: Floats,
-    ) -> None:
-        edges = np.union1d(np.linspace(-1, 1, 11) * FARTHEST, breakpoints.clip(-FARTHEST, FARTHEST))
-        self.table = tabulate(
-            lambda fields: likelihood(fields) / share,
-            edges,
-            what="The teacher's probability",
-            negligible=ROUNDING / share,
-            finest=FINEST,
-            probes=probes,
-        )
-        centres, widths = self.table.narrowest(below=NARROW_PANEL)
-        # The normal density itself is a feature too.
-        self.centres = np.concatenate([breakpoints, [0.0], centres])
-        self.widths = np.concatenate([0 * breakpoints, [1.0], widths / 2])
-
-    def density(self, excess: float, D: float) -> Density:
-        """The law of excess·a + √D z."""
-        length, cosine, sine = angle_of(excess, D)
-        if sine < LEAST_SINE:
-            raise ConvergenceError(
-                f"The student lies within an angle of {LEAST_SINE:g} of the teacher, where the "
-                "averages lose their digits. Ask for smaller α."
-            )
-        stretch = 1 / max(abs(cosine), 1 / REACH**2)  # A smaller cosine leaves no feature in range.
-        widths = np.minimum(np.hypot(self.widths, sine) * stretch, 1.0)
-        features = Features(self.centres * stretch, widths)
-        return Density(TabulatedLabels(self.table, cosine, sine), length, -REACH, REACH, features)
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        signs = self.labels[rows, None]
+        found = self.aligned.smoothed((signs[:, 0] < 0) * 1, signs * centre, width)
+        found[1] *= signs
+        return found
 
 
 class NormalFieldLabels(Labels):
@@ -214,23 +197,60 @@ class NormalFieldLabels(Labels):
         """The chance of the label +1."""
         return teachers.flipped(self._before_flips(fields), self.flip)
 
-    def _likelihood(self, sign: int, a: Floats) -> Floats:
-        """The chance of the label `sign` at y = sign·a. For 0 it is the sum over both labels."""
-        if sign == 0:
-            return self._likelihood(1, a) + self._likelihood(-1, a)
-        return self.probability(a) if sign > 0 else 1 - self.probability(-a)
+    @cached_property
+    def is_noiseless(self) -> bool:  # type: ignore[override]
+        return bool(np.isin(self.probability(self.probes), [0, 1]).all())
 
     @cached_property
-    def _field_laws(self) -> dict[int, TabulatedField]:
-        """The law of a = σy for each `sign` that has been needed."""
-        return {}
+    def is_even(self) -> bool:  # type: ignore[override]
+        return np.allclose(
+            self.probability(self.probes), self.probability(-self.probes), 0, ROUNDING
+        )
 
-    def density(self, excess: float, D: float, sign: int = 0) -> Density:
-        if sign not in self._field_laws:
-            likelihood, share = partial(self._likelihood, sign), self.shares[sign] if sign else 1.0
-            breakpoints = np.union1d(self.breakpoints, -self.breakpoints)
-            self._field_laws[sign] = TabulatedField(likelihood, share, breakpoints, self.probes)
-        return self._field_laws[sign].density(excess, D)
+    @cached_property
+    def _table(self) -> Table:
+        """The probability."""
+        corners = self.breakpoints.clip(-FARTHEST, FARTHEST)
+        edges = np.union1d(np.linspace(-FARTHEST, FARTHEST, 11), corners)
+        options = {"negligible": ROUNDING, "finest": FINEST, "probes": self.probes}
+        return tabulate(self.probability, edges, what="The teacher's probability", **options)
+
+    @cached_property
+    def _features(self) -> Features:
+        """Where the likelihood of a = σy changes quickly, for either label."""
+        centres, widths = self._table.narrowest(below=NARROW_PANEL)
+        centres, widths = (
+            np.append(self.breakpoints, centres),
+            np.append(0 * self.breakpoints, widths / 2),
+        )
+        return Features(np.append(centres, -centres)[None], np.tile(widths, (1, 2)))
+
+    @cached_property
+    def _aligned(self) -> dict[bool, Smoothable]:
+        """The chance of each of `SIGNS` at y = σa for True, and the sum of the two for False."""
+
+        def chance(rows: np.ndarray, a: Floats) -> Floats:
+            return rows + SIGNS[rows] * self.probability(SIGNS[rows] * a)
+
+        def total(rows: np.ndarray, a: Floats) -> Floats:
+            return chance(rows, a) + chance(rows + 1, a)
+
+        edges = self._table.edges[1:-1]
+        options: Any = {
+            "what": "The teacher's probability",
+            "negligible": ROUNDING,
+            "finest": FINEST,
+        }
+        both = tabulate_rows(total, np.union1d(edges, -edges)[None], **options)
+        each = tabulate_rows(chance, np.array([edges, -edges[::-1]]), **options)
+        return {False: Tabulated(both), True: Tabulated(each)}
+
+    def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
+        return Mirrored(self._aligned[True], labels)
+
+    def margins(self, angle: Angle, *, by_label: bool) -> Branches:
+        cuts = likelihood_cuts(self._features, angle.for_tables())
+        return Branches.of_likelihood(self._aligned[by_label], angle, cuts)
 
     @cached_property
     def cuts(self) -> Floats:
@@ -243,8 +263,7 @@ class NormalFieldLabels(Labels):
         crossings = [
             brentq(above_half, *self.probes[i : i + 2], xtol=CROSSING_TOLERANCE) for i in crossed
         ]
-        table = TabulatedField(self.probability, 1.0, self.breakpoints, self.probes).table
-        return np.append(table.edges, crossings)
+        return np.append(self._table.edges, crossings)
 
     def rule(self, threshold: float = 0.0) -> FieldRule:
         fields, weights = rule_about(threshold, self.cuts)
@@ -325,6 +344,34 @@ def _sign_errors() -> Any:
     return as_function(teachers.sign_errors(), arguments, arrays=True)
 
 
+@cache
+def _smoothed_sign() -> Any:
+    arguments = y, teachers.width, teachers.sharpness, teachers.flip, teachers.count
+    return as_function(teachers.smoothed_sign(), arguments, arrays=True)
+
+
+class SignLikelihood(Smoothable):
+    """The chance of the label σ at y = σa, which is the same for both, times `count`."""
+
+    def __init__(self, flip: float, noise: float, count: int) -> None:
+        self.flip, self.noise, self.count = flip, noise, count
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        sharpness = 1 / math.hypot(width, self.noise)
+        return np.array(_smoothed_sign()(centre, width, sharpness, self.flip, self.count))
+
+
+@lru_cache
+def _step_cuts(level: int, side: int) -> Floats:
+    """Cuts for a normal density with a step of width 2^level at 0, and no mass on `side`."""
+    distances = [PANEL * 2.0**level, REACH * 2.0**level]
+    while distances[-1] < PANEL / 10:
+        distances.append(6 * distances[-1])
+    full = [distance for distance in distances if distance < PANEL / 1.5] + [PANEL, REACH]
+    below, above = (distances[:2] if side == each else full for each in (-1, 1))
+    return np.array([[*(-distance for distance in below[::-1]), 0.0, *above]])
+
+
 class SignLabels(NormalFieldLabels):
     """The label is the sign of y plus a normal noise. Closed forms take the place of all tables."""
 
@@ -332,28 +379,21 @@ class SignLabels(NormalFieldLabels):
 
     def __init__(self, flip: float, noise: float, deviation: float) -> None:
         self.flip, self.given_noise, self.noise = flip, noise, noise / deviation
-
-    @cached_property
-    def _kernel(self) -> Kernel:
-        arguments = y, teachers.sharpness
-        return compile_kernel(teachers.smoothed_sign(), arguments, {"flip": self.flip})
+        self._aligned = {each: SignLikelihood(flip, self.noise, 2 - each) for each in (False, True)}
 
     def _before_flips(self, fields: Floats) -> Floats:
-        return ndtr(fields / max(self.noise, LEAST_WIDTH))
+        return ndtr(fields / max(self.noise, LEAST_SINE))
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         if self.noise:
             fields = fields + self.noise * rng.standard_normal(fields.shape)
         return self._flipped_signs(fields, rng)
 
-    def density(self, excess: float, D: float, sign: int = 0) -> Density:
-        length, cosine, sine = angle_of(excess, D)
-        width = max(math.hypot(sine, self.noise), LEAST_WIDTH)
-        edge = width / math.hypot(width, cosine)
-        wrong_side = REACH * (1.0 if self.flip else edge)  # Without flips, it is nearly empty.
-        low, high = (-wrong_side, REACH) if cosine > 0 else (-REACH, wrong_side)
-        law = ClosedFormLabels(self._kernel, cosine, sine, 1 / width, 0.0)
-        return Density(law, length, low, high, Features(np.zeros(1), np.array([edge])))
+    def margins(self, angle: Angle, *, by_label: bool) -> Branches:
+        width = math.hypot(angle.sine, self.noise)
+        level = math.ceil(math.log2(width / math.hypot(width, angle.cosine)))
+        empty = 0 if self.flip else -1 if angle.cosine > 0 else 1
+        return Branches.of_likelihood(self._aligned[by_label], angle, _step_cuts(level, empty))
 
     def rule(self, threshold: float = 0.0) -> FieldRule:
         rule = super().rule(threshold)

@@ -55,6 +55,16 @@ class Normal(NamedTuple):
         return Normal(self.mean + offset, self.deviation)
 
 
+def content_of(family: Any) -> tuple[Any, ...]:
+    """A SciPy family's class and the data that it holds, such as a histogram's bins."""
+    data = sorted(
+        (name, np.asarray(value).tobytes())
+        for name, value in vars(family).items()
+        if isinstance(value, numbers.Number | str | np.ndarray) and name != "__doc__"
+    )
+    return type(family), *data
+
+
 @dataclass(frozen=True)
 class Continuous:
     """A continuous SciPy distribution. Unlike SciPy's own objects, it compares by its content.
@@ -63,7 +73,7 @@ class Continuous:
         family: The instance of `rv_continuous`. It is never frozen here, since freezing builds a
             new one and drops whatever a subclass holds.
         parameters: The values of its shape parameters, of loc and of scale.
-        content: The family's class and the data that it holds, such as a histogram's bins.
+        content: What `content_of` gives for it.
         probes: Points at which the density is read, if the class is a user's own. Its code may
             depend on variables that neither the class nor its data show.
         readings: The density at those points.
@@ -78,12 +88,7 @@ class Continuous:
     @classmethod
     def of(cls, family: Any, parameters: tuple[float, ...]) -> "Continuous":
         """The member of `family` that has these parameters."""
-        data = sorted(
-            (name, np.asarray(value).tobytes())
-            for name, value in vars(family).items()
-            if isinstance(value, numbers.Number | str | np.ndarray) and name != "__doc__"
-        )
-        law = cls(family, parameters, (type(family), *data))
+        law = cls(family, parameters, content_of(family))
         if type(family).__module__.startswith("scipy."):
             return law
         lower, median, upper = law.quartiles()

@@ -130,6 +130,7 @@ class Model:
                 Feature.REAL_LABELS: teacher.task == REGRESSION,
                 Feature.SPECTRUM: is_drawn and not teacher.is_plain,
                 Feature.CLUSTERS: isinstance(teacher, Clusters),
+                Feature.UNLABELLED: not teacher.has_labels,
                 Feature.REAL_DATA: not teacher.is_synthetic,
             }
         return {feature for feature, is_used in used.items() if is_used}

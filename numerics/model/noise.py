@@ -1,13 +1,16 @@
 """A law in the form that the averages take: normal parts, and one table for all the others."""
 
 import math
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import ORDER
-from numerics.model.laws import Continuous, Normal, Part
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER
+from numerics.model.branches import graded_cuts
+from numerics.model.laws import Continuous, Normal, Part, parts_of
+from numerics.model.smoothing import FINEST_PEAK, Features, Law, Normals, Sum, Tabulated
 from numerics.model.tables import Table, tabulate
 from theory.errors import UnsupportedError
 
@@ -36,13 +39,6 @@ class Tails(NamedTuple):
     right: float = math.inf
 
 
-class Features(NamedTuple):
-    """Where a density may change quickly, and over what distance. A jump or a kink has width 0."""
-
-    centres: Floats
-    widths: Floats
-
-
 class Noise:
     """The law of a teacher's noise, or of its weights.
 
@@ -63,7 +59,7 @@ class Noise:
         self.size = max((math.hypot(*normal[1:]) for normal in normals), default=0.0)
         self.table, self.tails = Table.of(np.zeros(1), np.empty((0, ORDER))), Tails()
         self.bulk, self.sharp = np.empty(0), Features(np.empty(0), np.empty(0))
-        self._merged: dict[int, Table] = {}
+        self._cuts = lru_cache(lambda blur: graded_cuts(*self.law.outline(1.0, blur)))
         if self._others:
             with np.errstate(all="ignore"):  # SciPy's formulas overflow far out in the tails.
                 self._tabulate()
@@ -79,12 +75,25 @@ class Noise:
         """Whether some part is not normal."""
         return bool(self._others)
 
-    def merged(self, span: float) -> Table:
-        """`table`, with panels joined up to between a half and the whole of `span`."""
-        level = math.floor(math.log2(span))
-        if level not in self._merged:
-            self._merged[level] = self.table.merged(2.0**level)
-        return self._merged[level]
+    @cached_property
+    def law(self) -> Law:
+        """The density, as a function that can be smoothed."""
+        laws: list[Law] = [Tabulated(self.table, self.bulk, self.sharp)] if self._others else []
+        if self.normals.size:
+            laws.append(Normals(*(self.normals[name][None] for name in NORMAL.names), FINEST_PEAK))
+        return Sum(*laws) if len(laws) > 1 else laws[0]
+
+    def cuts(self, blur: float) -> Floats:
+        """The first cuts for the noise plus a normal variable of deviation `blur`."""
+        return self._cuts(2.0 ** (math.ceil(2 * math.log2(blur)) / 2))
+
+    def density(self, points: Floats) -> Floats:
+        """The density at each point. The noise must have no exact values."""
+        values = self._density(points) if self._others else 0.0
+        for share, mean, deviation in self.normals:
+            distances = (points - mean) / deviation
+            values = values + share * NORMAL_FACTOR / deviation * np.exp(-(distances**2) / 2)
+        return np.nan_to_num(values)
 
     def _density(self, points: Floats) -> Floats:
         values = sum(share * law.pdf(points) for share, law in self._others)
@@ -123,6 +132,12 @@ class Noise:
         )
         self.tails = Tails(*np.min([outline.tails for outline in outlines], axis=0).tolist())
         self.size = max(self.size, *(math.hypot(each.corners[0], each.scale) for each in outlines))
+
+
+def tails_of(distribution: Any) -> Tails:
+    """The tails of a frozen continuous SciPy distribution."""
+    ((_, law),) = parts_of(distribution)
+    return _Outline.of(law).tails if isinstance(law, Continuous) else Tails()
 
 
 class _Outline(NamedTuple):

@@ -1,34 +1,41 @@
-"""Channels whose labels are real: output(y) + noise.
+"""Channels whose labels are output(y) + noise.
 
 A fresh example has the residual t = h − label. For a linear output that is a normal variable less
-the noise. Any other output needs one more integral, over y, which costs three to eight times more.
+the noise. Any other output needs one more integral, over y.
 """
 
 import math
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
 
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import normal_rule
+from numerics.core.quadrature_rules import NORMAL_FACTOR, normal_rule
 from numerics.model import laws
-from numerics.model.channel import Branch, Channel, Errors
-from numerics.model.densities import FINEST_PEAK, REACH, Density, LinearOutput
-from numerics.model.field_function import FINEST, PROBES, FieldFunction
-from numerics.model.noise import Features, Noise, Tails
-from numerics.model.nonlinear import BlurredNoise, NonlinearOutput, derivative_bounds
-from numerics.model.tables import WIDEST_MERGED, Table, tabulate
-from numerics.model.task import REGRESSION
+from numerics.model.branches import (
+    GROWTH,
+    NORMAL_CUTS,
+    Angle,
+    Branches,
+    Continuum,
+    Examples,
+    changed,
+    graded_cuts,
+    turning,
+)
+from numerics.model.field_function import FARTHEST, FINEST, PROBES, TURN_ERROR, FieldFunction
+from numerics.model.noise import Noise, Tails
+from numerics.model.real_labels import RAREST, RealLabels, solutions
+from numerics.model.residuals import LEAST_LENGTH, OutputGrid, linear_residuals
+from numerics.model.smoothing import REACH, Features, Normals, Smoothable, Tabulated
+from numerics.model.tables import Table, tabulate, tabulate_rows
 from theory.errors import UnsupportedError
 from theory.macroscopic.symbols import epsilon, label
 from theory.symbols import y
 
-LEAST_LENGTH = 1e-100
-"""This stands for the zero distance of a perfect student from its teacher."""
-LEAST_BLUR = 1e-5
-"""A noiseless output's law is blurred by this share of its width, lest its peaks be infinite."""
 NEGLIGIBLE = 1e-15
 """The share of a moment of the output that may lie beyond its table."""
 OUTPUT_TOLERANCE = 1e-9
@@ -39,56 +46,126 @@ EVERY_POWER = 1000
 """An output whose table holds this moment counts as bounded."""
 LONGEST_PANEL = 4.5
 """Over this many standard deviations, one Gauss rule integrates the teacher's field."""
+FIELDS = np.linspace(-RAREST, RAREST, 148)
+"""The fields at which the range of the labels is read."""
 
 
-def _outline(noise: Noise, blur: float) -> tuple[float, float, Features]:
-    """The range and the features of a noise plus a normal variable of deviation `blur`."""
-    means = noise.normals["mean"]
-    widths = np.maximum(np.hypot(noise.normals["deviation"], blur), FINEST_PEAK * np.abs(means))
-    reach, beyond = REACH * widths, REACH * blur
-    ends = np.concatenate([means - reach, means + reach, noise.bulk - beyond, noise.bulk + beyond])
-    centres = np.concatenate([means, noise.sharp.centres])
-    widths = np.concatenate([widths, np.hypot(noise.sharp.widths, blur)])
-    return float(ends.min()), float(ends.max()), Features(centres, widths)
-
-
-class Outputs(Channel):
-    """What linear and nonlinear outputs share. The output is offset + slope·y + a remainder."""
-
-    task = REGRESSION
-    remainder: float = 0.0
-    """The mean square of the part of the output that no student can follow."""
+class Outputs(RealLabels):
+    """What linear and nonlinear outputs share. The exact values of the noise are its `atoms`."""
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part]) -> None:
         self.expr, self.parts, self.noise = expr, parts, Noise(parts)
         self.tails = Tails(left=self.noise.tails.right, right=self.noise.tails.left)
+        self.noise_mean, self.noise_variance = self.noise.mean, self.noise.variance
+        self.atoms = [part for part in parts if len(set(part.law.support())) == 1]
+        self.is_noiseless = len(parts) == len(self.atoms) == 1
 
     @abstractmethod
     def output(self, fields: Floats) -> Floats:
         """The noiseless label."""
 
     @abstractmethod
-    def density(self, excess: float, D: float, intercept: float | None = None) -> Density:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
         """The law of a fresh example's residual."""
 
-    def branches(self, excess: float, D: float, intercept: float | None) -> list[Branch]:
-        return [Branch(1, 1.0, self.density(excess, D, intercept))]
+    @property
+    def mean(self) -> float:  # type: ignore[override]
+        return self.offset
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         return self.output(fields) + laws.draw(self.parts, fields.size, rng)
 
-    def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
-        centred = (excess + (self.baseline - self.slope)) ** 2 + D + self.remainder
-        noisy = centred + (self.offset - intercept + self.noise.mean) ** 2 + self.noise.variance
-        return Errors(centred + (self.offset - intercept) ** 2, noisy)
+    def typical_labels(self) -> Floats:
+        ends = np.clip(self.noise.law.outline(1.0, 0.0)[0], *laws.support(self.parts))
+        return np.ravel(self.output(FIELDS)[:, None] + [ends.min(), ends.max()])
 
     def definitions(self) -> list[tuple[sp.Expr, sp.Expr]]:
         density = laws.density_formula(self.parts, epsilon)
         return [(label, self.expr + epsilon), (sp.Function("p")(epsilon), density)]
 
+    def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
+        if not in_h:
+            return [self.residuals(excess, D, intercept)]
+        angle, constant = Angle.of(self.baseline + excess, D), 0.0
+        if intercept is not None:
+            constant = intercept + self.offset
+        parts: Examples = [self._exact(share, law.support()[0], angle) for share, law in self.atoms]
+        if len(self.atoms) < len(self.parts):
+            at = lambda labels: self.given_labels(labels, angle)  # noqa: E731
+            parts.append(Continuum(at, np.asarray, self._label_cuts))
+        parts = changed(parts, lambda found: found._replace(shift=found.shift + constant))
+        if not self.baseline:
+            return parts
+        # The moments are those along and across the student's distance from the baseline.
+        _, cosine, sine = Angle.of(excess, D)
+        turn = cosine * angle.cosine + sine * angle.sine, sine * angle.cosine - cosine * angle.sine
+        return changed(parts, lambda found: found.mapped(turning(*turn, angle.sine, sine)))
+
+    def _exact(self, share: float, noise: float, angle: Angle) -> Continuum:
+        """The examples with one exact value of the noise, as a branch for each field."""
+
+        def labels(fields: Floats) -> Floats:
+            return self.output(fields) + noise
+
+        def at(fields: Floats) -> Branches:
+            weights = share * NORMAL_FACTOR * np.exp(-(fields**2) / 2)
+            return Branches.at_fields(fields, weights, angle)._replace(labels=labels(fields))
+
+        # About a corner, a nearly right student sees what happens within its own small angle.
+        distances = GROWTH ** np.arange(math.ceil(math.log(REACH * angle.sine, GROWTH)), 0)
+        beside = self.folds[:, None] + np.concatenate([[0], distances, -distances])
+        return Continuum(at, labels, np.union1d(NORMAL_CUTS, beside.clip(-REACH, REACH)))
+
+    @cached_property
+    def folds(self) -> Floats:
+        """The corners, and the other fields at which the output has a corner's value."""
+        return self.corners
+
+    @cached_property
+    def _spread(self) -> Noise:
+        """The part of the noise that has a density."""
+        others = [part for part in self.parts if part not in self.atoms]
+        return Noise(others) if self.atoms else self.noise
+
+    @cached_property
+    def _label_cuts(self) -> Floats:
+        """For the labels that have a density. It may peak at the output of each corner."""
+        ends, (centres, widths) = self._spread.law.outline(1.0, FINEST * self._spread.size)
+        peaks = self.output(np.ravel(self.corners[:, None] + [-FINEST, FINEST]))
+        deviation = math.hypot(self.slope, math.sqrt(self.remainder), self._spread.size / REACH)
+        features = Features(
+            np.ravel(np.append(peaks, self.offset)[:, None] + centres)[None],
+            np.append(np.tile(widths, peaks.size), np.hypot(widths, deviation))[None],
+        )
+        ends = np.ravel(self.output(FIELDS)[:, None] + ends)[None]
+        return np.unique(graded_cuts(ends, features).clip(ends.min(), ends.max()))
+
+    def density(self, labels: Floats, fields: Floats) -> Floats:
+        with np.errstate(all="ignore"):  # Far from where any example lies, an output may overflow.
+            return self._spread.density(labels - self.output(fields))
+
+    def landmarks(self, labels: Floats, fields: Floats) -> Floats:
+        centres = np.unique(self._spread.law.outline(1.0, 0.0)[1].centres)
+        return np.array([labels - self.output(fields) - centre for centre in centres])
+
+
+class NoiseLikelihood(Smoothable):
+    """The density of a noise at value − slope·y, with one of `values` on each row."""
+
+    def __init__(self, noise: Noise, values: Floats, slope: float) -> None:
+        self.law, self.values, self.slope = noise.law, values, slope
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        needed = self.values[rows, None] - self.slope * centre
+        found = self.law.smoothed(rows, needed, max(abs(self.slope) * width, LEAST_LENGTH))
+        found[1] *= -np.sign(self.slope)
+        return found
+
 
 class LinearOutputs(Outputs):
     """The label is offset + slope·y + noise, so t = √(excess² + D)·f₁ − offset − noise."""
+
+    corners = np.empty(0)
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part], deviation: float) -> None:
         super().__init__(expr, parts)
@@ -110,18 +187,38 @@ class LinearOutputs(Outputs):
         least, most = laws.support(self.parts)
         return low <= -most - self.offset and -least - self.offset <= high
 
-    def density(self, excess: float, D: float, intercept: float | None = None) -> Density:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
         noise = self.shifted if intercept is None else self.noise
-        length = max(math.hypot(excess, math.sqrt(D)), LEAST_LENGTH)
-        scale = math.hypot(length, noise.size)
-        low, high, (centres, widths) = _outline(noise, length)
-        law = LinearOutput(noise.normals, noise.merged(WIDEST_MERGED * length), length, scale)
-        features = Features(-centres / scale, widths / scale)
-        return Density(law, scale, -high / scale, -low / scale, features, intercept or 0.0)
+        found = linear_residuals(noise, math.hypot(excess, math.sqrt(D)))
+        return found._replace(shift=intercept) if intercept else found
+
+    def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
+        return NoiseLikelihood(self.noise, labels - self.offset, self.slope)
+
+    def likelihoods(self, labels: Floats) -> tuple[Smoothable, Features]:
+        centres, widths = self._spread.law.outline(1.0, 0.0)[1]
+        values, slope = labels - self.offset, self.slope or LEAST_LENGTH
+        peaks = (values[:, None] - centres) / slope
+        features = Features(np.where(np.abs(peaks) < FARTHEST, peaks, np.nan), widths / abs(slope))
+        return NoiseLikelihood(self._spread, values, self.slope), features
+
+
+class Preimages(Smoothable):
+    """The likelihood of noiseless labels: atoms where the output has each, or else a plateau."""
+
+    def __init__(self, atoms: Normals, plateaus: Tabulated | None, which: np.ndarray) -> None:
+        self.atoms, self.plateaus, self.which = atoms, plateaus, which
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        found, is_flat = self.atoms.smoothed(rows, centre, width), self.which[rows] >= 0
+        if self.plateaus and is_flat.any():
+            which = self.which[rows[is_flat]]
+            found[:, is_flat] = self.plateaus.smoothed(which, centre[is_flat], width)
+        return found
 
 
 class NonlinearOutputs(Outputs):
-    """Any other output, which is tabulated between its kinks and jumps."""
+    """Any other output. A table of it finds the panels on which it is smooth."""
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part], deviation: float) -> None:
         super().__init__(expr, parts)
@@ -129,19 +226,28 @@ class NonlinearOutputs(Outputs):
         reach, typical, power = self._growth()
         if power < EVERY_POWER:
             self.tails = Tails(*(min(tail, power) for tail in self.tails))
-        self.table = self._tabulate(reach, typical)
-        self.bounds = derivative_bounds(self.table)
-        fields, weights = normal_rule(self.table.edges[1:-1])
+        edges = self._tabulate(reach, typical).edges[1:-1]
+        fields, weights = normal_rule(edges)
         values = self.output(fields)
         self.offset, self.slope = float(weights @ values), float(weights @ (fields * values))
         self.remainder = float(weights @ (values - self.offset - self.slope * fields) ** 2)
+        self.grid, self.is_even = OutputGrid(self.function, edges), self.function.is_even
+        self.is_discrete = (
+            len(parts) == len(self.atoms) and not np.isnan(self.function.plateaus).any()
+        )
 
     def output(self, fields: Floats) -> Floats:
         return self.function(fields)
 
+    @property
+    def corners(self) -> Floats:  # type: ignore[override]
+        return self.function.corners
+
     def fits_within(self, low: float, high: float) -> bool:
         least, most = laws.support(self.parts)
-        values = np.append(self._grid[1], self.output(self.function.probes))
+        values = self.output(
+            np.append(self.function.probes, self.corners[:, None] + [-FINEST, FINEST])
+        )
         return low <= -most - values.max() and -least - values.min() <= high
 
     def _growth(self) -> tuple[float, float, float]:
@@ -175,42 +281,65 @@ class NonlinearOutputs(Outputs):
         options = {"negligible": negligible, "finest": FINEST, "probes": self.function.probes}
         return tabulate(self.output, edges, what="The teacher's output", **options)
 
-    @cached_property
-    def _grid(self) -> tuple[Floats, Floats, np.ndarray]:
-        """Fields that are 0.01 apart, the output at each, and which of them are at a corner."""
-        corners = self.function.breakpoints[np.abs(self.function.breakpoints) < REACH]
-        corners = np.append(corners[:, None] + [-FINEST, FINEST], [-3.0, 3.0])
-        fields = np.union1d(np.arange(-850, 851) / 100, corners)
-        return fields, self.output(fields), np.isin(fields, corners)
-
-    def _extremes(self, excess: float) -> tuple[float, float, Floats]:
-        """The range of excess·y − output(y), and where its density has a pole or a jump."""
-        fields, values, at_corner = self._grid
-        values = excess * fields - values
-        steps = np.diff(values)
-        rising = np.where(np.abs(steps) > NEGLIGIBLE * np.abs(values).max(), np.sign(steps), 0)
-        turns = 1 + np.flatnonzero(rising[1:] * rising[:-1] < 0)
-        # A parabola through three values locates a turning point to about 10⁻⁷.
-        before, after = steps[turns - 1], steps[turns]
-        extremes = values[turns] - (before + after) ** 2 / (8 * (after - before))
-        return values.min(), values.max(), np.concatenate([values[at_corner], extremes])
-
-    def density(self, excess: float, D: float, intercept: float | None = None) -> Density:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
         deviation = math.sqrt((excess - self.slope) ** 2 + self.remainder)
-        across = max(math.sqrt(D), LEAST_LENGTH, abs(excess) * NEGLIGIBLE)
-        width = max(across, LEAST_BLUR * deviation)
-        scale = math.hypot(width, deviation, self.offset, self.noise.size)
-        low, high, (centres, widths) = _outline(self.noise, width)
-        least, most, peaks = self._extremes(excess)
-        # Only a narrow noise leaves the peaks standing. The bulk is a feature in any case.
-        narrow = widths < deviation / 4
-        features = Features(
-            np.append(peaks[:, None] - centres[narrow], -self.offset - centres) / scale,
-            np.append(np.tile(widths[narrow], len(peaks)), np.hypot(widths, deviation)) / scale,
+        found = self.grid.residuals(self.noise, excess, D, -self.offset, deviation)
+        return found if intercept is None else found._replace(shift=self.offset + intercept)
+
+    def _reaching(self, values: Floats) -> Floats:
+        """The fields at which the output passes each value, or jumps over it."""
+        return solutions(lambda value, at: (self.output(at) - value)[None], values, self.corners)
+
+    @cached_property
+    def folds(self) -> Floats:
+        found = self._reaching(self.output(np.ravel(self.corners[:, None] + [-FINEST, FINEST])))
+        gaps = np.abs(found[..., None] - self.corners).min(axis=-1, initial=np.inf)
+        others = np.unique(found[gaps > TURN_ERROR**0.5].round(8))
+        return np.union1d(self.corners, others)
+
+    def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
+        if not self.atoms:
+            return super().likelihood(labels)
+        if not self.is_noiseless:
+            raise UnsupportedError(
+                "A nonlinear output has a likelihood only if it has no noise, or a noise with a "
+                "density. Give the exact values of the noise a small deviation."
+            )
+        values = labels - self.noise.mean
+        return self._cached_preimages(values.tobytes(), b"" if fields is None else fields.tobytes())
+
+    @cached_property
+    def _cached_preimages(self) -> Callable[[bytes, bytes], Preimages]:
+        return lru_cache(maxsize=64)(lambda *arrays: self._preimages(*map(np.frombuffer, arrays)))
+
+    def _preimages(self, values: Floats, known: Floats) -> Preimages:
+        fields = self._reaching(values)
+        gaps = np.abs(fields[..., None] - self.function.breakpoints).min(axis=-1, initial=np.inf)
+        fields[gaps <= FINEST] = np.nan
+        if known.size:  # Where the output saturates, rounding hides the field from the label.
+            stretches = np.searchsorted(self.corners, np.c_[known, fields])
+            fields = np.c_[known, np.where(stretches[:, 1:] == stretches[:, :1], np.nan, fields)]
+        means = np.nan_to_num(fields)
+        shares = np.isfinite(fields) / np.fmax(np.abs(self.function.slopes(means)), LEAST_LENGTH)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), LEAST_LENGTH)
+        levels, plateaus = self._plateaus
+        is_at = np.isclose(
+            values[:, None], levels, rtol=NEGLIGIBLE, atol=NEGLIGIBLE * abs(self.noise.mean)
         )
-        normals, blurred = self.noise.normals, BlurredNoise.of(self.noise, width)
-        law = NonlinearOutput(
-            self.table, self.bounds, normals, blurred, excess, across, width, scale
-        )
-        shift = 0.0 if intercept is None else self.offset + intercept
-        return Density(law, scale, (least - high) / scale, (most - low) / scale, features, shift)
+        which = (is_at @ np.arange(1, levels.size + 1)) - 1
+        return Preimages(Normals(shares, means, np.zeros_like(means)), plateaus, which)
+
+    @cached_property
+    def _plateaus(self) -> tuple[Floats, Tabulated | None]:
+        """The values at which the output is flat, and for each a row that is 1 where it has it."""
+        heights, corners = self.function.plateaus, self.function.breakpoints
+        levels = np.unique(heights[np.isfinite(heights)])
+        edges = np.union1d([-FARTHEST, FARTHEST], corners.clip(-FARTHEST, FARTHEST))
+
+        def is_there(rows: np.ndarray, fields: Floats) -> Floats:
+            return 1.0 * (heights[np.searchsorted(corners, fields)] == levels[rows])
+
+        if not levels.size:
+            return levels, None
+        edges, options = np.tile(edges, (levels.size, 1)), {"negligible": 0.0, "finest": np.inf}
+        return levels, Tabulated(tabulate_rows(is_there, edges, what="A plateau", **options))

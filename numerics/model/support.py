@@ -13,6 +13,7 @@ class Feature(StrEnum):
     REAL_LABELS = "a teacher with real labels"
     SPECTRUM = "a teacher with a spectrum, weights or outside"
     CLUSTERS = "Clusters"
+    UNLABELLED = "inputs without labels"
     REAL_DATA = "a teacher of real data"
     VANISHING_RIDGE = 'ridge="0+"'
     PENALTY = "a penalty"
@@ -73,7 +74,7 @@ def table() -> str:
     """What works where, as the manual shows it in Markdown."""
 
     def cell(solver: Solver, feature: Feature) -> str:
-        if solver.takes_data and feature in OF_TEACHER:
+        if solver.takes_data and feature in OF_TEACHER | {Feature.UNLABELLED}:
             return "data"
         return "yes" if feature in solver.features else "no"
 

@@ -1,19 +1,16 @@
-"""A function of one variable as a polynomial on each of many panels.
+"""Functions of one variable as a polynomial on each of many panels.
 
-Compiled code can evaluate such a table, whether the function came from SymPy or from SciPy.
-`tabulate` makes one, and `smoothed` averages it over a normal variable.
+A table is quick to evaluate and to integrate, whether its functions came from SymPy or from SciPy.
 """
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS, gauss_rule
+from numerics.core.quadrature_rules import ORDER, POINTS, WEIGHTS, gauss_rule
 from theory.errors import ConvergenceError
 
 _HALF_NORMS = np.arange(ORDER) + 0.5
@@ -29,28 +26,12 @@ TOLERANCE = 2e-11
 NOISY_TOLERANCE = 1e-8
 """This share is enough for a function whose own error is such that halving does not help."""
 ROUNDING = 16 * np.finfo(float).eps
-MOST_PANELS = 20_000
+MOST_PANELS, MOST_PER_ROW = 20_000, 200
 BEYOND = 1e300
 """A table is zero from its last edge out to here."""
 
 _NEAR_ENDS = np.array([-1, 1]) * (1 - 1e-9)  # A kink may hide between an end and the last point.
 _AT_ENDS = legendre.legvander(_NEAR_ENDS, ORDER - 1).T
-
-
-WINDOW = 8.0
-"""The standard deviations that an average covers. The weight beyond is 10⁻¹⁵."""
-WIDEST_PIECE = 5.5
-"""The standard deviations over which one Gauss rule integrates a normal density to 10⁻¹²."""
-WIDEST_MERGED = 2.5
-"""The standard deviations over which a normal density is as good as a panel's polynomial."""
-
-CUTOFF = 9.0
-"""`bell` is zero beyond this many standard deviations."""
-_TAYLOR = tuple((-1 / 128) ** n / math.factorial(n) for n in reversed(range(15)))
-
-inlined = cached_jit(inline="always")
-vectorised = cached_jit(error_model="numpy", fastmath=True, _nrt=False)
-"""This compiles a loop over Gauss points, which has finite numbers and allocates nothing."""
 
 
 def _series(values: Floats) -> Floats:
@@ -60,21 +41,41 @@ def _series(values: Floats) -> Floats:
     return series
 
 
-class Table(NamedTuple):
-    """Panel i lies between edges[i] and edges[i + 1], and has a coordinate from −1 to 1.
+def ranges(firsts: np.ndarray | int, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each i, `counts[i]` times over, and beside it the whole numbers from `firsts[i]` on."""
+    owners = np.arange(counts.size).repeat(counts)
+    return owners, np.arange(owners.size) + (firsts + counts - counts.cumsum())[owners]
 
-    Row i of `series` holds its Legendre coefficients, and of `powers` its ordinary ones.
+
+class Table(NamedTuple):
+    """One function on each row. The rows follow each other, each from −`BEYOND` to `BEYOND`.
+
+    Panel i lies between edges[i] and edges[i + 1], and has a coordinate from −1 to 1. The methods
+    are for a table of one row.
+
+    Attributes:
+        series, powers: The Legendre coefficients of each panel, and its ordinary ones.
+        keys: row + i·edge. NumPy orders complex numbers by row and then by edge.
     """
 
     edges: Floats
     series: Floats
     powers: Floats
+    keys: np.ndarray
 
     @classmethod
     def of(cls, edges: Floats, series: Floats) -> "Table":
-        """The table with these panels, and with a panel of zeros on either side."""
-        series = np.pad(series, ((1, 1), (0, 0)))
-        return cls(np.concatenate([[-BEYOND], edges, [BEYOND]]), series, series @ TO_POWERS)
+        """The table of one row with these panels."""
+        return cls.of_rows(1j * edges[:-1], series, edges[-1:])
+
+    @classmethod
+    def of_rows(cls, starts: np.ndarray, series: Floats, ends: Floats) -> "Table":
+        """The table of panels that start at these keys, and of zeros beyond each row's end."""
+        rows = np.arange(ends.size)
+        keys = np.concatenate([starts, rows + 1j * ends, rows - 1j * BEYOND, rows + 1j * BEYOND])
+        order = np.argsort(keys)
+        series = np.pad(series, ((0, 3 * rows.size), (0, 0)))[order[:-1]]
+        return cls(keys.imag[order], series, series @ TO_POWERS, keys[order])
 
     def _locate(self, points: Floats) -> tuple[np.ndarray, Floats]:
         """The panel of each point, and its coordinate there."""
@@ -125,35 +126,44 @@ class Table(NamedTuple):
         return Table.of(joined, series)
 
 
-def tabulate(
-    function: Callable[[Floats], Floats],
+def tabulate(function: Callable[[Floats], Floats], edges: Floats, **options: Any) -> Table:
+    """`tabulate_rows` for a single function."""
+    return tabulate_rows(lambda _, points: function(points), edges[None], **options)
+
+
+def tabulate_rows(
+    function: Callable[[np.ndarray, Floats], Floats],
     edges: Floats,
     *,
     what: str,
-    negligible: float,
+    negligible: float | Floats,
     finest: float,
     probes: Floats | None = None,
 ) -> Table:
-    """Halve the panels between `edges` until a polynomial fits `function` on each.
+    """Halve the panels between each row of `edges` until a polynomial fits on each.
 
     Args:
+        function: It takes a vector of rows and one of points.
+        edges: They are sorted within each row, and may repeat.
         what: The function's name, for an error.
-        negligible: An absolute error that needs no more panels.
+        negligible: An absolute error that needs no more panels, for all rows or for each.
         finest: A width that is not halved, which ends the search at a jump or a pole.
-        probes: Sorted points at which the fit is checked too, so that no narrow bump is missed.
+        probes: Sorted points at which a single row is checked too, so that no bump is missed.
     """
-    lows, highs, earlier = edges[:-1], edges[1:], np.full(len(edges) - 1, np.inf)
-    probed = None if probes is None else function(probes)
-    kept_lows, kept_series = [], []
+    rows, columns = np.nonzero(np.diff(edges))
+    lows, highs, earlier = edges[rows, columns], edges[rows, columns + 1], np.inf
+    probed = None if probes is None else function(np.zeros(probes.size, int), probes)
+    allowed = np.broadcast_to(negligible, len(edges))
+    kept_starts, kept_series = [], []
     while lows.size:
-        if lows.size > MOST_PANELS:
+        if lows.size > MOST_PANELS + MOST_PER_ROW * len(edges):
             raise ConvergenceError(
                 f"{what} is too rough or too inaccurate to tabulate near {np.median(lows):.6g}. "
                 "Use a smoother one."
             )
         widths = highs - lows
         points = lows[:, None] + widths[:, None] / 2 * (1 + np.append(POINTS, _NEAR_ENDS))
-        values = function(points.ravel()).reshape(points.shape)
+        values = function(rows.repeat(points.shape[1]), points.ravel()).reshape(points.shape)
         values, ends = values[:, :ORDER], values[:, ORDER:]
         series, size = _series(values), np.abs(values).max(axis=1)
         misses = np.abs(series @ _AT_ENDS - ends).max(axis=1)
@@ -167,76 +177,11 @@ def tabulate(
         errors = np.maximum(np.abs(series[:, -2:]).sum(axis=1), misses)
         rounding = ROUNDING * np.abs(lows) * np.ptp(values, axis=1) / widths
         stalled = (errors < NOISY_TOLERANCE * size) & (errors > earlier / 3)
-        fits = (errors <= TOLERANCE * size + negligible + rounding) | stalled | (widths <= finest)
-        kept_lows.append(lows[fits])
+        fits = (errors <= TOLERANCE * size + allowed[rows] + rounding) | stalled
+        fits |= widths <= finest
+        kept_starts.append(rows[fits] + 1j * lows[fits])
         kept_series.append(series[fits])
         lows, middles, highs = lows[~fits], (lows + highs)[~fits] / 2, highs[~fits]
         lows, highs = np.c_[lows, middles].ravel(), np.c_[middles, highs].ravel()
-        earlier = np.repeat(errors[~fits], 2)
-    lows = np.concatenate(kept_lows)
-    order = np.argsort(lows)
-    return Table.of(np.append(lows[order], edges[-1]), np.concatenate(kept_series)[order])
-
-
-@inlined
-def bell(z: float) -> float:
-    """φ(z) to 10⁻¹³, and 0 beyond |z| = 9. Unlike a call of exp, it runs on vector registers."""
-    square, root = min(z * z, CUTOFF**2), 0.0
-    for coefficient in _TAYLOR:  # of the 64th root
-        root = root * square + coefficient
-    for _ in range(6):
-        root *= root
-    return NORMAL_FACTOR * root if square < CUTOFF**2 else 0.0
-
-
-@inlined
-def polynomial(powers: Floats, panel: int, point: float) -> float:
-    """A panel's value at a point of its own coordinate."""
-    total = 0.0
-    for n in range(ORDER):
-        total = total * point + powers[panel, ORDER - 1 - n]
-    return total
-
-
-@vectorised
-def panel_of(edges: Floats, point: float) -> int:
-    """The panel that holds a point, or the nearest one."""
-    low, high = 0, len(edges) - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if edges[middle] <= point else (low, middle)
-    return low
-
-
-@vectorised
-def smoothed(table: Table, centre: float, width: float) -> tuple[float, float, float]:
-    """The means of f, z f and (z² − 1) f, for f at centre + width·z and a standard normal z.
-
-    The last two are width times the first derivative of the mean, and width² times the second.
-    """
-    edges = table.edges
-    panel = panel_of(edges, centre)
-    # Taking out f(centre) keeps the digits of the derivatives when the width is tiny.
-    local = 2 * (centre - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
-    level = polynomial(table.powers, panel, local)
-    while panel and edges[panel] - centre > -WINDOW * width:
-        panel -= 1
-    low, value, first, second = -WINDOW, 0.0, 0.0, 0.0
-    while low < WINDOW:
-        end = min(edges[panel + 1] - centre, 2 * WINDOW * width) / width
-        high = max(low, min(end, low + WIDEST_PIECE, WINDOW))
-        inverse = 2 / (edges[panel + 1] - edges[panel])
-        origin, half = (centre - edges[panel]) * inverse - 1, (high - low) / 2
-        for i in range(ORDER):
-            z = low + half * (1 + POINTS[i])
-            term = (
-                half
-                * WEIGHTS[i]
-                * bell(z)
-                * (polynomial(table.powers, panel, origin + width * inverse * z) - level)
-            )
-            value, first, second = value + term, first + term * z, second + term * (z * z - 1)
-        low = high
-        if high >= end:
-            panel += 1
-    return level + value, first, second
+        rows, earlier = rows[~fits].repeat(2), errors[~fits].repeat(2)
+    return Table.of_rows(np.concatenate(kept_starts), np.concatenate(kept_series), edges[:, -1])

@@ -15,6 +15,7 @@ from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.channel import Channel
+from numerics.model.conditional import Conditional, ConditionalLabels
 from numerics.model.data_teacher import DataTeacher
 from numerics.model.field_function import in_field
 from numerics.model.labels import NoisySignLabels, ProbableLabels, SignLabels
@@ -32,7 +33,8 @@ class Teacher(AnyTeacher):
     """Gives each normal input S a label, through its field `y = w*·S/√N`.
 
     By default the label is σ = sign(y + noise). With `probability` it is +1 with that probability,
-    and otherwise −1. With `output` it is output + noise, and V acts on the residual.
+    and otherwise −1. With `output` it is output + noise, and with `labels` it is drawn from a
+    `Conditional`. For those two, a loss in λ acts on the residual.
 
     Args:
         flip: The probability with which a label ±1 is then flipped. 0.5 gives random labels.
@@ -40,6 +42,7 @@ class Teacher(AnyTeacher):
         probability: P(σ = +1 | y), as a SymPy expression in `theory.symbols.y`.
         output: A real label without its noise, as such an expression. Both may have kinks and
             jumps.
+        labels: The distribution of a real label or a count, given y.
         spectrum: The inputs' variances. Each entry stands for an equal share of the N inputs.
         weights: The teacher's `w*`, as one value per entry or as a law. The default is a random
             direction whose entries have the mean square 1.
@@ -59,6 +62,7 @@ class Teacher(AnyTeacher):
     _: KW_ONLY
     probability: sp.Expr | None = None
     output: sp.Expr | None = None
+    labels: Conditional | None = None
     spectrum: Any = None
     weights: Any = None
     outside: float = 0.0
@@ -78,6 +82,14 @@ class Teacher(AnyTeacher):
         if laws.is_number(self.weights) or np.iterable(self.weights):
             checked["weights"] = entries("weights", self.weights)
         vars(self).update(checked)
+        if self.labels is not None and not isinstance(self.labels, Conditional):
+            raise InputError(
+                "labels must be a Conditional, such as Conditional(stats.poisson, mu=sp.exp(y)). "
+                "For your own data, use Teacher.from_data."
+            )
+        others = self.flip, self.noise != 0, self.probability is not None, self.output is not None
+        if self.labels and any(others):
+            raise InputError("A teacher with labels= takes no flip, noise, probability or output.")
         if self.output is not None and (self.flip or self.probability is not None):
             raise InputError(
                 "A teacher with an output has real labels, so it takes no flip and no probability. "
@@ -181,10 +193,18 @@ class Teacher(AnyTeacher):
     def _identity(self) -> tuple[Any, ...]:
         formulas = (f if f is None else spelling.exact(f) for f in (self.probability, self.output))
         noise, weights = laws.in_order(self._noise_parts), laws.in_order(self._weight_parts)
-        return self.flip, noise, *formulas, self.spectrum, weights or self.weights, self.outside
+        return (
+            self.flip,
+            noise,
+            *formulas,
+            self.labels,
+            self.spectrum,
+            weights or self.weights,
+            self.outside,
+        )
 
     def __repr__(self) -> str:
-        labels = {"probability": self.probability, "output": self.output}
+        labels = {"probability": self.probability, "output": self.output, "labels": self.labels}
         shown = {name: value for name, value in labels.items() if value is not None}
         usual = {"flip": self.flip, "noise": self.noise}
         shown |= {name: value for name, value in usual.items() if value != 0 or not shown}
@@ -217,6 +237,8 @@ def _build(
 
 
 def _channel(teacher: Teacher, parts: list[laws.Part], deviation: float) -> Channel:
+    if teacher.labels:
+        return ConditionalLabels(teacher.labels, deviation)
     if teacher.probability is not None:
         return ProbableLabels(teacher.probability, teacher.flip, deviation)
     output = teacher.output
@@ -251,6 +273,6 @@ def as_teacher(teacher: AnyTeacher | None) -> AnyTeacher:
         if getattr(type(teacher), name) is not getattr(Teacher, name):
             raise UnsupportedError(
                 f"{type(teacher).__name__} has its own {name}, which no prediction can follow. "
-                "State the rule as Teacher(probability=...) or Teacher(output=..., noise=...)."
+                "State the rule as Teacher(probability=...), (output=...) or (labels=...)."
             )
     return teacher

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from numerics.averages.moments import has_energy
+from numerics.averages.losses import has_energy
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.model.model import Model, build_model

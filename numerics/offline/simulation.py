@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike, NDArray
 
-from numerics.averages.moments import has_energy
+from numerics.averages.losses import has_energy
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numerics.averages.moments import has_energy
+from numerics.averages.losses import has_energy
 from numerics.codegen import bind
 from numerics.core import checks
 from numerics.core.checks import Floats

@@ -8,7 +8,7 @@ A prior p is the penalty −ln p/β.
 import math
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,19 +16,23 @@ import numpy as np
 import sympy as sp
 from numpy.polynomial import Chebyshev
 
-from numerics.averages import quadrature
-from numerics.averages.averager import TOLERANCE, Nodes, raise_unconverged
-from numerics.averages.quadrature import CONVERGED, NODE, NODES, WEIGHTS, Integrand, inner
-from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_many
+from numerics.averages.integrals import Loss, kernel_rule
+from numerics.backends.scalar import for_python
+from numerics.codegen import Kernel, bind, compile_kernel, evaluate_many
 from numerics.codegen.equations import of_system
-from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import NORMAL_FACTOR, gauss_points, runs_within
-from numerics.model.densities import REACH, ClosedFormLabels, Density
+from numerics.core.quadrature_rules import (
+    NORMAL_FACTOR,
+    ORDER,
+    POINTS,
+    WEIGHTS,
+    gauss_points,
+    runs_within,
+)
+from numerics.model.branches import NORMAL_CUTS, Branches
 from numerics.model.laws import Mixture, Normal, Part, parts_of
 from numerics.model.modes import Modes
-from numerics.model.noise import Features
-from numerics.model.outputs import LinearOutputs
+from numerics.model.noise import Noise
 from numerics.sides.prior import prior_denoiser, smoothed_prior
 from theory import EffectivePotential, Potential, symbols
 from theory.macroscopic import sides
@@ -43,8 +47,8 @@ FARTHEST_KINK = 12.0
 """The range reaches past a kink within this many deviations, since all weights may lie on it."""
 LAW_TOLERANCE = 1e-7
 """For the pessimistic estimate of the error over a tabulated law. The means keep ten digits."""
-LEAST_DEVIATION, LEAST_PULL = 1e-12, 1e-7
-"""Such a law needs a noise and a signal above zero. The second is a share of the first."""
+LEAST_DEVIATION = 1e-12
+"""Such a law needs a noise above zero."""
 NARROW = 0.05
 """Over fewer deviations than this, the closed form of a normal variance would cancel."""
 NO_MASS = 20.0
@@ -96,9 +100,6 @@ class _Rule(NamedTuple):
     jump: Floats
 
 
-RULE_ROWS = len(_Rule._fields)
-
-
 class _Normals(NamedTuple):
     """Groups of weights that share a mode, and on which w* is normal or exact."""
 
@@ -121,19 +122,19 @@ class _Penalty(NamedTuple):
     is_quadratic: bool
     has_curvature: bool = True
 
+    def kinks(self, x: Floats) -> Floats:
+        """Those t′, on a line for each x′."""
+        return self.positions + x[:, None] * self.slopes
 
-@inner
+
 def _normal_between(low: float, high: float) -> tuple[float, float, float]:
     """The probability of an interval of a standard normal z, and the mean and deviation there."""
     if high - low < NARROW:
         centre, half, mass, first, second = (low + high) / 2, (high - low) / 2, 0.0, 0.0, 0.0
-        for i in range(NODES.size):
-            term = WEIGHTS[i] * NORMAL_FACTOR * math.exp(-((centre + half * NODES[i]) ** 2) / 2)
-            mass, first, second = (
-                mass + term,
-                first + term * NODES[i],
-                second + term * NODES[i] ** 2,
-            )
+        for i in range(ORDER):
+            u = POINTS[i]
+            term = WEIGHTS[i] * NORMAL_FACTOR * math.exp(-((centre + half * u) ** 2) / 2)
+            mass, first, second = mass + term, first + term * u, second + term * u * u
         mean = first / mass
         return half * mass, centre + half * mean, half * math.sqrt(second / mass - mean * mean)
     side = math.copysign(0.5**0.5, low + high)  # The tail's own side keeps the digits.
@@ -143,70 +144,68 @@ def _normal_between(low: float, high: float) -> tuple[float, float, float]:
     return mass, mean, math.sqrt(1 + NORMAL_FACTOR * (low * first - high * last) / mass - mean**2)
 
 
-@inner
-def _exact_rule(
-    kernel: Kernel, x: float, kinks: Floats, density: Density, nodes: np.ndarray
-) -> int:
-    """Two nodes between each pair of kinks, which are exact where E is a parabola. Count them."""
-    count, low = 0, -NO_MASS
-    for k in range(kinks.size + 1):
-        high = NO_MASS
-        if k < kinks.size and abs(kinks[k] - density.shift) < FARTHEST_KINK * density.scale:
-            high = (kinks[k] - density.shift) / density.scale
-        elif k < kinks.size:
-            continue
-        mass, mean, deviation = _normal_between(low, high)
-        for z in (mean - deviation, mean + deviation):
-            node, count = nodes[count], count + 1
-            node.E, slope, _, node.ratio = evaluate(kernel, density.shift + density.scale * z, x)
-            node.z, node.F, node.rule, node.density = z, -slope, 0.5, mass
-        low = high
-    return count
+def _write_exact_rule(
+    rows: float, kinks: float, places: Floats, z: Floats, weights: Floats
+) -> float:
+    """Two nodes between each pair of kinks, which are exact where E is a parabola.
+
+    This is scalar code. Each of the `rows` has so many `kinks`, whose `places` are values of z.
+    """
+    for row in range(rows):
+        low = -NO_MASS
+        for kink in range(kinks + 1):
+            high = places[row * kinks + kink] if kink < kinks else NO_MASS
+            if kink == kinks or (low < high and abs(high) < FARTHEST_KINK):
+                mass, mean, deviation = _normal_between(low, high)
+                node, low = 2 * (row * (kinks + 1) + kink), high
+                z[node], z[node + 1] = mean - deviation, mean + deviation
+                weights[node] = weights[node + 1] = mass / 2
+    return 0.0
 
 
-@cached_jit(error_model="numpy")
-def _over_normals(
-    penalty: _Penalty, normal: Density, fields: Fields, groups: _Normals
-) -> tuple[int, float, float, Floats]:
-    """Return a status, the t′ and x′ at which it arose, and the rows of a `_Rule`."""
-    room, kinks = quadrature.make_room(), np.empty(penalty.positions.size)
-    exact = np.empty(2 * kinks.size + 2, NODE)
-    rule, count = np.empty((RULE_ROWS, exact.size * groups.mode.size)), 0
-    for group, mode in enumerate(groups.mode):
-        pull, deviation, x = fields.pull[mode], fields.deviation[mode], fields.x[mode]
-        mean, scatter, jump = groups.mean[group], groups.deviation[group], 0.0
-        centre, width = pull * mean, math.hypot(pull * scatter, deviation)
-        low, high = normal.low, normal.high
-        for k in range(kinks.size):
-            kinks[k] = penalty.positions[k] + x * penalty.slopes[k]
-            if abs(kinks[k] - centre) < FARTHEST_KINK * width:
-                z = (kinks[k] - centre) / width
-                low, high = min(low, z - 3), max(high, z + 3)
-        density = Density(normal.law, width, low, high, normal.features, centre)
-        if penalty.is_quadratic:
-            nodes = exact[: _exact_rule(penalty.kernel, x, kinks, density, exact)]
-        else:
-            integrand = Integrand(penalty.kernel, x, kinks, penalty.has_curvature, True, TOLERANCE)
-            status, culprit, panels = quadrature.adapt(integrand, density, room)
-            if status != CONVERGED:
-                return status, centre + width * room.panels[culprit, 0].z, x, rule
-            nodes = room.panels[room.order[:panels]].ravel()
-            jump = quadrature.integrate(x, density, room.panels, room.order[:panels]).jump
-        if count + nodes.size > rule.shape[1]:
-            earlier, rule = rule, np.empty((RULE_ROWS, 2 * (count + nodes.size)))
-            for row in range(RULE_ROWS):
-                for column in range(count):
-                    rule[row, column] = earlier[row, column]
-        # Given t′, the teacher's weight is normal again.
-        slope = scatter**2 * pull / width if width else 0.0
-        variance = (scatter * deviation / width) ** 2 if width else scatter**2
-        for node in nodes:
-            share, t = groups.share[group] * node.rule * node.density, centre + width * node.z
-            where = share, groups.s[group], mean + slope * node.z, variance
-            for row, value in enumerate((*where, t, x, node.E, node.F, node.ratio, jump)):
-                rule[row, count] = value
-            count += 1
-    return CONVERGED, 0.0, 0.0, rule[:, :count]
+@cache
+def _exact_rule() -> Callable[..., float]:
+    return for_python(_write_exact_rule)
+
+
+def _standard_normal(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+    """The law of `Branches` on which z is standard normal, and stands in the place of f₁."""
+    moments = np.zeros((6, *z.shape))
+    moments[0] = NORMAL_FACTOR * np.exp(-z * z / 2)
+    moments[1] = z * moments[0]
+    return moments
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # Without noise or signal, t′ has no width.
+def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
+    """The rule for the groups on which w*, and so t′, is normal."""
+    pull, deviation, x = (each[groups.mode] for each in fields)
+    centre, width = pull * groups.mean, np.hypot(pull * groups.deviation, deviation)
+    kinks = penalty.kinks(x)
+    places = (kinks - centre[:, None]) / width[:, None]
+    if penalty.is_quadratic:
+        z, weight = np.zeros((2, x.size, 2 * kinks.shape[1] + 2))
+        _exact_rule()(*kinks.shape, places, z, weight)
+        used = weight.nonzero()
+        group, z, weight, jump = used[0], z[used], weight[used], np.zeros(x.size)
+        t = centre[group] + width[group] * z
+        E, slope, _, ratio = evaluate_many(penalty.kernel, t, x[group])
+        F = -slope
+    else:
+        cuts = NORMAL_CUTS.repeat(x.size, axis=0)
+        reach = np.abs(places).max(axis=1, where=np.abs(places) < FARTHEST_KINK, initial=0.0) + 3
+        cuts[:, -1] = np.maximum(cuts[:, -1], reach)
+        cuts[:, 0] = -cuts[:, -1]
+        branches = Branches(_standard_normal, cuts, width, centre, count=x.size)
+        rule = kernel_rule(Loss(penalty.kernel, x, kinks, penalty.has_curvature), branches)
+        group, t, E, F, _, ratio, weight = rule[:7]
+        z, jump = np.nan_to_num(rule.along / weight), rule.jump
+    # Given t′, the teacher's weight is normal again.
+    share = np.where(width > 0, groups.deviation / width, 0.0)
+    variance = np.where(width > 0, share * deviation, groups.deviation) ** 2
+    truth = groups.mean[group] + (share * groups.deviation * pull)[group] * z
+    where = groups.share[group] * weight, groups.s[group], truth, variance[group]
+    return _Rule(*where, t, x[group], E, F, ratio, jump[group])
 
 
 def corners_of(U: Potential) -> list[float]:
@@ -233,18 +232,11 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
     return compiled, np.array(corners_of(U) if penalty.beta is sp.oo else [])
 
 
-@lru_cache
-def _standard_normal() -> Density:
-    """Labels that ignore the field leave z standard normal."""
-    law = ClosedFormLabels(compile_kernel([sp.S.One], (symbols.lam, symbols.x)), 0.0, 1.0, 1.0, 0.0)
-    return Density(law, 1.0, -REACH, REACH, Features(np.zeros(1), np.ones(1)))
-
-
 class PenaltyDenoiser:
     """Call it with the `Fields` on each of its `spectrum`, in which like modes are joined."""
 
     def __init__(self, system: System, penalty: Any, beta: Any, modes: Modes) -> None:
-        self.modes, self.beta, self.normal = modes, float(beta), _standard_normal()
+        self.modes, self.beta = modes, float(beta)
         self.penalty, self.corners = self._compile(penalty, beta)
         self.spectrum, self.shares, _ = _fewer_modes(modes)
         self.normals, self.other_share, self.other_law = _split_law(modes)
@@ -298,45 +290,21 @@ class PenaltyDenoiser:
         """The last rule is kept, since a solver ends on fields that its caller asks about next."""
         if self._last and np.array_equal(self._last[0], fields):
             return self._last[1]
-        status, t, x, rows = _over_normals(self.penalty, self.normal, fields, self.normals)
-        if status != CONVERGED:
-            raise_unconverged(status, self.penalty.kernel, t, x)
-        if self.other_law:
-            rows = np.hstack([rows, self._over_other_law(self.other_law, fields)])
-        self._last = np.array(fields), _Rule(*rows)
-        return self._last[1]
+        rules = [_over_normals(self.penalty, fields, self.normals)] if self.normals.s.size else []
+        rules += [self._over_other_law(self.other_law, fields)] if self.other_law else []
+        rule = _Rule(*np.hstack(rules)) if len(rules) > 1 else rules[0]
+        self._last = np.array(fields), rule
+        return rule
 
-    def _over_other_law(self, law: LinearOutputs, fields: Fields) -> Floats:
-        """The rows of a `_Rule` for the parts of the law of w* that are not normal.
-
-        That law is held as the noise of an output that is zero. The residual of such an output is
-        blur·f₁ − w*, which is −t′/pull.
-        """
-        deviations = np.maximum(fields.deviation, LEAST_DEVIATION)
-        pulls = np.copysign(np.maximum(abs(fields.pull), LEAST_PULL * deviations), fields.pull)
-        blurs, parts, jumps = deviations / abs(pulls), [], []
-        for pull, blur, x in zip(pulls.tolist(), blurs.tolist(), fields.x.tolist(), strict=True):
-            density, kinks = (
-                law.density(0.0, blur**2),
-                self.penalty.positions + x * self.penalty.slopes,
-            )
-            options = self.penalty.has_curvature, True, LAW_TOLERANCE
-            integrand = Integrand(self.penalty.kernel, x, kinks, *options)
-            density = density._replace(scale=-pull * density.scale)
-            status, t, sums, columns = quadrature.solve(integrand, density, True)
-            if status != CONVERGED:
-                raise_unconverged(status, self.penalty.kernel, t, x)
-            parts.append(columns)
-            jumps.append(sums.jump)
-        at = Nodes(*np.hstack(parts))
-        of_modes = [self.other_share * self.shares, self.spectrum, pulls, blurs, fields.x, jumps]
-        share, s, pull, blur, xs, jump = np.repeat(
-            np.array(of_modes), [p.shape[1] for p in parts], axis=1
-        )
-        weight = np.where(at.weight > 0, at.weight, 1.0)
-        along = at.along / weight
-        truth = at.t / pull + blur * along, blur**2 * (at.along_along / weight - along**2)
-        return np.array([share * at.weight, s, *truth, at.t, xs, at.E, at.F, at.ratio, jump])
+    def _over_other_law(self, law: Noise, fields: Fields) -> _Rule:
+        """The rule for the parts of the law of w* that are not normal."""
+        deviations, penalty = np.maximum(fields.deviation, LEAST_DEVIATION), self.penalty
+        loss = Loss(penalty.kernel, fields.x, penalty.kinks(fields.x), penalty.has_curvature)
+        at = kernel_rule(loss, Branches.of_sum(law.law, fields.pull, deviations), LAW_TOLERANCE)
+        mode, weight = at.branch, np.where(at.weight > 0, at.weight, 1.0)
+        truth, share = at.along / weight, self.other_share * self.shares[mode] * at.weight
+        where = share, self.spectrum[mode], truth, at.along_along / weight - truth**2
+        return _Rule(*where, at.t, fields.x[mode], at.E, at.F, at.ratio, at.jump[mode])
 
 
 class PriorDenoiser(PenaltyDenoiser):
@@ -374,13 +342,13 @@ def _groups(modes: Modes, law: list[Part]) -> _Normals:
 
 
 @lru_cache
-def _split_law(modes: Modes) -> tuple[_Normals, float, LinearOutputs | None]:
+def _split_law(modes: Modes) -> tuple[_Normals, float, Noise | None]:
     """The normal parts of the law of w*, and the share and the tables of all the others."""
     parts = modes.law or [Part(1.0, Normal(0.0, 1.0))]
     others = [part for part in parts if not isinstance(part.law, Normal)]
     total = sum(part.share for part in others)
     scaled = [Part(share / total, law) for share, law in others]
-    return _groups(modes, parts), total, LinearOutputs(sp.S.Zero, scaled, 1.0) if others else None
+    return _groups(modes, parts), total, Noise(scaled) if others else None
 
 
 @lru_cache

@@ -96,7 +96,7 @@ def test_the_weight_side_of_a_normal_prior_is_that_of_a_ridge(k):
 
 
 @pytest.mark.parametrize("name", LAWS)
-@pytest.mark.parametrize("g", [1e-6, 0.5, 30.0, 1e8])
+@pytest.mark.parametrize("g", [0.0, 0.5, 30.0, 1e8])
 def test_a_matched_prior_knows_its_own_error(name, g):
     """With m = k = g, the posterior's variance is the squared error, and R = q."""
     teacher = Teacher(weights=LAWS[name], spectrum=[0.5, 1.5])

@@ -13,7 +13,7 @@ from theory.symbols import y
 
 flip, noise = sp.symbols("flip noise", nonnegative=True)
 a = sp.Symbol("a", real=True)
-sharpness = sp.Symbol("sharpness", positive=True)
+width, sharpness, count = sp.symbols("width sharpness count", positive=True)
 
 
 def flipped(probability: sp.Expr, rate: sp.Expr = flip) -> sp.Expr:
@@ -28,13 +28,13 @@ def sign_probability() -> sp.Expr:
 
 @cache
 def smoothed_sign() -> tuple[sp.Expr, ...]:
-    """The density of a over φ(a), averaged over a ~ Normal(y, D), and its two derivatives in y.
+    """That probability, averaged over a field ~ Normal(y, width²) and summed over `count` labels.
 
-    That density is φ(a)(P(a) + 1 − P(−a)), or 2φ(a)P(a) for this teacher. Averaging Φ(a/noise) adds
-    D to the noise's variance, so the result needs only `sharpness` = 1/√(noise² + D).
+    Averaging Φ(y/noise) adds width² to the noise's variance, so the result needs only `sharpness` =
+    1/√(noise² + width²). Its first two derivatives in y follow it, times width and width².
     """
-    value = 2 * sign_probability().xreplace({noise: 1 / sharpness})
-    return tuple(value.diff(y, order).rewrite(sp.erfc) for order in range(3))
+    value = count * sign_probability().xreplace({noise: 1 / sharpness})
+    return tuple(width**order * value.diff(y, order) for order in range(3))
 
 
 def sign_errors() -> tuple[sp.Expr, sp.Expr]:
@@ -44,20 +44,6 @@ def sign_errors() -> tuple[sp.Expr, sp.Expr]:
     """
     noisy = sp.atan2(sp.sqrt(D + noise**2 * (R**2 + D)), R) / sp.pi
     return noisy.subs(noise, 0), flipped(noisy)
-
-
-separation = sp.Symbol("separation", positive=True)
-"""√T, for two clusters: a = σy/√T is normal with this mean and variance 1."""
-
-
-def cluster_agreement() -> tuple[sp.Expr, ...]:
-    """The same three values for two clusters, over the first.
-
-    Their density over φ(a) is an exponential. A normal average keeps it one, and its value joins φ
-    to make the normal density about the clusters' mean.
-    """
-    value = sp.powsimp(sp.expand(normal_density(y - separation) / normal_density(y)))
-    return tuple(value.diff(y, order) / value for order in range(3))
 
 
 def squared_violation() -> sp.Expr:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.averages.moments import growth_of, has_energy
+from numerics.averages.losses import growth_of, has_energy
 from numerics.codegen import evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats, require_short

@@ -1,0 +1,501 @@
+"""Integrals over a teacher's examples, and among them those of an effective potential.
+
+An average is a sum over branches of an integral over t. Where the branches form a continuum, an
+outer integral, or a sum over counts, runs over them.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numerics.averages.panels import (
+    ABSOLUTE,
+    BELOW,
+    ERROR,
+    HIGH,
+    LOW,
+    NUDGE,
+    ROUNDING,
+    ROW,
+    SIZE,
+    SUM,
+    WEIGHTS,
+    Integrand,
+    Measured,
+    first_panels,
+    integrate,
+    measured,
+    nodes_of,
+)
+from numerics.backends.scalar import invoke, scratch
+from numerics.codegen import Kernel, evaluate_many, raise_failure
+from numerics.core.checks import Floats
+from numerics.model.branches import Branches, Continuum, Examples, side_by_side
+from numerics.model.smoothing import compiled, per_panel
+from theory.errors import ConvergenceError
+
+TOLERANCE = 1e-9
+MASS_TOLERANCE = 1e-7
+"""The examples' shares must add up to 1 within this, or some of them have been missed."""
+BLOCK = 16
+"""A block of counts is summed exactly up to this length, and otherwise from this many of them."""
+
+MASS, OF_E, OF_SLOPE, OF_K, RATIO, OF_FF, OF_KK, ALONG, TILT, OF_T, JUMP, SIGNED = range(12)
+"""The integrals of a kernel. ALONG, TILT, OF_T and SIGNED are those of ∂E/∂t times f₁, f₂/sin θ, t
+and σ. JUMP is the part of ⟨−∂F/∂t⟩ that no value of K shows."""
+SLACK = 1e4
+"""The goal for ⟨K²⟩ is this much wider: it diverges as F starts to jump, and is not solved for."""
+KERNEL_ERROR = 1e-11
+"""The relative error of E and F that a panel's check allows for."""
+LEAST_JUMP = 1e-7
+"""A smaller relative step in F is the kernel's error, and so is K on a panel shorter than this."""
+FLOOR, LOW_FLOOR = 1e-3, 1e-5
+"""An integral is resolved no further than to its tolerance times these shares of a kindred one."""
+
+
+class OverBranches(Integrand):
+    """Functions of t, integrated over the law on each branch.
+
+    Attributes:
+        kinks: The t at which panels should end, on a line for each branch or on one for all.
+        elsewhere: The sizes of the integrals over other branches, to which these will be added.
+    """
+
+    def __init__(self, branches: Branches, kinks: Floats, tolerance: float) -> None:
+        self.branches, self.kinks, self.tolerance = branches, kinks, tolerance
+        self.elsewhere: Any = 0.0
+
+    @abstractmethod
+    def floors(self, sizes: Floats) -> Floats:
+        """The sizes, raised so that an integral which is mere rounding is not refined."""
+
+    def scales(self, sizes: Floats) -> Floats:
+        found, branches = self.floors(sizes + self.elsewhere), self.branches
+        if isinstance(branches.shift, np.ndarray) or branches.shift:
+            # Far from zero, t is rounded more coarsely than z, and its functions are noisy.
+            blur = np.nanmax(np.abs(np.divide(branches.shift, branches.scale)), initial=0.0)
+            found[1:] *= 1 + min(ROUNDING * blur, 1.0) / self.tolerance
+        return found
+
+    def run(self) -> Measured:
+        """Integrate over all branches."""
+        branches, kinks = self.branches, self.kinks
+        with np.errstate(all="ignore"):
+            if kinks.size:
+                kinks = ((kinks.T - branches.shift) / branches.scale).T
+            panels = first_panels(branches.cuts, kinks, branches.count)
+            return integrate(self, panels, self.tolerance)
+
+
+Maker = Callable[[Branches], OverBranches]
+Cells = Callable[[Floats, Floats], Floats]
+"""From the labels and the values of a continuum, a number that changes where a mean may jump."""
+
+
+def refined_at_changes(found: Measured) -> Measured:
+    """Count a panel's whole mass as an error if the first of its nodes' values changes on it."""
+    changes = np.ptp(found.nodes[0], axis=1) > 0
+    found.integrals[ERROR, MASS] += found.integrals[ABSOLUTE, MASS] * changes
+    return found
+
+
+class OverContinuum(Integrand):
+    """The integrals over each branch of a continuum, as functions of its variable."""
+
+    dominant = 0.0
+
+    def __init__(self, continuum: Continuum, make: Maker, cells: Cells | None):
+        self.continuum, self.make, self.cells = continuum, make, cells
+        self.inner: OverBranches | None = None
+        self.sizes: Any = 0.0
+        self.rough = int(cells is not None and continuum.support is None)
+
+    def run(self, tolerance: float) -> Measured:
+        """Integrate over the whole continuum."""
+        panels = first_panels(self.continuum.cuts[None], np.empty((1, 0)))
+        with np.errstate(all="ignore"):
+            return integrate(self, panels, tolerance)
+
+    def branches(self, values: Floats, weights: Floats) -> OverBranches:
+        """The integrand on the branches at these values, with these weights."""
+        return self.make(self.continuum.at(values).weighted(weights))
+
+    def _integrals(self, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The integrals on each branch, and their sizes."""
+        inner = self.branches(values.ravel(), weights.ravel())
+        inner.elsewhere, self.inner = self.sizes, self.inner or inner
+        found = inner.run()
+        self.sizes = np.maximum(self.sizes, found.integrals[ABSOLUTE].sum(axis=1))
+        sums, sizes = found.by_row(values.size).reshape(2, -1, *values.shape)
+        return sums, sizes
+
+    def measure(self, panels: Floats) -> Measured:
+        if self.continuum.support:
+            return self._measure_counts(panels)
+        rows, half, values = nodes_of(panels)
+        # These weights tell the inner integrals how much each branch matters.
+        weights = np.broadcast_to(half[:, None] * (2 / SIZE), values.shape)
+        sums, sizes = (each / weights for each in self._integrals(values, weights))
+        cells = self.probe(rows, values) if self.rough else values[None]
+        found = measured(panels, sums, cells)
+        found.integrals[ABSOLUTE] = sizes @ WEIGHTS * half
+        return refined_at_changes(found) if self.rough else found
+
+    def _measure_counts(self, panels: Floats) -> Measured:
+        """Each panel holds the whole numbers from its low end up to, but not with, its high end."""
+        least, most = self.continuum.support or ()
+        panels[LOW:BELOW] = np.floor(panels[LOW:BELOW]).clip(least, most + 1)
+        panels[BELOW:] *= [panels[LOW] > least, panels[HIGH] <= most]
+        panels = panels[:, panels[LOW] < panels[HIGH]]
+        lengths = panels[HIGH] - panels[LOW]
+        offsets, weights, checks = np.array([_block_rule(length) for length in lengths]).transpose(
+            1, 0, 2
+        )
+        values, typical = panels[LOW, :, None] + offsets, np.maximum(lengths / BLOCK, 1)[:, None]
+        sums, sizes = (each / typical for each in self._integrals(values, typical + 0 * values))
+        errors = np.abs((sums * checks).sum(axis=2))
+        if self.cells:
+            varies = np.ptp(self.cells(values, values), axis=1) > 0
+            errors[MASS] += (sizes[MASS] * np.abs(weights)).sum(axis=1) * varies * (lengths > BLOCK)
+        tails = sizes[..., 0] * panels[BELOW], sizes[..., -1] * panels[BELOW + 1]
+        sums, sizes = (sums * weights).sum(axis=2), (sizes * np.abs(weights)).sum(axis=2)
+        return Measured(
+            panels, np.array([sums, sizes, errors, *tails]), np.array([values, weights])
+        )
+
+    def rule(self, found: Measured) -> tuple[Floats, Floats]:
+        """The values and the weights of the rule that gave `found`."""
+        if self.continuum.support:
+            values, weights = found.nodes
+        else:
+            _, half, values = nodes_of(found.panels)
+            weights = half[:, None] * WEIGHTS
+        return values[weights != 0], weights[weights != 0]
+
+    def probe(self, rows: np.ndarray, z: Floats) -> Floats:
+        assert self.cells
+        return self.cells(self.continuum.labels(z), z)[None]
+
+    def scales(self, sizes: Floats) -> Floats:
+        assert self.inner
+        return self.inner.scales(sizes)
+
+    def failure(self, found: Measured, panel: int) -> Exception:
+        where = self.continuum.labels(found.panels[LOW, [panel]])[0]
+        return ConvergenceError(
+            f"The average over labels does not converge near {where:g}. The loss or the labels' "
+            "distribution is too rough there, or the mean does not exist."
+        )
+
+
+@lru_cache
+def _block_rule(length: float) -> Floats:
+    """Whole numbers below `length`, the weights that sum a polynomial, and those of its error."""
+    places = np.arange(BLOCK)
+    if length <= BLOCK:
+        return np.array([np.minimum(places, length - 1), places < length, 0 * places], dtype=float)
+    spread = (1 - np.cos(math.pi * places / (BLOCK - 1))) / 2
+    offsets = places + np.rint((length - BLOCK) * spread)
+    # These polynomials are orthonormal over the block, so all but the first sum to zero.
+    links = places * np.sqrt((1 - (places / length) ** 2) / np.abs(4 * places**2 - 1))
+    centred, basis = (2 * offsets + 1) / length - 1, [np.zeros(BLOCK), np.ones(BLOCK)]
+    for degree in range(1, BLOCK):
+        basis.append((centred * basis[-1] - links[degree - 1] * basis[-2]) / links[degree])
+    coefficients = length * np.linalg.inv(np.transpose(basis[1:]))
+    return np.array([offsets, coefficients[0], coefficients[-2] + coefficients[-1]])
+
+
+def average(
+    examples: Examples,
+    make: Maker,
+    tolerance: float,
+    cells: Cells | None = None,
+) -> Floats:
+    """The integrals of the integrand that `make` gives for any branches, over all examples."""
+    totals: Any = 0.0
+    for part in examples:
+        is_plain = isinstance(part, Branches)
+        found = make(part).run() if is_plain else OverContinuum(part, make, cells).run(tolerance)
+        totals = totals + found.integrals[SUM].sum(axis=1)
+    require_all(totals[MASS], tolerance)
+    return totals
+
+
+def require_all(mass: float, tolerance: float) -> None:
+    """Raise unless a quadrature has found all examples."""
+    if not abs(mass - 1) < MASS_TOLERANCE + tolerance:
+        raise ConvergenceError(
+            f"The averages cover a share {mass:.9g} of the examples, and not 1. The labels' "
+            "distribution is too narrow or too rough somewhere. Use a smoother one."
+        )
+
+
+class Loss(NamedTuple):
+    """An effective potential at some x.
+
+    Attributes:
+        x: One number, or an array with one for each branch.
+        kinks: The t at which F or K may change suddenly, on a line for each branch or for all.
+        has_curvature: False for a kernel that gives no K.
+        has_energy: False if ⟨E⟩ is infinite, so that its tail is not to be followed.
+        has_label: Whether the kernel is given each branch's label.
+    """
+
+    kernel: Kernel
+    x: Any
+    kinks: Floats
+    has_curvature: bool = True
+    has_energy: bool = True
+    has_label: bool = False
+
+    def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
+        """E, ∂E/∂t, K and 1 − xK at each t."""
+        x, labels = (
+            each[rows].repeat(t.shape[1]) if isinstance(each, np.ndarray) else np.array([each])
+            for each in (self.x, branches.labels if self.has_label else 0.0)
+        )
+        return evaluate_many(self.kernel, t.ravel(), x, labels).reshape(4, *t.shape)
+
+    def raise_failure(self, branches: Branches, row: int, t: Floats) -> None:
+        """Raise the kernel's own error, if it fails at one of these t on that row."""
+        rows = np.array([row])
+        for failed in t[~np.isfinite(self(branches, rows, t[None])[:3].sum(axis=0)[0])]:
+            x, label = (
+                float(np.ravel(per_panel(each, rows))[0]) for each in (self.x, branches.labels)
+            )
+            raise_failure(self.kernel, failed, x, label * self.has_label)
+
+
+SHIFT, SCALE, X, LABEL, SIGN, SETTINGS = range(6)
+"""What the compiled loops know of each branch, and the number of those."""
+
+
+def _kernel_terms(
+    terms: Floats,
+    nodes: Floats,
+    panels: Floats,
+    count: int,
+    z: Floats,
+    moments: Floats,
+    settings: Floats,
+    address: int,
+    data: Floats,
+) -> float:
+    """Evaluate the kernel into the first four lines of `nodes`, and form the integrands."""
+    values = scratch(4)
+    size = count * SIZE
+    for panel in range(count):
+        own = settings[SETTINGS * panels[panel] :]
+        for i in range(panel * SIZE, (panel + 1) * SIZE):
+            term = terms[i:]
+            t, density = own[SHIFT] + own[SCALE] * z[i], moments[i]
+            invoke(address, t, own[X], data, values, own[LABEL])
+            for line in (0, 1, 2, 3):
+                nodes[i + line * size], term[(OF_E + line) * size] = (
+                    values[line],
+                    density * values[line],
+                )
+            slope, k, nodes[i + 4 * size] = values[1], values[2], density
+            term[MASS], term[JUMP * size] = density, 0.0
+            term[OF_FF * size], term[OF_KK * size] = density * slope * slope, density * k * k
+            term[ALONG * size], term[TILT * size] = (
+                moments[i + size] * slope,
+                moments[i + 2 * size] * slope,
+            )
+            term[OF_T * size], term[SIGNED * size] = (
+                density * slope * t,
+                density * slope * own[SIGN],
+            )
+    return 0.0
+
+
+def _unexplained(values: Floats, rates: Floats, half: float) -> float:
+    """The rise of some values across a panel, less the integral of their rate."""
+    area = 0.0
+    for i in range(SIZE):
+        area += WEIGHTS[i] * rates[i]
+    return values[SIZE - 1] - values[0] - half * area
+
+
+def _largest(values: Floats) -> float:
+    found = 0.0
+    for i in range(SIZE):
+        found = max(found, abs(values[i]))
+    return found
+
+
+def _add_missed(
+    errors: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats, orders: int
+) -> float:
+    """Compare ∫F dt with the change of E across each panel, and then ∫K dt with that of F."""
+    size = count * SIZE
+    for panel in range(count):
+        own = settings[SETTINGS * panels[panel] :]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        blur = ROUNDING * (
+            abs(own[SHIFT]) + abs(own[SCALE]) * max(-low, high) + 100 * math.sqrt(own[X])
+        )
+        for order in range(orders):
+            values = nodes[order * size + panel * SIZE :]
+            missed = abs(_unexplained(values, values[size:], own[SCALE] * (high - low) / 2))
+            missed -= KERNEL_ERROR * (abs(values[0]) + abs(values[SIZE - 1])) + blur * _largest(
+                values[size:]
+            )
+            if missed > 0 and own[SCALE]:
+                density = _largest(nodes[4 * size + panel * SIZE :])
+                errors[(OF_SLOPE + order) * count + panel] += density * missed / abs(own[SCALE])
+    return 0.0
+
+
+def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats) -> float:
+    """The rise of ∂E/∂t that K does not explain, between panels and on very short ones."""
+    size, square = count * SIZE, 0.0
+    for panel in range(count):
+        square += sums[OF_FF * count + panel]
+    for panel in range(count):
+        own = settings[SETTINGS * panels[panel] :]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        slopes = nodes[size + panel * SIZE :]
+        scale, rise = own[SCALE], 0.0
+        extent = abs(own[SHIFT]) + abs(scale * low) + math.sqrt(own[X])
+        if abs(scale) * (high - low) < LEAST_JUMP * extent:
+            rise = _unexplained(slopes, slopes[size:], scale * (high - low) / 2)
+        if panel + 1 < count and panels[ROW + panel + 1] == panels[ROW + panel]:
+            gap = (
+                abs(scale) * NUDGE * (panels[HIGH * count + panel + 1] - low)
+                + 100 * ROUNDING * extent
+            )
+            step, steepest = (
+                slopes[SIZE] - slopes[SIZE - 1],
+                abs(slopes[size + SIZE]) + abs(slopes[size + SIZE - 1]),
+            )
+            rise += step if rise or abs(step) > 4 * gap * steepest else 0.0
+        if scale and abs(rise) > LEAST_JUMP * (
+            abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square)
+        ):
+            sums[JUMP * count + panel] = nodes[4 * size + (panel + 1) * SIZE - 1] * rise / scale
+    return 0.0
+
+
+class KernelIntegrals(OverBranches):
+    """The integrals from `MASS` to `SIGNED`. `with_nodes` keeps all moments at each node.
+
+    A panel's error also compares ∫F dt and ∫K dt with the changes of E and F across it, which
+    exposes a feature that falls between the nodes.
+    """
+
+    rough = 3
+
+    def __init__(self, loss: Loss, branches: Branches, tolerance: float, with_nodes: bool = False):
+        self.loss, self.with_nodes = loss, with_nodes
+        given = (
+            branches.shift,
+            branches.scale,
+            loss.x,
+            branches.labels * loss.has_label,
+            branches.signs,
+        )
+        self.settings = np.empty((branches.count, SETTINGS))
+        for column, values in enumerate(given):
+            self.settings[:, column] = values
+        self.length, self.root = (
+            float(np.abs(each).max()) if isinstance(each, np.ndarray) else abs(each)
+            for each in (branches.scale, loss.x**0.5)
+        )
+        kinks = loss.kinks
+        if self.length > 2:
+            kinks = side_by_side(kinks, _unit_cuts(math.ceil(math.log(self.length, 6))))
+        super().__init__(branches, kinks, tolerance)
+
+    def probe(self, rows: np.ndarray, z: Floats) -> Floats:
+        return self.loss(self.branches, rows, self.branches.t(rows, z))
+
+    def measure(self, panels: Floats) -> Measured:
+        (rows, _, z), (address, data) = nodes_of(panels), self.loss.kernel
+        moments = np.ascontiguousarray(self.branches.law(rows, z, self.with_nodes))
+        terms, nodes = (
+            np.empty((SIGNED + 1, *z.shape)),
+            np.empty((10 if self.with_nodes else 5, *z.shape)),
+        )
+        compiled(_kernel_terms)(
+            terms, nodes, panels, rows.size, z, moments, self.settings, address, data
+        )
+        if self.with_nodes:
+            nodes[4:] = moments
+        found, orders = measured(panels, terms, nodes, with_ends=False), 1 + self.loss.has_curvature
+        compiled(_add_missed)(
+            found.integrals[ERROR], nodes, panels, rows.size, self.settings, orders
+        )
+        return found
+
+    def floors(self, sizes: Floats) -> Floats:
+        mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
+        least_f, least_k = LOW_FLOOR * k * self.root, FLOOR * f / max(self.length, self.root)
+        e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
+        squares = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
+        weighted = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
+        return np.array(
+            [mass, e, f + least_f, k + least_k, math.inf, *squares, *weighted, *[math.inf] * 3]
+        )
+
+    def run(self) -> Measured:
+        panels, integrals, nodes = found = super().run()
+        if self.loss.has_curvature:
+            compiled(_find_jumps)(integrals[SUM], nodes, panels, panels.shape[1], self.settings)
+        return found
+
+    def failure(self, found: Measured, panel: int) -> Exception:
+        rows, _, z = nodes_of(found.panels[:, [panel]])
+        t = self.branches.t(rows, z)[0]
+        self.loss.raise_failure(self.branches, rows[0], t)
+        return ConvergenceError(
+            f"The average over stabilities does not converge near t = {t[0]:g}, at x = "
+            f"{self.root**2:g}. The modulation F is too rough there, or F² has no finite mean. "
+            "Smooth the potential, or lower β."
+        )
+
+
+@lru_cache
+def _unit_cuts(levels: int) -> Floats:
+    """V is expected to vary over t of order one, which a long student's first panels would hide."""
+    distances = 4 * 6.0 ** np.arange(levels)
+    return np.concatenate([-distances, [0.0], distances])[None]
+
+
+class Rule(NamedTuple):
+    """The nodes of `kernel_rule`, with the kernel's values, and the moments times the weights.
+
+    `branch` is each node's branch. `jump` has the `JUMP` of each branch.
+    """
+
+    branch: np.ndarray
+    t: Floats
+    E: Floats
+    F: Floats
+    K: Floats
+    ratio: Floats
+    weight: Floats
+    along: Floats
+    tilt: Floats
+    along_along: Floats
+    along_across: Floats
+    across_across: Floats
+    jump: Floats
+
+
+def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) -> Rule:
+    """A quadrature rule on each branch that is adapted to an effective potential."""
+    found = KernelIntegrals(loss, branches, tolerance, with_nodes=True).run()
+    rows, half, z = nodes_of(found.panels)
+    found.nodes[1] *= -1
+    found.nodes[4:] *= half[:, None] * WEIGHTS
+    columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
+    t, jumps = (
+        branches.t(rows, z[:, 1:-1]),
+        np.bincount(rows, found.integrals[SUM, JUMP], branches.count),
+    )
+    return Rule(rows.repeat(t.shape[1]), t.ravel(), *columns, jumps)

@@ -1,0 +1,137 @@
+"""What the averages need to know of a loss: its variable, its kinks, and which means exist.
+
+A quadrature cannot tell a slowly converging mean from an infinite one. So where the labels have
+heavy tails, the growth of V is compared with the decay of the tail beforehand.
+"""
+
+import math
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy as sp
+
+from numerics.codegen import Kernel, evaluate_many, generate, kinks
+from numerics.core.checks import Floats
+from numerics.functions.programs import compile_expressions
+from numerics.model.any_teacher import AnyTeacher
+from numerics.model.noise import TAIL_ROUNDING
+from numerics.model.task import REGRESSION
+from theory import EffectivePotential, Potential
+from theory.errors import InputError, NoSolutionError, UnsupportedError
+from theory.symbols import label, lam, y
+
+FAR = np.array([1e10, 1e20])
+"""The stabilities between which the growth of V is measured."""
+MARGIN = 0.09
+"""An average whose tail falls more slowly than this power is not complete within the tables."""
+BESIDE = np.array([-4e-16, 4e-16])
+"""The relative distances from a kink at which V's slopes are taken."""
+
+
+def kernel_of(*outputs: sp.Expr) -> Kernel:
+    """The kernel of up to four expressions in λ, y and the label."""
+    return Kernel(compile_expressions(outputs, (lam, y), (), "numba").address, np.empty(0))
+
+
+def of_residual(expr: sp.Expr, variable: sp.Symbol) -> bool:
+    """Whether an expression in the field `variable` and the label sees only their difference."""
+    shifted = expr.xreplace({variable: variable + label})
+    return not shifted.has(label) or (
+        bool(shifted.is_polynomial()) and not shifted.expand().has(label)
+    )
+
+
+class Shape:
+    """A loss under a teacher.
+
+    Attributes:
+        is_in_h: Whether its variable is the field h, and not the margin or the residual.
+        is_of_residual: Whether it is, and yet a function of the residual. It then has one
+            dimension fewer to average over.
+    """
+
+    def __init__(self, V: Potential, teacher: AnyTeacher) -> None:
+        if V.has_label and not teacher.has_labels:
+            raise InputError(f"{teacher} has no labels, but the loss {V.expr} has. Write it in h.")
+        if V.has_label:
+            V.for_labels(teacher.channel.typical_labels().tolist())  # It refuses faulty labels.
+        self.V, self.is_in_h = V, V.is_of_field
+        self.is_of_residual = (
+            self.is_in_h and teacher.task == REGRESSION and of_residual(V.in_lam, lam)
+        )
+
+    def kinks(self, labels: Floats | float, x: float) -> Floats:
+        """V's breakpoints, and the t from which a step of size x leads to them, for each label."""
+        points, slopes = self._corners(np.ravel(labels)) if self.V.has_label else self._fixed
+        return points + x * slopes if points.size else points
+
+    @cached_property
+    def _fixed(self) -> tuple[Floats, Floats]:
+        return self._corners(np.zeros(1))
+
+    @cached_property
+    def _slope(self) -> Kernel:
+        return kernel_of(self.V.slope)
+
+    def _corners(self, labels: Floats) -> tuple[Floats, Floats]:
+        """Each breakpoint three times, and for those a slope of 0 and V's slope on either side."""
+        points = kinks(self.V, labels)
+        if not points.size:
+            return points, points
+        finite = np.where(np.isfinite(points), points, 0.0)[..., None]
+        beside = np.ravel(finite + (np.abs(finite) + np.finfo(float).eps) * BESIDE)
+        slopes = evaluate_many(self._slope, beside, np.ones(1), labels.repeat(2 * points.shape[1]))[
+            0
+        ]
+        slopes = np.where(np.isfinite(slopes), slopes, 0.0).reshape(labels.size, -1)
+        return np.hstack([points, points.repeat(2, axis=1)]), np.hstack(
+            [np.zeros(points.shape), slopes]
+        )
+
+
+shape_of = lru_cache(maxsize=256)(Shape)
+
+
+@lru_cache
+def growth_of(V: Potential) -> tuple[float, float]:
+    """The powers with which |V| grows to the left and to the right."""
+    powers = []
+    for near, far in np.abs(generate(V)(np.outer([-1, 1], FAR))).tolist():
+        power = (
+            math.log(far / near) / math.log(FAR[1] / FAR[0]) if 0 < near < math.inf and far else 0.0
+        )
+        powers.append(power if far < math.inf else math.inf)
+    return powers[0], powers[1]
+
+
+def has_energy(rule: EffectivePotential | Potential, teacher: AnyTeacher) -> bool:
+    """Whether ⟨E⟩ is finite, or for descent on a `Potential` ⟨V⟩. Refuse an infinite ⟨F²⟩."""
+    tails, finite = teacher.channel.tails, True
+    if min(tails) == math.inf:
+        return True
+    is_descent = isinstance(rule, Potential)
+    V = rule if isinstance(rule, Potential) else rule.potential
+    if V.is_of_field:
+        if teacher.has_labels and not of_residual(V.in_lam, lam):
+            return True  # Should a mean not exist, the quadrature says so.
+        V = V.given(0)
+    for tail, power in zip(tails, growth_of(V), strict=True):
+        if tail == math.inf:
+            continue
+        power = power if is_descent else min(power, 2.0)  # E grows no faster than t²/2x.
+        of_force = 2 * (power - 1)
+        facts = (
+            f"The labels of {teacher} have a tail of power {tail:.3g}, and V grows with "
+            f"power {power:.3g}."
+        )
+        remedy = (
+            "Use a potential that grows more slowly, such as catalog.huber(0), or lighter noise."
+        )
+        if of_force > tail - TAIL_ROUNDING:
+            raise NoSolutionError(
+                f"{facts} So F² has no finite mean, and the student's error is infinite. {remedy}"
+            )
+        if of_force > tail - MARGIN or tail - MARGIN < power < tail - TAIL_ROUNDING:
+            raise UnsupportedError(f"{facts} The averages converge too slowly to compute. {remedy}")
+        finite &= power < tail - TAIL_ROUNDING
+    return finite

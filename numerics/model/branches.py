@@ -1,0 +1,269 @@
+"""Fresh examples as one student sees them: branches, each with the law of one variable t.
+
+The student lies at an angle θ to the teacher. An example has the field f₁ along the student and f₂
+across it, so that y = f₁ cos θ + f₂ sin θ. A law gives six moments at z = (t − shift)/scale. They
+are the density of z, and that density times the means, given z, of f₁, f₂/sin θ, f₁², f₁f₂ and f₂².
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR
+from numerics.model.smoothing import REACH, Features, Law, Smoothable, compiled, per_panel
+from numerics.model.task import REGRESSION
+from theory.errors import ConvergenceError
+
+Moments = Callable[[np.ndarray, Floats, bool], Floats]
+"""It takes the rows, the z, and whether the last three moments are wanted."""
+
+LEAST_SINE = 1e-30
+"""This stands for the zero angle of a perfect student."""
+LEAST_TABLE_SINE = 1e-13
+"""Below this angle, a table's slope is lost to rounding."""
+PANEL = 3.5
+"""The standard deviations of a normal density that a first panel should span."""
+NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
+BESIDE, GROWTH = np.arange(-3.0, 4.0), 8.0
+"""A feature has these cuts about it, in panels, and then one on each side at growing distances."""
+BROAD = 0.6
+"""A wider feature needs no cuts beside those of the standard normal density."""
+
+
+class Angle(NamedTuple):
+    """A student's length, cos θ and sin θ. A student at the origin lies across the teacher."""
+
+    length: float
+    cosine: float
+    sine: float
+
+    @classmethod
+    def of(cls, along: float, D: float) -> "Angle":
+        """The student whose field is along·y + √D z."""
+        if not (length := math.hypot(along, math.sqrt(D))):
+            return cls(0.0, 0.0, 1.0)
+        return cls(length, along / length, max(math.sqrt(D) / length, LEAST_SINE))
+
+    def for_tables(self) -> "Angle":
+        """The same angle, if it is wide enough to show the slope of a tabulated likelihood."""
+        if self.sine < LEAST_TABLE_SINE:
+            raise ConvergenceError(
+                f"The student lies within an angle of {LEAST_TABLE_SINE:g} of the teacher, where "
+                "the averages lose their digits. Ask for smaller α."
+            )
+        return self
+
+
+def graded_cuts(ends: Floats, features: Features) -> Floats:
+    """The least of `ends` on each line, cuts about each feature, and the greatest, in order.
+
+    The cuts lie on grids whose steps are powers of two, so that nearby features share them.
+    """
+    low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
+    centres, steps = features.centres[..., None], np.exp2(np.rint(np.log2(PANEL * features.widths)))
+    levels = math.ceil(math.log((high - low).max() / (2 * steps.min(initial=np.inf)) + 1, GROWTH))
+    offsets = np.array([*BESIDE, *[-1, 0, 1] * (levels - 1)])
+    growth = [1.0] * BESIDE.size + [GROWTH ** (1 + i // 3) for i in range(3 * levels - 3)]
+    grids = steps[..., None] * growth
+    cuts = ((np.rint(centres / grids) + offsets) * grids).reshape(len(centres), -1)
+    return np.sort(side_by_side(low, np.fmin(np.fmax(cuts, low), high), high))
+
+
+def side_by_side(*blocks: Floats) -> Floats:
+    """Join the columns of arrays that have a line for each row, or one for all."""
+    count = max(map(len, blocks))
+    return np.concatenate([b if len(b) == count else b.repeat(count, 0) for b in blocks], axis=1)
+
+
+def turning(cosine: float, sine: float, old_sine: float, new_sine: float) -> Floats:
+    """The matrix that gives the six moments for a student whose angle is larger by this one."""
+    cc, cs, ss = cosine * cosine, cosine * sine, sine * sine
+    return np.array(
+        [
+            [1, 0, 0, 0, 0, 0],
+            [0, cosine, -sine * old_sine, 0, 0, 0],
+            [0, sine / new_sine, cosine * old_sine / new_sine, 0, 0, 0],
+            [0, 0, 0, cc, -2 * cs, ss],
+            [0, 0, 0, cs, cc - ss, -cs],
+            [0, 0, 0, ss, 2 * cs, cc],
+        ]
+    )
+
+
+FROM_JOINT = np.eye(6)[[0, 3, 1, 5, 4, 2]]
+FROM_JOINT[-1, 0] = 1.0
+"""This turns the sums of `Law.joint` into the moments at θ = 0, with f₂ itself for f₂/sin θ."""
+
+
+def _times_normal(
+    moments: Floats, smoothed: Floats, z: Floats, size: int, sine: float, with_squares: bool
+) -> float:
+    """The moments for a standard normal z = f₁, from the likelihood smoothed over f₂."""
+    for i in range(size):
+        normal = NORMAL_FACTOR * math.exp(-0.5 * z[i] * z[i])
+        density, across = normal * max(smoothed[i], 0.0), normal * smoothed[i + size]
+        moments[i], moments[i + size], moments[i + 2 * size] = (
+            density,
+            z[i] * density,
+            across / sine,
+        )
+        if with_squares:
+            moments[i + 3 * size], moments[i + 4 * size] = z[i] * z[i] * density, z[i] * across
+            moments[i + 5 * size] = density + normal * smoothed[i + 2 * size]
+    return 0.0
+
+
+class Branches(NamedTuple):
+    """Examples on which a loss is a function of t = shift + scale·z. There is one for each row.
+
+    Attributes:
+        law: The moments. The densities of all branches together integrate to 1.
+        cuts: The z at which the first panels end, on a line for each branch or on one for all.
+            The first and the last enclose nearly all examples.
+        scale, shift, labels, signs: Each is an array with an entry for each branch, or one number.
+            `signs` is the σ in t = σh + a constant. Then the fields in the law are σf₁ and σf₂.
+        count: The number of branches.
+        fields: The y on each branch, if it has only one.
+    """
+
+    law: Moments
+    cuts: Floats
+    scale: Any
+    shift: Any = 0.0
+    labels: Any = 0.0
+    signs: Any = 1.0
+    count: int = 1
+    fields: Floats | None = None
+
+    @classmethod
+    def of_likelihood(cls, likelihood: Smoothable, angle: Angle, cuts: Floats) -> "Branches":
+        """A normal y, whose label has this likelihood on each row. Then z is f₁."""
+        _, cosine, sine = angle
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            smoothed = np.ascontiguousarray(likelihood.smoothed(rows, cosine * z, sine))
+            moments = np.empty((6 if with_squares else 3, *z.shape))
+            compiled(_times_normal)(moments, smoothed, z, z.size, sine, with_squares)
+            return moments
+
+        return cls(law, cuts, angle.length)
+
+    @classmethod
+    def of_field(cls, field: Law, angle: Angle) -> "Branches":
+        """A y that has any law on each row. Again z is f₁."""
+        length, cosine, sine = angle
+        matrix = turning(cosine, sine, 1.0, sine) @ FROM_JOINT
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            return field.joint(rows, z, cosine, sine)
+
+        return cls(law, graded_cuts(*field.outline(cosine, sine)), length).mapped(matrix)
+
+    @classmethod
+    def of_sum(cls, field: Law, slopes: Floats, widths: Floats) -> "Branches":
+        """t = slope·y + width·z, with its own slope and width on each branch. Here f₁ is y."""
+        lengths = np.hypot(slopes, widths)
+        cosines = slopes / np.where(lengths > 0, lengths, 1.0)
+        sines = np.maximum(
+            np.divide(widths, lengths, np.ones_like(lengths), where=lengths > 0), LEAST_SINE
+        )
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            return field.joint(rows, z, cosines[rows, None], sines[rows, None])
+
+        cuts = graded_cuts(*field.outline(cosines[:, None], sines[:, None]))
+        return cls(law, cuts, lengths, count=lengths.size).mapped(FROM_JOINT)
+
+    @classmethod
+    def at_fields(cls, fields: Floats, weights: Floats, angle: Angle) -> "Branches":
+        """Each branch has one value of y, and one of these weights. Here z is the student's own."""
+        length, cosine, sine = angle
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            y, density = fields[rows, None], weights[rows, None] * np.exp(-0.5 * z * z)
+            along, across = cosine * y + sine * z, sine * y - cosine * z
+            squares = [along * along, along * across, across * across] if with_squares else []
+            factors = [np.ones_like(z), along, across / sine, *squares]
+            return NORMAL_FACTOR * density * np.array(factors)
+
+        shifts = length * cosine * fields
+        return cls(law, NORMAL_CUTS, length * sine, shifts, count=fields.size, fields=fields)
+
+    def mapped(self, matrix: Floats) -> "Branches":
+        """The same with a matrix applied to the moments. The first three depend on no others."""
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            moments = self.law(rows, z, with_squares)
+            used = matrix[: 6 if with_squares else 3, : len(moments)]
+            return (used @ moments.reshape(len(moments), -1)).reshape(-1, *z.shape)
+
+        return self._replace(law=law)
+
+    def weighted(self, factors: Floats, moments: slice = slice(None)) -> "Branches":
+        """The same with some moments multiplied by a factor for each branch."""
+
+        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+            found = self.law(rows, z, with_squares)
+            found[moments] *= factors[rows, None]
+            return found
+
+        return self._replace(law=law)
+
+    def in_lam(self, task: str) -> "Branches":
+        """From t = h to the residual or the margin. The moments stay as they are."""
+        if task == REGRESSION:
+            return self._replace(shift=self.shift - self.labels)
+        return self._replace(shift=self.shift * self.labels, scale=self.scale * self.labels)
+
+    def t(self, rows: np.ndarray, z: Floats) -> Floats:
+        """The t at each z."""
+        return per_panel(self.shift, rows) + per_panel(self.scale, rows) * z
+
+
+def likelihood_cuts(features: Features, angle: Angle) -> Floats:
+    """The cuts of `Branches.of_likelihood`, for a likelihood that has these features."""
+    _, cosine, sine = angle
+    if sine > BROAD * abs(cosine) and not (np.abs(features.centres) > REACH).any():
+        return NORMAL_CUTS
+    stretch = math.copysign(1 / max(abs(cosine), 1 / REACH), cosine)
+    widths = np.minimum(np.hypot(features.widths, sine) * abs(stretch), 1.0)
+    narrow = np.where(widths < BROAD, features.centres * stretch, np.nan)
+    # The examples of a rare label may all lie beyond the usual range.
+    peaks = np.nan_to_num(features.centres * cosine)
+    ends = side_by_side(NORMAL_CUTS, peaks + np.sign(peaks) * (REACH * sine + 1))
+    cuts = graded_cuts(ends, Features(narrow, widths))
+    return side_by_side(cuts[:, :1], NORMAL_CUTS[:, 1:-1], cuts[:, 1:])
+
+
+class Continuum(NamedTuple):
+    """Branches for every value of a further variable, such as a real label or a count.
+
+    Attributes:
+        at: The branches at a vector of values. Each is weighted by the variable's density.
+        labels: The labels at an array of values.
+        cuts: The values at which the first panels end.
+        support: The range of a variable that takes whole numbers, and otherwise None.
+    """
+
+    at: Callable[[Floats], Branches]
+    labels: Callable[[Floats], Floats]
+    cuts: Floats
+    support: tuple[float, float] | None = None
+
+
+Examples = list[Branches | Continuum]
+"""Parts whose shares add up to 1."""
+
+
+def changed(examples: Examples, change: Callable[[Branches], Branches]) -> Examples:
+    """The same examples with a change applied to all their branches."""
+
+    def of_part(part: Branches | Continuum) -> Branches | Continuum:
+        if isinstance(part, Branches):
+            return change(part)
+        return part._replace(at=lambda values: change(part.at(values)))
+
+    return [of_part(part) for part in examples]

@@ -1,0 +1,354 @@
+"""Functions of one variable, averaged over a normal distribution about each of many points.
+
+Every teacher comes down to this. The function is the likelihood of a label, or the density of a
+noise or of a field. An object here holds one such function on each of its rows. Points come as an
+array with one line for each panel of a quadrature, and `rows` gives the row of each line.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from numerics.backends.scalar import for_python
+from numerics.core.checks import Floats
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
+from numerics.model.tables import BEYOND, Table
+
+compiled = cache(for_python)
+"""The machine code of a loop over points. Its arrays must be contiguous, and of doubles."""
+
+REACH = 8.5
+"""The standard deviations of a normal variable that an average covers."""
+FINEST_PEAK = 1e-6
+"""The least width of a peak as a share of its position, which is rounded."""
+WIDEST_PIECE = 5.7
+"""The standard deviations over which one Gauss rule integrates a normal density to 10⁻¹²."""
+WIDEST_MERGED = 2.5
+"""The standard deviations over which a normal density is as good as a panel's polynomial."""
+LEAST_SLOPE = 1e-200
+"""This stands for a slope of 0."""
+FEW_PARTS, UNDERFLOW = 16, 38.0
+"""A mixture of so few parts is followed to this many deviations, and a larger one to `REACH`."""
+HERMITE_POINTS, HERMITE_WEIGHTS = map(np.array, hermegauss(ORDER // 2 + 1))
+"""Within one panel of a table, this rule is exact."""
+
+LATTICE_WIDTH, SPACING = 0.78, 0.5
+"""A lattice is smoothed over at most this share of a width, and its step is this share of that.
+The trapezoid rule on it then does the rest of the smoothing to 10⁻¹³."""
+BAND = 27
+"""That rule covers at most this many steps on either side."""
+LATTICE_PER_POINT, LONGEST_LATTICE = 4, 2048
+"""The entries that a lattice may have on either side, for each point and in all."""
+
+
+class Features(NamedTuple):
+    """Where a function may change quickly, and over what distance. A jump or a kink has width 0.
+
+    Each has one line for each row, or one for all. A centre that is NaN pads a line.
+    """
+
+    centres: Floats
+    widths: Floats
+
+
+def per_panel(values: Any, rows: np.ndarray) -> Any:
+    """Values for each row, as a column with one for each panel. A single number serves all."""
+    return values[rows, None] if isinstance(values, np.ndarray) else values
+
+
+class Smoothable(ABC):
+    """A function f on each row."""
+
+    @abstractmethod
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        """The means of f, z·f and (z² − 1)·f, for f at centre + width·z and a standard normal z.
+
+        The last two are width times the first derivative of the mean, and width² times the second.
+        """
+
+
+class Law(Smoothable):
+    """The density of a variable a on each row. A law of one row serves any."""
+
+    @abstractmethod
+    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
+        """The density of u = slope·a − width·z, times the means given u of six quantities.
+
+        They are 1, z, z² − 1, a, az and a². The slope and the width are numbers or columns.
+        """
+
+    @abstractmethod
+    def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
+        """Points that enclose the bulk of that u, and the features of its density."""
+
+
+class Sum(Law):
+    """The sum of two densities."""
+
+    def __init__(self, first: Law, second: Law) -> None:
+        self.parts = first, second
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        return np.add(*(part.smoothed(rows, centre, width) for part in self.parts))
+
+    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
+        return np.add(*(part.joint(rows, u, slope, width) for part in self.parts))
+
+    def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
+        ends, features = zip(*(part.outline(slope, width) for part in self.parts), strict=True)
+        return np.hstack(ends), Features(*map(np.hstack, zip(*features, strict=True)))
+
+
+class _Points(NamedTuple):
+    """The arguments of `Law.joint`, as a loop takes them. Each line has its own `settings`."""
+
+    sums: Floats
+    u: Floats
+    settings: Floats
+    lines: int
+    length: int
+
+    @classmethod
+    def of(cls, rows: Any, u: Floats, slope: Any, width: Any) -> "_Points":
+        settings = np.empty((len(u), 3))
+        settings[:, 0], settings[:, 1:2], settings[:, 2:] = rows, slope, width
+        return cls(np.zeros((6, *u.shape)), np.ascontiguousarray(u, float), settings, *u.shape)
+
+
+def _over_normals(
+    sums: Floats,
+    u: Floats,
+    settings: Floats,
+    lines: int,
+    length: int,
+    parts: Floats,
+    count: int,
+    finest: float,
+    reach: float,
+    with_a: bool,
+) -> float:
+    """Add up the sums of `Law.joint` for `count` parts on each row."""
+    size = lines * length
+    for line in range(lines):
+        row, slope, width = settings[3 * line], settings[3 * line + 1], settings[3 * line + 2]
+        for index in range(count):
+            part = parts[3 * (row * count + index) :]
+            mean, deviation = part[1], part[2]
+            total = max(math.hypot(slope * deviation, width), abs(finest * slope * mean))
+            height, inverse = NORMAL_FACTOR * part[0] / total, 1 / total
+            share, pull = width / total, slope * deviation * deviation / total
+            for i in range(line * length, (line + 1) * length):
+                distance = (slope * mean - u[i]) * inverse
+                if abs(distance) > reach:
+                    continue
+                # Within one part, a and z are jointly normal given u.
+                density, z = height * math.exp(-0.5 * distance * distance), share * distance
+                sums[i] += density
+                sums[i + size] += density * z
+                sums[i + 2 * size] += density * (z * z - share * share)
+                if with_a:
+                    a = mean - pull * distance
+                    sums[i + 3 * size] += density * a
+                    sums[i + 4 * size] += density * (a * z + pull * share)
+                    sums[i + 5 * size] += density * (a * a + deviation * deviation * share * share)
+    return 0.0
+
+
+class Normals(Law):
+    """A mixture of normal laws and atoms. Each array has a line for each row.
+
+    No peak is narrower than the share `finest` of its distance from zero.
+    """
+
+    def __init__(self, shares: Floats, means: Floats, deviations: Floats, finest: float = 0.0):
+        self.parts = np.stack([shares, means, deviations], axis=2, dtype=float).copy()
+        self.means, self.deviations, self.finest = means, deviations, finest
+
+    def _sums(self, rows: np.ndarray, u: Floats, slope: Any, width: Any, with_a: bool) -> Floats:
+        points = _Points.of(rows if len(self.parts) > 1 else 0, u, slope, width)
+        reach = UNDERFLOW if (count := self.parts.shape[1]) <= FEW_PARTS else REACH
+        compiled(_over_normals)(*points, self.parts, count, self.finest, reach, with_a)
+        return points.sums
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        return self._sums(rows, centre, 1.0, width, with_a=False)[:3]
+
+    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
+        return self._sums(rows, u, slope, width, with_a=True)
+
+    def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
+        centres, widths = slope * self.means, np.hypot(slope * self.deviations, width)
+        widths = np.maximum(widths, self.finest * np.abs(centres))
+        ends = np.concatenate([centres - REACH * widths, centres + REACH * widths], axis=1)
+        return ends, Features(centres, widths)
+
+
+def _polynomial(powers: Floats, point: float) -> float:
+    """A panel's value at a point of its own coordinate. Four short sums are quicker than one."""
+    square = point * point
+    first = second = third = fourth = 0.0
+    for n in (12, 8, 4, 0):
+        first, second = (
+            first * square * square + powers[n],
+            second * square * square + powers[n + 1],
+        )
+        third, fourth = (
+            third * square * square + powers[n + 2],
+            fourth * square * square + powers[n + 3],
+        )
+    return first + point * second + square * (third + point * fourth)
+
+
+def _add(sums: Floats, size: int, term: float, a: float, z: float) -> None:
+    sums[0] += term
+    sums[size] += term * z
+    sums[2 * size] += term * (z * z - 1)
+    sums[3 * size] += term * a
+    sums[4 * size] += term * a * z
+    sums[5 * size] += term * a * a
+
+
+def _on_lattice(
+    sums: Floats, size: int, values: Floats, place: float, gap: float, gain: float
+) -> None:
+    """The trapezoid rule about `place`, for values that are `gap` deviations apart."""
+    first = math.ceil(place - REACH / gap)
+    z = (first - place) * gap
+    # One normal weight follows from the last by a ratio, which itself falls by a fixed factor.
+    weight, ratio = NORMAL_FACTOR * gap * math.exp(-z * z / 2), math.exp(-gap * (z + gap / 2))
+    factor, one, of_z, of_square = math.exp(-gap * gap), 0.0, 0.0, 0.0
+    for i in range(first, place + REACH / gap):
+        term, z = weight * values[i], (i - place) * gap
+        one, of_z, of_square = one + term, of_z + term * z, of_square + term * z * z
+        weight, ratio = weight * ratio, ratio * factor
+    sums[0], sums[size], sums[2 * size] = one, gain * of_z, gain * gain * (of_square - one)
+
+
+def _by_pieces(
+    sums: Floats, size: int, edges: Floats, powers: Floats, u: float, slope: float, width: float
+) -> None:
+    """A Gauss rule on each piece of a panel within reach of u, from the first of `edges` on."""
+    # A narrow window is measured from its own centre, which keeps the digits of z.
+    centre, reach, gain = u / slope, REACH * width / abs(slope), slope / width
+    origin = centre if abs(centre) > 2 * reach else 0.0
+    centre -= origin
+    for panel in range(BEYOND):
+        own = powers[ORDER * panel :]
+        low, high = edges[panel] - origin, edges[panel + 1] - origin
+        start, end = max(low, centre - reach), min(high, centre + reach)
+        count = math.ceil((end - start) * abs(gain) / WIDEST_PIECE) if own[0] or own[1] else 0
+        half, stretch = (end - start) / count / 2, 2 / (edges[panel + 1] - edges[panel])
+        for piece in range(count):
+            for i in range(ORDER):
+                a = start + half * (2 * piece + 1 + POINTS[i])
+                z, value = (a - centre) * gain, _polynomial(own, (a - low) * stretch - 1)
+                weight = NORMAL_FACTOR * half / width * WEIGHTS[i] * math.exp(-z * z / 2)
+                _add(sums, size, weight * value, origin + a, z)
+        if not (high < centre + reach and edges[panel + 1] < BEYOND):
+            break
+
+
+def _over_table(
+    sums: Floats,
+    u: Floats,
+    settings: Floats,
+    lines: int,
+    length: int,
+    starts: Floats,
+    edges: Floats,
+    powers: Floats,
+    lattice: Floats,
+    extent: int,
+    done: float,
+) -> float:
+    """The sums of `Law.joint`. Within the `extent` of a lattice, only the first three are found."""
+    size = lines * length
+    for line in range(lines):
+        row, slope, width = (
+            settings[3 * line],
+            settings[3 * line + 1] or LEAST_SLOPE,
+            settings[3 * line + 2],
+        )
+        reach, rest = REACH * width / abs(slope), math.sqrt(width * width - done * done)
+        for i in range(line * length, (line + 1) * length):
+            centre = u[i] / slope
+            place = centre / (SPACING * done)
+            if abs(place) < extent:
+                values = lattice[(2 * row + 1) * (extent + BAND) + row :]
+                _on_lattice(sums[i:], size, values, place, SPACING * done / rest, width / rest)
+                continue
+            panel, after = starts[row], starts[row + 1] - 1
+            for _ in range(BEYOND):  # Bisect for the first panel within reach.
+                middle = (panel + after) // 2
+                if middle == panel:
+                    break
+                panel, after = (
+                    (middle, after) if edges[middle] < centre - reach else (panel, middle)
+                )
+            own = powers[ORDER * panel :]
+            low, high = edges[panel], edges[panel + 1]
+            if not centre + reach < high:
+                _by_pieces(sums[i:], size, edges[panel:], own, u[i], slope, width)
+            elif own[0] or own[1]:
+                for j in range(ORDER / 2 + 1):
+                    step = HERMITE_POINTS[j] * width / slope
+                    value = _polynomial(own, 2 * (centre - low + step) / (high - low) - 1)
+                    weight = NORMAL_FACTOR * HERMITE_WEIGHTS[j] / abs(slope)
+                    _add(sums[i:], size, weight * value, centre + step, HERMITE_POINTS[j])
+    return 0.0
+
+
+class Tabulated(Law):
+    """The functions of a `Table`. Only its `outline` needs their bulk and their features."""
+
+    def __init__(self, table: Table, bulk: Floats | None = None, sharp: Features | None = None):
+        self.bulk, self.sharp, self.count = bulk, sharp, int(table.keys[-1].real) + 1
+        self.table, self._merged = table, cache(self._merge)
+        self._lattice = lru_cache(maxsize=8)(self._make_lattice)
+
+    def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
+        assert self.bulk is not None and self.sharp is not None
+        ends = slope * self.bulk[[[0, 0, 1, 1]]] + width * np.array([-REACH, REACH] * 2)
+        widths = np.hypot(slope * self.sharp.widths[None], width)
+        return ends, Features(slope * self.sharp.centres + 0 * widths, widths)
+
+    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
+        points = _Points.of(rows if self.count > 1 else 0, u, slope, width)
+        compiled(_over_table)(*points, *self._arrays(width, slope), points.sums, 0, 0.0)
+        return points.sums
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        """Most of the smoothing is done once, on a lattice that serves all similar widths."""
+        done = 2.0 ** (math.floor(2 * math.log2(LATTICE_WIDTH * width)) / 2)
+        places = np.maximum(abs(centre[:, 0]), abs(centre[:, -1])) / (SPACING * done)
+        most = min(LATTICE_PER_POINT * centre.size / self.count, LONGEST_LATTICE)
+        near = places[places < most]
+        if 4 * near.size < places.size + 1:
+            return self.joint(rows, centre, 1.0, width)[:3]
+        extent = 2 ** math.ceil(math.log2(near.max() + 1))
+        points = _Points.of(rows if self.count > 1 else 0, centre, 1.0, width)
+        compiled(_over_table)(
+            *points, *self._arrays(width), self._lattice(done, extent), extent, done
+        )
+        return points.sums[:3]
+
+    def _arrays(self, width: Any, slope: Any = 1.0) -> tuple[Floats, Floats, Floats]:
+        """The table as the loop takes it, with panels joined that this width cannot resolve."""
+        span = WIDEST_MERGED / max(np.abs(slope / width).max(), LEAST_SLOPE)
+        return self._merged(math.floor(math.log2(span)) if self.count == 1 else None)
+
+    def _merge(self, level: int | None) -> tuple[Floats, Floats, Floats]:
+        table = self.table if level is None else self.table.merged(2.0**level)
+        starts = np.searchsorted(table.keys.real, np.arange(self.count + 1)).astype(float)
+        return starts, np.ascontiguousarray(table.edges), np.ascontiguousarray(table.powers)
+
+    def _make_lattice(self, width: float, extent: int) -> Floats:
+        """The functions smoothed over `width`, at the steps of a lattice on either side of 0."""
+        points = SPACING * width * np.arange(-extent - BAND, extent + BAND + 1)
+        return self.joint(np.arange(self.count), np.tile(points, (self.count, 1)), 1.0, width)[
+            0
+        ].copy()
