@@ -27,7 +27,7 @@ def notebooks():
     groups = {}
     for section in (DOCS / "notebooks.md").read_text("utf-8").split("\n## ")[1:]:
         heading = section.partition("\n")[0]
-        if links := re.findall(r"^\| \[(.+?)\]\(\.\./(.+?)\.ipynb\)", section, re.MULTILINE):
+        if links := re.findall(r"^- \[(.+?)\]\(\.\./(.+?)\.ipynb\)", section, re.MULTILINE):
             groups[f"Notebooks: {heading}"] = [f"{title} <{path}>" for title, path in links]
     return groups
 

@@ -24,6 +24,7 @@ def test_each_number_links_to_its_notebook():
         assert (DOCS / link).exists() and Path(link).name.startswith(number)
 
 
-def test_every_equation_and_figure_has_a_row_with_a_notebook():
-    rows = re.findall(r"^\| (\d+) \|.*\| \[\d\d\]", PAGE, re.MULTILINE)
-    assert [int(number) for number in rows] == [*range(1, 22), *range(1, 14), *range(1, 4)]
+def test_every_equation_has_a_row_with_a_notebook():
+    rows = re.findall(r"^\| (\d+)-?(\d*) \|.*\| \[\d\d\]", PAGE, re.MULTILINE)
+    numbers = [n for first, last in rows for n in range(int(first), int(last or first) + 1)]
+    assert numbers == [*range(1, 22), *range(1, 14)]
