@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ class NoPowerLawError(NoSolutionError):
 
 
 def asymptote(
-    predict: Predict, rule: Rule, *, quantity: str | None = None, **options: Any
+    predict: Predict, rule: Rule | None = None, *, quantity: str | None = None, **options: Any
 ) -> Asymptote:
     """Find the law ``error ≈ floor + constant·α^−exponent`` as α → ∞.
 
@@ -116,9 +117,9 @@ def asymptote(
     as the solver converges.
 
     Args:
-        predict: `learning_curve` or `equilibrium`, or a function of your own that calls one.
-        rule: An effective potential, or a `GradientDescent`.
-        quantity: Another error than the default, such as "test_error" or "gibbs_error".
+        predict: `learning_curve`, `equilibrium` or `bayes`, or a function that calls one.
+        rule: The first argument of `predict`, such as a loss. `bayes` takes none.
+        quantity: Another error than the default, such as "test_error" or "mse".
         options: The other arguments of `predict`, without `alphas`.
 
     Raises:
@@ -133,12 +134,13 @@ def asymptote(
         0.0 0.8834 1.0
     """
     require_function(predict, "asymptote")
+    at = partial(predict, *[] if rule is None else [rule], **options)
 
     def furthest(first: int, lasts: range) -> Any:
         """The prediction up to the first of the decades `lasts` that the solver reaches."""
         try:
             count = POINTS_PER_DECADE * (lasts[0] - first) + 1
-            return predict(rule, np.logspace(first, lasts[0], count), **options)
+            return at(np.logspace(first, lasts[0], count))
         except ConvergenceError:
             if len(lasts) == 1:
                 raise
@@ -190,7 +192,7 @@ def _law(curve: Any, quantity: str, onset: int, skip: int = 0) -> tuple[PowerLaw
         return None
     law, doubt = found
     # Before an error reaches a floor below 0, another law must take over.
-    if quantity.endswith("error") and (law.floor < 0 or (law.floor and onset >= STEEP)):
+    if quantity.endswith(("error", "mse")) and (law.floor < 0 or (law.floor and onset >= STEEP)):
         return None
     return (
         PowerLaw(float(shift + factor * law.floor), float(factor * law.constant), law.exponent),
