@@ -26,6 +26,9 @@ OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.R
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
 OF_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
 OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
+OF_EACH_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
+ONE_PASS = DRAWN | {Feature.NORM}
+LEARNER = {Feature.LOSS_OF_FIELD, Feature.INTERCEPT}
 
 
 class Solver(NamedTuple):
@@ -38,10 +41,10 @@ class Solver(NamedTuple):
 SOLVERS = {
     "equilibrium": Solver(OF_TEACHER | OF_FIT),
     "simulate_equilibrium": Solver(OF_TEACHER | OF_FIT),
-    "learning_curve": Solver(DRAWN),
-    'learning_curve(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
-    "simulate": Solver(DRAWN),
-    'simulate(covariance="diagonal")': Solver(DRAWN | {Feature.PENALTY}),
+    "learning_curve": Solver(ONE_PASS),
+    'learning_curve(covariance="diagonal")': Solver(ONE_PASS | OF_EACH_WEIGHT),
+    "simulate": Solver(ONE_PASS),
+    'simulate(covariance="diagonal")': Solver(ONE_PASS | OF_EACH_WEIGHT),
     "training_curve": Solver({Feature.REAL_LABELS}),
     "effective_temperature": Solver(set()),
     "batch_minimum": Solver(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
@@ -49,8 +52,9 @@ SOLVERS = {
         {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.PRIOR, Feature.INTERCEPT, Feature.NORM},
         takes_data=True,
     ),
-    "learn": Solver({Feature.INTERCEPT}, takes_data=True),
-    'learn(covariance="diagonal")': Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "learn": Solver(LEARNER, takes_data=True),
+    'learn(covariance="diagonal")': Solver(LEARNER | OF_EACH_WEIGHT, takes_data=True),
+    "learn(epochs=...)": Solver(LEARNER | {Feature.PRIOR}, takes_data=True),
     "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
     "message_passing": Solver(OF_WEIGHT, takes_data=True),
     "state_evolution": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),

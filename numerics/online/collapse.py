@@ -19,9 +19,12 @@ Walls = tuple[float, float]
 
 
 def watched_walls(scenario: Scenario) -> Walls | None:
-    """The range of t that a hard wall allows, if this teacher's labels can contradict it."""
+    """The range of t that a hard wall allows, if this teacher's labels can contradict it.
+
+    The teacher can tell that only for a margin or a residual.
+    """
     walls = allowed_range(scenario.rule.potential, scenario.teacher.task)
-    if not walls or scenario.on_failure != "raise":
+    if not walls or scenario.rule.potential.is_of_field or scenario.on_failure != "raise":
         return None
     teacher = scenario.teacher
     return None if not teacher.modes.outside and teacher.channel.fits_within(*walls) else walls

@@ -3,29 +3,35 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, compile_kernel, evaluate_many, settle
+from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_many, settle
+from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.results import public
+from numerics.functions.programs import rests_at_zero
 from numerics.functions.schedule import Schedule, as_schedule, rate_function
+from numerics.model.task import REGRESSION
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
 from theory.macroscopic.symbols import alpha
 from theory.spelling import require_set
-from theory.symbols import lam, x
+from theory.symbols import h, lam, x
 
 BESIDE_ZERO = (1e-300, 1e-280)
 """Two distances from λ = 0. A slope that is the same at both has a finite limit there."""
+NO_SLOPE = 1e-150
+"""A smaller slope at the first is that of a smooth minimum."""
 
 
 @public
 @dataclass(frozen=True)
 class GradientDescent:
-    """Plain on-line descent on V itself: w += rate·σ F S/√N, with F = −V′(t).
+    """Plain stochastic gradient descent on a loss, one example at a time: w −= rate·∇V.
 
     At w = 0, a kink of V acts with a slope that is not zero, so Rosenblatt's rule gets going.
 
@@ -73,21 +79,40 @@ class GradientDescent:
         """V and V′ in the places of E and ∂E/∂t, whatever x is."""
         return compile_kernel([self.potential.value, self.potential.slope], (lam, x), {})
 
-    def first_modulation(self) -> float:
-        """F for the first step from w = 0: its limit from the left or, if that is 0, the right."""
-        points = np.outer([-1, 1], BESIDE_ZERO).ravel()
-        for near, far in -evaluate_many(self.kernel(), points, np.ones(4))[1].reshape(2, 2):
-            if near and math.isclose(near, far):
-                return float(near)
-            if not abs(near) <= abs(far):
-                raise UnsupportedError(
-                    "V has no finite slope at 0, so gradient descent has no first step. "
-                    "Use V.effective(beta=...), whose modulation is finite."
-                )
-        return 0.0
-
 
 Rule = EffectivePotential | GradientDescent
+
+
+@cached_jit()
+def beside_zero(kernel: Kernel, label: float) -> float:
+    """The t whose slope descent takes at t = 0: that to the left or, if it is 0, to the right."""
+    if abs(evaluate(kernel, -BESIDE_ZERO[0], 1.0, label)[1]) > NO_SLOPE:
+        return -BESIDE_ZERO[0]
+    return (
+        BESIDE_ZERO[0] if abs(evaluate(kernel, BESIDE_ZERO[0], 1.0, label)[1]) > NO_SLOPE else 0.0
+    )
+
+
+@lru_cache(maxsize=64)
+def is_stuck_at_zero(rule: Rule, task: str) -> bool:
+    """Whether F vanishes at w = 0 for every example, as it does for a loss that is even in h."""
+    V = rule.potential
+    if V.is_of_field:
+        return sp.expand(V.expr.xreplace({h: -h})) == sp.expand(V.expr)
+    if task == REGRESSION:
+        return False
+    if not isinstance(rule, GradientDescent):
+        return rests_at_zero(bind(rule), float(rule.beta) if rule.beta.is_finite else 1.0)
+    slopes = evaluate_many(rule.kernel(), np.outer([-1, 1], BESIDE_ZERO).ravel(), np.ones(1))[1]
+    for near, far in slopes.reshape(2, 2):
+        if near and math.isclose(near, far):
+            return False
+        if not abs(near) <= abs(far):
+            raise UnsupportedError(
+                "V has no finite slope at 0, so gradient descent has no first step. "
+                "Use V.effective(beta=...), whose update is finite."
+            )
+    return True
 
 
 def settle_rule(rule: Rule, parameters: Mapping[str, Any]) -> Rule:

@@ -1,33 +1,34 @@
 """What a learning curve and a simulation are both about."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numerics.averages.losses import has_energy
-from numerics.codegen import bind
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.results import Result
-from numerics.functions.programs import rests_at_zero
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.laws import Mixture
 from numerics.model.model import Model, Prior, build_model
-from numerics.model.task import REGRESSION
 from numerics.online.learner.denoiser import require_response
 from numerics.online.learner.engine import COVARIANCES
-from numerics.online.rules import GradientDescent, Rule, settle_rule
+from numerics.online.rules import GradientDescent, Rule, is_stuck_at_zero, settle_rule
+from numerics.sides.example import Student
+from numerics.sides.means import StudentMeans
 from theory import Potential
+from theory.errors import InputError, UnsupportedError
 
 MOST_EXAMPLES = 1e11
 """In one run. The Markov chain takes some hours for these."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scenario(Result):
+class Scenario(StudentMeans):
     """A rule that learns from a teacher.
 
     Gradient descent has no `covariance`. Its `ridge` is the weight decay, or None if it has none.
@@ -40,13 +41,23 @@ class Scenario(Result):
     ridge: float | None
     initial_norm: float
     on_failure: str
-    penalty: Potential | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    penalty: Potential | None = None
+    prior: Mixture | None = None
+    norm: float | None = None
+    initial_overlap: float = 0.0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        T = state["teacher"].modes.variance  # Earlier releases kept no D, and no T for each run.
+        vars(self).update({"T": T, "D": (state["q"] - state["R"] ** 2 / T).clip(0)} | state)
 
     @property
     def model(self) -> Model:
         """What is learnt."""
         loss = self.rule.potential if isinstance(self.rule, GradientDescent) else self.rule
-        return Model(loss, Prior(self.ridge or 0.0, self.penalty), self.teacher)
+        return Model(
+            loss, Prior(self.ridge or 0.0, self.penalty, self.prior), self.teacher, norm=self.norm
+        )
 
     @property
     def Q(self) -> Floats:
@@ -54,24 +65,21 @@ class Scenario(Result):
         return self.q  # type: ignore[attr-defined]
 
     @property
-    def initial_x(self) -> float:
-        """The x of the ridge alone. Gradient descent ignores x, and any value serves."""
-        ridge = self.ridge if self.covariance and self.ridge else 1.0
-        return float(self.teacher.modes.spectrum.mean()) / ridge
-
-    @property
-    def initial_D(self) -> float:
-        """The D of the initial weights."""
-        return float(self.teacher.modes.spectrum.mean()) * self.initial_norm**2
+    def initial(self) -> Student:
+        """The student before any example. Its x is the ridge's alone, and 1 serves for descent."""
+        modes, ridge = self.teacher.modes, self.ridge if self.covariance and self.ridge else 1.0
+        along, spread = (
+            self.initial_overlap / math.sqrt(modes.variance),
+            float(modes.spectrum.mean()),
+        )
+        D = spread * self.initial_norm**2 - along**2
+        return Student(along - self.teacher.channel.baseline, D, spread / ridge)
 
     def cannot_start(self) -> bool:
-        """Whether the student is a classifier at w = 0, where F vanishes for good."""
-        rule = self.rule
-        if self.initial_norm or self.teacher.task == REGRESSION:
-            return False
-        if isinstance(rule, GradientDescent):
-            return rule.first_modulation() == 0
-        return rests_at_zero(bind(rule), float(rule.beta) if rule.beta.is_finite else 1.0)
+        """Whether the student starts at w = 0, where F vanishes for good."""
+        return not (self.initial_norm or self.prior) and is_stuck_at_zero(
+            self.rule, self.teacher.task
+        )
 
     def arguments(self) -> dict[str, Any]:
         """The fields above, from which a result is built."""
@@ -79,12 +87,14 @@ class Scenario(Result):
 
     def declaration(self) -> Declaration:
         model = self._named("rule", "teacher", "covariance", "ridge", "penalty", "initial_norm")
+        model |= self._named("prior", "norm", "initial_overlap")
         given = model | self._named("on_failure")
-        usual = {"initial_norm": 0, "on_failure": "raise"}  # The others are None if not in use.
+        # The others are None if not in use.
+        usual = {"initial_norm": self.norm or 0, "initial_overlap": 0, "on_failure": "raise"}
         quantities = [
             Quantity("alpha", self.alphas),
             *self._declare("error", "test_error", "R", "q", "x"),
-            *self._declare("Q", table=False),
+            *self._declare("Q", "mse", table=False),
         ]
         return Declaration(
             "alpha",
@@ -100,33 +110,58 @@ def check_scenario(
     alphas: ArrayLike,
     parameters: Mapping[str, Any],
     *,
-    teacher: AnyTeacher | None,
     covariance: str,
-    ridge: float | None,
-    penalty: Potential | None,
     initial_norm: float,
+    initial_overlap: float,
     on_failure: str,
+    **parts: Any,
 ) -> Scenario:
-    """Check the arguments that `learning_curve` and `simulate` share. `solver` names the caller."""
+    """Check the arguments that `learning_curve` and `simulate` share. `solver` names the caller.
+
+    The `parts` are those of a `Model`.
+    """
     covariance = checks.choice("covariance", covariance, COVARIANCES)
     is_descent = isinstance(rule, GradientDescent)
     if covariance == "diagonal" and not is_descent:
         solver += '(covariance="diagonal")'
-    rule, model = rule_and_model(
-        solver, rule, parameters, ridge=ridge, teacher=teacher, penalty=penalty
-    )
+    rule, model = rule_and_model(solver, rule, parameters, **parts)
     ridge = float(model.prior.ridge)
     has_energy(model.loss, model.teacher)
+    initial_norm, initial_overlap = _checked_start(model, initial_norm, initial_overlap)
     return Scenario(
         rule,
         checks.grid("alphas", alphas),
         model.teacher,
         None if is_descent else covariance,
-        None if is_descent and not ridge else ridge,
-        checks.number("initial_norm", initial_norm, 0),
+        None if (is_descent or model.prior.law) and not ridge else ridge,
+        initial_norm,
         checks.choice("on_failure", on_failure, ("raise", "continue")),
-        penalty=penalty,
+        penalty=model.prior.penalty,
+        prior=model.prior.law,
+        norm=model.norm,
+        initial_overlap=initial_overlap,
     )
+
+
+def _checked_start(model: Model, norm: float, overlap: float) -> tuple[float, float]:
+    """The initial norm, which a fixed norm sets, and the initial overlap."""
+    modes, norm = model.teacher.modes, checks.number("initial_norm", norm, 0)
+    if model.norm and norm not in (0, model.norm):
+        raise InputError("With norm=, the weights start at that norm. Leave out initial_norm.")
+    norm, overlap = model.norm or norm, checks.number("initial_overlap", overlap)
+    if model.prior.law and norm:
+        raise InputError("A prior sets the initial weights. Leave out norm and initial_norm.")
+    if (model.norm or overlap) and (model.prior.penalty or not modes.is_isotropic):
+        raise UnsupportedError(
+            "In one pass, norm and initial_overlap need inputs of unit variance with no outside "
+            "part, and take no penalty."
+        )
+    if overlap and not abs(overlap) < norm * math.sqrt(modes.variance):
+        raise InputError(
+            f"initial_overlap is the first R, and weights of norm {norm:g} cannot reach "
+            f"{overlap:g}. Give a larger norm= or initial_norm=."
+        )
+    return norm, overlap
 
 
 def rule_and_model(

@@ -214,4 +214,6 @@ class PotentialEstimator(BaseEstimator):
         return self._frame(X)
 
     def _learn(self, inputs: Floats, targets: Floats, **options: Any) -> Posterior:
-        return learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
+        posterior = learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
+        posterior.memory.order = None  # Its sums would not follow the frame. See `order`.
+        return posterior

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numerics.core.checks import Floats
-from numerics.online.learner.intercept import BEYOND_CHANCE
+from numerics.online.learner.order import BEYOND_CHANCE
 from numerics.online.learner.step import Trace
 from numerics.sklearn.frame import Change
 from numerics.sklearn.voting import Ballot

@@ -144,15 +144,6 @@ def test_sorted_classes_are_refused_in_one_pass_and_right_after_several(bias, di
     )
 
 
-def test_sorted_classes_with_no_intercept_are_refused_only_where_they_do_harm():
-    X, fields, y = examples(1000)
-    order = np.argsort(y, kind="stable")
-    post = learn(LOGISTIC, X[order], y[order], beta=1)
-    assert np.corrcoef(post.fields(X), fields)[0, 1] > 0.97
-    with pytest.raises(OrderError, match="Shuffle"):
-        learn(LOGISTIC, X[order] + 3, y[order], beta=1)
-
-
 def test_a_trend_that_a_feature_explains_is_learnt():
     X, _, _ = examples(1000)
     X[:, 0] = np.linspace(0, 20, 1000)

@@ -108,7 +108,7 @@ def test_what_has_no_meaning_is_refused():
     for covariance in ("full", "scalar"):
         with pytest.raises(UnsupportedError, match=r'learn\(covariance="diagonal"\)'):
             learn(E, X, y, penalty=L1, covariance=covariance)
-    with pytest.raises(UnsupportedError, match="one pass"):
+    with pytest.raises(UnsupportedError, match=r"epochs.* does not support a penalty"):
         learn(E, X, y, penalty=L1, epochs=2, **DIAGONAL)
     with pytest.raises(InputError, match="ridge must be above zero"):
         learn(E, X, y, penalty=BOX, ridge=0, **DIAGONAL)

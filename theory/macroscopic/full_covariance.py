@@ -17,7 +17,7 @@ from functools import cache
 import sympy as sp
 
 from theory.macroscopic.averages import Mean, solve_linear
-from theory.macroscopic.online import rate_of
+from theory.macroscopic.online import baseline, gamma, rate_of
 from theory.macroscopic.symbols import FF, F, K, R, T, alpha, mean_K, q, ridge, sigma, z
 from theory.macroscopic.system import System
 from theory.symbols import beta, x, y
@@ -72,13 +72,19 @@ SHOWN |= {entry: sp.Symbol(f"P^0_{entry.name[-2:]}") for entry in P_0}
 
 
 @cache
-def equations() -> System:
+def equations(has_norm: bool = False) -> System:
     """The closed equations, at fixed ξ. They hold on any fixed axes, and the last rows pick two."""
     x_rate = -mean_K * chi_0
     tilting = both(b, u) / rho + (k * u * u.T + FF * chi_0 * both(u, d) / 2) / rho**2
+    motion = {R: sp.sqrt(T) * e.dot(v), rho: d.dot(v) + FF * chi_0 / (2 * rho)}
+    square, rescaling = R**2 / T + rho**2, []
+    if has_norm:  # A factor leaves the plane of w and w* where it is, and so P as it is.
+        motion = {name: rate - gamma * name for name, rate in motion.items()}
+        growth = sp.Add(*(square.diff(name) * rate for name, rate in motion.items()))
+        rescaling = [(gamma, sp.expand(growth).coeff(gamma, 0) / (2 * q))]
     rows = [
-        (rate_of(R), sp.sqrt(T) * e.dot(v)),
-        (rate_of(rho), d.dot(v) + FF * chi_0 / (2 * rho)),
+        *((rate_of(name), rate) for name, rate in motion.items()),
+        *rescaling,
         (rate_of(x), x_rate),
         (rate_of(mu), l_ratio + mu_quotient * x_rate),
         *((rate_of(P[pair]), (lff + tilting)[pair]) for pair in PAIRS),
@@ -94,7 +100,7 @@ def equations() -> System:
         (ell, Lambda / (1 + Lambda * xi)),
         (Lambda, ADDED_PRECISION),
         *zip(f, sigma * y / sp.sqrt(T) * e + sigma * z * d, strict=True),
-        (q, R**2 / T + rho**2),
+        (q, square),
         *zip([*e, *d], map(sp.S, (1, 0, 0, 1)), strict=True),
     ]
     return System.of((left, right.xreplace(SHOWN)) for left, right in rows)
@@ -141,7 +147,9 @@ def solver_rates(system: System) -> tuple[sp.Expr, ...]:
     moving[mu] = of_mu
     variables = sp.log(P[0, 0]), sp.log(P[1, 1]), P[0, 1] / sp.sqrt(P[0, 0] * P[1, 1]), mu / P[1, 1]
     functions = [sp.Add(*(each.diff(name) * moving[name] for name in moving)) for each in variables]
-    known = {name: system.right(name) for name in (*v, chi, chi_0)} | {rho: length * sine}
+    known = {name: system.right(name) for name in (*v, chi, chi_0)}
+    known |= {R: baseline + length * cosine, rho: length * sine}
+    known[gamma] = system.substituted(gamma, gamma, q).xreplace(axes).xreplace(known)
     return tuple(rate.xreplace(known) for rate in (growth, -turn / sine, of_x / x, *functions))
 
 

@@ -1,16 +1,23 @@
-"""The equations of motion of a scalar or diagonal covariance, and of gradient descent.
+"""One example's update (CO eqs. 13-14), and the equations of motion that follow from it.
 
-They follow from the update itself, w += σF x S/√N and C̃ −= K x² SSᵀ/N (CO eqs. 13-14). For descent
-x is the rate, and weight decay adds w −= x·ridge·w/N.
-
-Each `System` here is what a curve shows. The `solver_` functions only change its variables.
+The learner compiles the update. The equations are those of a scalar or diagonal covariance, and of
+gradient descent, for which x is the rate and weight decay adds w −= x·ridge·w/N. Each `System` is
+what a curve shows. The `solver_` functions only change its variables.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import sympy as sp
 
-from theory.macroscopic.averages import Mean, ModeMean, Smoothed, collected, in_solver_averages
+from theory.macroscopic.averages import (
+    Mean,
+    ModeMean,
+    Smoothed,
+    collected,
+    in_solver_averages,
+    solve_linear,
+)
 from theory.macroscopic.symbols import (
     FF,
     D,
@@ -23,6 +30,7 @@ from theory.macroscopic.symbols import (
     c,
     h,
     hF,
+    k,
     mean_K,
     q,
     ridge,
@@ -46,14 +54,62 @@ AVERAGES = signal, hF, FF, mean_K
 """What a solver knows of a fresh example."""
 
 
+entry, B, kept = sp.symbols("entry B kept", real=True)
+"""A weight's factor in the example's t, the B of a site exp(Bw − kw²/2), and c after over c."""
+
+
+def mean_step(gain: sp.Expr) -> sp.Expr:
+    """The change in the mean of a quantity whose covariance with the example's t is `gain`."""
+    return F * gain
+
+
+def variance_step(squared_gain: sp.Expr) -> sp.Expr:
+    """The change in its variance. Here and below, every variance is taken times β."""
+    return -K * squared_gain
+
+
+class Formula(NamedTuple):
+    """Expressions that the learner compiles, and the order of their arguments."""
+
+    outputs: tuple[sp.Expr, ...]
+    arguments: tuple[sp.Symbol, ...]
+
+
+def after_example() -> Formula:
+    """The mean and the variance of one weight, which had been w and c."""
+    outputs = w + mean_step(c * entry), c + variance_step((c * entry) ** 2)
+    return Formula(outputs, (w, c, entry, F, K))
+
+
+def after_site() -> Formula:
+    """The same after its Gaussian is multiplied by a site. The negative site divides it out."""
+    variance = c / (1 + k * c)
+    return Formula((w + variance * (B - k * w), variance), (w, c, B, k))
+
+
+def site_of_example() -> Formula:
+    """The B and k of the site that has the example's effect. They need `kept` with its digits."""
+    mean, variance = after_example().outputs
+    changes = mean / variance - w / c, 1 / variance - 1 / c
+    outputs = tuple(sp.factor(change * variance / c) / kept for change in changes)
+    return Formula(outputs, (w, entry, F, K, kept))
+
+
 def rate_of(name: sp.Expr) -> sp.Expr:
     """The left side of an equation of motion."""
     return sp.Derivative(name, alpha)
 
 
+gamma = sp.Symbol("gamma", real=True)
+"""With a fixed norm, each example also multiplies w by 1 − γ/N, which returns it to its sphere."""
+
+
 @cache
 def rates(decay: sp.Expr = sp.S.Zero) -> dict[sp.Symbol, sp.Expr]:
-    """dR/dα, dq/dα and dx/dα: N times the mean change that one example makes, as N → ∞."""
+    """dR/dα, dq/dα and dx/dα: N times the mean change that one example makes, as N → ∞.
+
+    Each example also multiplies w by 1 − decay/N.
+    """
     N = sp.Dummy("N", positive=True)
     # Vectors are written in the basis w*, w and S/√N, whose scalar products are these.
     products = sp.Matrix([[N * T, N * R, y], [N * R, N * q, h], [y, h, 1]])
@@ -62,11 +118,11 @@ def rates(decay: sp.Expr = sp.S.Zero) -> dict[sp.Symbol, sp.Expr]:
     def dot(left: sp.Matrix, right: sp.Matrix) -> sp.Expr:
         return (left.T * products * right)[0]
 
-    stepped = (1 - x * decay / N) * student + sigma * F * x * example
+    stepped = (1 - decay / N) * student + mean_step(sigma * x) * example
     after = {
         R: dot(stepped, teacher) / N,
         q: dot(stepped, stepped) / N,
-        x: x - K * dot(x * example, x * example) / N,
+        x: x + variance_step(dot(x * example, x * example)) / N,
     }
     return {
         name: Mean.of(sp.expand(N * (value - name)).coeff(N, 0).subs(sigma**2, 1))
@@ -75,10 +131,11 @@ def rates(decay: sp.Expr = sp.S.Zero) -> dict[sp.Symbol, sp.Expr]:
 
 
 @cache
-def one_step_size(covariance: str | None, has_decay: bool) -> System:
+def one_step_size(covariance: str | None, has_decay: bool, has_norm: bool = False) -> System:
     """The equations for isotropic inputs. Descent has no `covariance`, and so none for x."""
-    found = rates(ridge if has_decay else sp.S.Zero)
-    return System.of((rate_of(name), found[name]) for name in ((R, q, x) if covariance else (R, q)))
+    found = rates(gamma if has_norm else x * ridge if has_decay else sp.S.Zero)
+    rows = [(rate_of(name), found[name]) for name in ((R, q, x) if covariance else (R, q))]
+    return System.of([*rows, (gamma, solve_linear(found[q], gamma))] if has_norm else rows)
 
 
 def _shrinking(system: System, size: sp.Symbol) -> sp.Expr:
@@ -94,7 +151,8 @@ def solver_rates(system: System) -> tuple[sp.Expr, ...]:
     In these variables a power law in α is a straight line in ln α, and a small error keeps its
     digits.
     """
-    of_R, of_q = (system.right(rate_of(name)) for name in (R, q))
+    of_R, of_q = (system.substituted(system.right(rate_of(name)), gamma) for name in (R, q))
+    of_q = sp.expand(of_q)
     shifted = {
         R: R + baseline,
         q: D + (R + baseline) ** 2,
@@ -125,17 +183,18 @@ def mode_by_mode(covariance: str | None, has_decay: bool) -> System:
     along, across = teacher_weight / T, (w - R * teacher_weight / T) / sp.sqrt(D)
     regression = s * (along * sigma * y + across * z)
     field = Smoothed(E, F, K, R * sigma * y / T + sp.sqrt(D) * z, x)
-    step = Mean.of(field.by_parts(c * F * regression)) - (c * ridge * w if has_decay else 0)
+    step = Mean.of(field.by_parts(mean_step(c * regression))) - (c * ridge * w if has_decay else 0)
     rows = [
         (rate_of(a), sp.factor(step.subs(w, a * teacher_weight) / teacher_weight)),
-        (rate_of(v), sp.factor(2 * v * step.diff(w) + Mean.of((c * F) ** 2 * s))),
+        (rate_of(v), sp.factor(2 * v * step.diff(w) + Mean.of(mean_step(c) ** 2 * s))),
     ]
     sums = [
         (R, ModeMean(s * teacher_weight**2 * a)),
         (q, ModeMean(s * (teacher_weight**2 * a**2 + v))),
     ]
     if covariance:
-        rows += [(rate_of(c), -Mean(K) * c**2 * (ModeMean(s) if covariance == "scalar" else s))]
+        input_variance = ModeMean(s) if covariance == "scalar" else s
+        rows += [(rate_of(c), Mean.of(variance_step(c**2)) * input_variance)]
         sums += [(x, ModeMean(s * c))]
     return System.of(rows + sums)
 

@@ -29,6 +29,10 @@ MOST_STEPS = 100_000
 LOG_RANGE = 300.0
 RANGE = math.exp(LOG_RANGE)
 """D and x stay within this factor of 1, so that their squares can be formed."""
+BESIDE_KINK = 1e-40
+"""It stands for D = 0 in descent, which must see both slopes of a kink at w = 0."""
+UNRESOLVED = 1e-14
+"""Without a linear teacher to measure from, a smaller D/q is too near to rounding to follow."""
 NUDGE = 1e-6
 """The relative distance from the one x at which a jump of F is born, and K is singular."""
 
@@ -86,16 +90,16 @@ class Flow(ABC):
 
     def initial(self) -> tuple[float, float, float]:
         """The student before any example."""
-        return -self.average.channel.baseline, self.scenario.initial_D, self.scenario.initial_x
+        return self.scenario.initial[:3]
 
     def first_step(self, alpha: float) -> tuple[float, float, float]:
         """⟨σyF⟩ and ⟨F²⟩ for the initial weights, and the step size at a tiny α."""
-        scenario, rule, D = self.scenario, self.scenario.rule, self.scenario.initial_D
-        mean = self.average.means(*self.initial())
+        scenario, (excess, D, x) = self.scenario, self.initial()
+        if scenario.cannot_start():
+            raise never_moves(scenario)
+        mean = self.average.means(excess, D or (BESIDE_KINK if self.rate else 0.0), x)
         drift, diffusion = mean.yF, mean.FF
-        if not D and isinstance(rule, GradientDescent) and scenario.teacher.task != REGRESSION:
-            drift, diffusion = 0.0, rule.first_modulation() ** 2  # The drift is soon forgotten.
-        if not diffusion or scenario.cannot_start():
+        if not diffusion:
             raise never_moves(scenario)
         step = self.rate(alpha) if self.rate else 1 / (scenario.ridge or 1.0)
         if not step and not D:
@@ -123,26 +127,32 @@ class Flow(ABC):
         )
 
 
-def _has_arrived(flow: Flow, rate: SampledRate, alpha: float, student: Path) -> bool:
-    """Whether descent, which converges exponentially on noiseless linear labels, has done so."""
-    excess, D, x = map(float, student)
-    if excess**2 + D >= flow.arrived * flow.average.channel.baseline**2:
-        return False
-    mean, greatest = flow.means(alpha, excess, D, x), rate.greatest_after(alpha)
-    # The squared distance from the teacher changes by this multiple of the rate.
-    if 2 * mean.hF + greatest * flow.scenario.teacher.modes.spectrum.mean() * mean.FF > 0:
-        raise ConvergenceError(
-            f"By α = {alpha:.4g} the student equals the teacher to within rounding, and a later "
-            f"rate of {greatest:.3g} drives it away again. Lower that rate, or ask for smaller α."
-        )
-    return True
+def _resting_excess(flow: Flow, alpha: float, student: Path) -> float | None:
+    """The excess of a student that has converged to a multiple of the teacher, or else None.
+
+    Descent does that exponentially on noiseless real labels, and a prior with atoms even faster.
+    """
+    (excess, D, x), scenario, rate = map(float, student), flow.scenario, flow.rate
+    baseline = flow.average.channel.baseline
+    if rate and baseline:
+        goal, is_near = 0.0, excess**2 + D < flow.arrived * baseline**2
+    else:
+        spread = D if rate else D + x / float(scenario.model.loss.beta)
+        goal, is_near = excess, spread < UNRESOLVED * (baseline + excess) ** 2
+    if is_near and rate:
+        # The squared distance from the goal changes by the rate times pull + rate·noise.
+        mean, spectrum = flow.means(alpha, excess, D, x), scenario.teacher.modes.spectrum
+        pull, noise = 2 * (mean.hF - goal * mean.yF), spectrum.mean() * mean.FF
+        rate.require_rest(alpha, lambda later: pull + later * noise > 0)
+    return goal if is_near else None
 
 
 def follow(flow: Flow, progress: bool) -> Path:
     """The student at each of the scenario's α. For descent, x is the rate."""
     scenario, alphas, rate = flow.scenario, flow.scenario.alphas, flow.rate
     count, symmetry = ViolationCount(scenario), SymmetricStart(scenario, flow.average)
-    can_arrive = flow.average.channel.baseline and not scenario.ridge
+    is_real = scenario.teacher.task == REGRESSION
+    can_arrive = scenario.prior or (rate and is_real and not scenario.ridge)
 
     def watch(log_alpha: float, variables: Floats) -> bool:
         if not (count.walls or symmetry.holds or can_arrive):
@@ -152,7 +162,7 @@ def follow(flow: Flow, progress: bool) -> Path:
         symmetry.observe(alpha, D, rate(alpha) if rate else x)
         if count.walls:
             count.advance(flow.average.rule(excess, D, x), alpha)
-        return bool(rate and can_arrive and _has_arrived(flow, rate, alpha, student))
+        return bool(can_arrive) and _resting_excess(flow, alpha, student) is not None
 
     start, logs = flow.start(flow.first), np.log(alphas.clip(flow.first))
     options = [flow.options(tolerance) | {"max_step": 1.0} for tolerance in TOLERANCES]
@@ -175,7 +185,9 @@ def follow(flow: Flow, progress: bool) -> Path:
             "Smooth the schedule or the potential, or use simulate."
         )
     students, reached = np.zeros((3, alphas.size)), ~np.isnan(found.states[:, 0])
-    if reached.any():  # Elsewhere the student has arrived.
+    if found.outcome is Outcome.STOPPED:
+        students[0] = _resting_excess(flow, math.exp(found.time), flow.student(found.state))
+    if reached.any():
         students[:, reached] = flow.student(found.states[reached].T)
     students[:, alphas == 0] = np.array(flow.initial())[:, None]
     path = Path(*students)

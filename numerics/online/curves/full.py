@@ -70,10 +70,10 @@ def _integrate(
     scenario: Scenario, flow: GridEquations, tolerance: float, alphas: Floats, bar: tqdm
 ) -> _Attempt:
     """Follow the equations through `alphas`, or until they break down or x nears the floor."""
-    norm, logs = math.sqrt(scenario.initial_D), np.log(alphas)
+    logs = np.log(alphas)
     limits, symmetry = FullLimits(scenario), SymmetricStart(scenario, flow.average)
-    first = math.log(tolerance / 10 * flow.shortest_time(norm))
-    start = flow.start(math.exp(first), norm)
+    first = math.log(tolerance / 10 * flow.shortest_time())
+    start = flow.start(math.exp(first))
     sound, lowest, summit = first, start[LOG_X], (start[LOG_X], 0.0)
 
     def rates(log_alpha: float, state: Floats) -> Floats:
@@ -102,7 +102,7 @@ def _integrate(
     if found.outcome is not Outcome.FINISHED:
         path[:, logs > sound], end = np.nan, math.exp(sound)
     for index in np.flatnonzero(logs <= first):
-        path[:, index] = flow.start(alphas[index], norm)[:TOP]
+        path[:, index] = flow.start(alphas[index])[:TOP]
     return _Attempt(path, end, lowest, *summit, limits.ceiling < math.inf)
 
 
@@ -118,9 +118,8 @@ def _refine(
     previous, confirmed = None, np.zeros(alphas.size, dtype=bool)
     for size, tolerance in ATTEMPTS:
         while True:
-            flow = GridEquations(
-                compile_system(system), average, prior, Grid.of(size), initial - depth, top, peak
-            )
+            grid = Grid.of(size), initial - depth, top, peak
+            flow = GridEquations(compile_system(system), average, prior, scenario.initial, *grid)
             attempt = _integrate(scenario, flow, tolerance, alphas, bar)
             if attempt.lowest > flow.floor + MARGIN / 4:
                 break
@@ -147,11 +146,9 @@ def full_path(scenario: Scenario, system: System, progress: bool) -> Path:
     checks.number("With a full covariance, ridge", ridge, 1 / WIDEST, WIDEST)
     checks.number("With a full covariance, a nonzero initial_norm", norm or 1, 1 / WIDEST, WIDEST)
     average, later = Averager.of(rule, scenario.teacher), scenario.alphas > LEAST_ALPHA
-    start = -average.channel.baseline, scenario.initial_D, scenario.initial_x
-    if (
-        math.exp(-LOG_RANGE) / scenario.initial_x**2 > average.means(*start).FF
-        or scenario.cannot_start()
-    ):
+    start = scenario.initial[:3]
+    least_FF = math.exp(-LOG_RANGE) / scenario.initial.x**2
+    if least_FF > average.means(*start).FF or scenario.cannot_start():
         raise never_moves(scenario)
     states = np.repeat(np.array(start)[:, None], later.size, axis=1)
     if later.any():

@@ -18,6 +18,7 @@ from numerics.core.checks import Floats
 from numerics.model.modes import Modes
 from numerics.online.curves.flow import Path
 from numerics.online.curves.limits import refuse_rank_loss
+from numerics.sides.example import Student
 from theory.macroscopic import full_covariance
 from theory.macroscopic.symbols import F, K
 from theory.macroscopic.system import System
@@ -70,6 +71,13 @@ def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
     return np.divide(values - values[:, -1:], gaps, out=near, where=np.abs(gaps) > NEXT_TO_X * xi)
 
 
+def _by_name(derivation: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """The same as `by_keyword`, but the function ignores the symbols that it does not need."""
+    function = by_keyword(derivation, **options)
+    wanted = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return lambda **known: function(*[known[name] for name in wanted])
+
+
 class CompiledSystem(NamedTuple):
     """The rates, the averages' terms at each node, and the factor by which ξ damps some."""
 
@@ -87,7 +95,7 @@ def compile_system(system: System) -> CompiledSystem:
     plain, damped, damping = full.solver_means(system)
     example = F, K, full.ratio, full.sine, *full.NODE_WEIGHTS
     return CompiledSystem(
-        by_keyword(full.solver_rates, system=system),
+        _by_name(full.solver_rates, system=system),
         [name.name for name in plain | damped],
         as_function(tuple(plain.values()), example, arrays=True),
         as_function(tuple(damped.values()), example, arrays=True),
@@ -121,15 +129,13 @@ class InitialCovariance:
     def functions(self, xi: Floats, alpha: float, means: dict | None) -> tuple[Floats, ...]:
         """μ, and P along and across the teacher, at each ξ. Random weights need no `means`."""
         options = {"is_isotropic": self.is_uniform, "is_random": means is None}
-        function = by_keyword(full_covariance.start, **options)
-        known = (means or {"l": 0.0, "l_ratio": 0.0}) | {
-            "alpha": alpha,
-            "ridge": self.level,
-            "xi": xi,
-        }
-        known |= {} if self.is_uniform else self._resolvent(xi)
-        wanted = function.__code__.co_varnames[: function.__code__.co_argcount]
-        return tuple(value + 0 * xi for value in function(*(known[name] for name in wanted)))
+        known = (means or {"l": 0.0, "l_ratio": 0.0}) | (
+            {} if self.is_uniform else self._resolvent(xi)
+        )
+        function = _by_name(full_covariance.start, **options)
+        return tuple(
+            value + 0 * xi for value in function(alpha=alpha, ridge=self.level, xi=xi, **known)
+        )
 
     def _resolvent(self, xi: Floats) -> dict[str, Floats]:
         """The means over modes that `full_covariance.start` needs, at the ζ for which [G] = ξ."""
@@ -162,6 +168,7 @@ class GridEquations:
     compiled: CompiledSystem
     average: Averager
     prior: InitialCovariance
+    initial: Student
     grid: Grid
     floor: float
     top: float
@@ -172,18 +179,18 @@ class GridEquations:
         """The constant from which μ is measured."""
         return self.prior.level
 
-    def shortest_time(self, norm: float) -> float:
+    def shortest_time(self) -> float:
         """The α over which `start` stops being accurate."""
-        if not norm:
+        if not self.initial.D:
             return self.prior.shortest_time
-        return 1 / max(1.0, np.abs(self.rate(0.0, self._random_start(norm))).max())
+        return 1 / max(1.0, np.abs(self.rate(0.0, self._random_start())).max())
 
-    def start(self, alpha: float, norm: float) -> Floats:
-        """The state to first order in α, from random weights with √D = `norm`."""
-        if norm:
-            state = self._random_start(norm)
+    def start(self, alpha: float) -> Floats:
+        """The state to first order in α."""
+        if self.initial.D:
+            state = self._random_start()
             return state + alpha * self.rate(0.0, state)
-        x, excess, xi = self.prior.x, -self.average.channel.baseline, self._labels(self.top)
+        x, excess, xi = self.prior.x, self.initial.excess, self._labels(self.top)
         nodes, first = self.average.rule(excess, 0.0, x), self.average.means(excess, 0.0, x)
         refuse_rank_loss(nodes, x)
         excess += alpha * first.yF * self.prior.along_teacher
@@ -192,9 +199,10 @@ class GridEquations:
         log_x = math.log(x) - alpha * first.K / self.ridge
         return self._state(excess, across, log_x, *self.prior.functions(xi, alpha, means))
 
-    def _random_start(self, norm: float) -> Floats:
+    def _random_start(self) -> Floats:
+        excess, D, x, _ = self.initial
         functions = self.prior.functions(self._labels(self.top), 0.0, None)
-        return self._state(-self.average.channel.baseline, norm, math.log(self.prior.x), *functions)
+        return self._state(excess, math.sqrt(D), math.log(x), *functions)
 
     def _state(
         self, excess: float, across: float, log_x: float, mu: Floats, P_ee: Floats, P_dd: Floats
@@ -240,9 +248,10 @@ class GridEquations:
             cosine=math.tanh(state[ALIGNMENT]),
             sine=sine,
             ridge=self.ridge,
+            baseline=self.average.channel.baseline,
             xi=xi,
             x=xi[-1],
-            **{name: mean for name, mean in self._means(nodes, sine, xi).items() if name != "l"},
+            **self._means(nodes, sine, xi),
             **dict(zip(("P_11", "P_22", "P_12", "mu"), values, strict=True)),
             **dict(zip(("P0_11", "P0_22", "P0_12", "mu_0"), values[:, -1], strict=True)),
             **dict(zip(("Pprime_11", "Pprime_22", "Pprime_12", "muprime"), quotients, strict=True)),

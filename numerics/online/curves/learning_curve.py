@@ -20,6 +20,7 @@ from numerics.online.curves.spectral import ModeByMode
 from numerics.online.rules import GradientDescent, Rule
 from numerics.online.scenario import Scenario, check_scenario
 from numerics.sides.example import structure_of
+from numerics.sides.prior import definitions as prior_definitions
 from theory import Potential
 from theory.errors import UnsupportedError
 from theory.macroscopic import closures, equations, full_covariance, online
@@ -40,6 +41,7 @@ class LearningCurve(Scenario, Prediction):
         test_error: The share of wrong labels, or the mean squared error, on fresh examples.
         R, q: The covariance of the student's field with the teacher's, and its variance.
         x: S·C̃S/N, or the rate of gradient descent.
+        D: q − R²/T, where T is the variance of the teacher's score.
 
     Example:
         >>> from numerics import learning_curve
@@ -56,6 +58,7 @@ class LearningCurve(Scenario, Prediction):
     R: Floats
     q: Floats
     x: Floats
+    D: Floats
 
     @property
     def equations(self) -> Equations:
@@ -63,7 +66,7 @@ class LearningCurve(Scenario, Prediction):
         rule, teacher = self.rule, self.teacher
         form = equations.Form(
             is_regression=teacher.task == REGRESSION,
-            is_isotropic=teacher.is_plain and not self.penalty,
+            is_isotropic=teacher.is_plain and not (self.penalty or self.prior),
             outside=teacher.modes.outside,
             penalty=self.penalty,
         )
@@ -72,7 +75,10 @@ class LearningCurve(Scenario, Prediction):
         if isinstance(rule, GradientDescent):
             system = system.where([(x if teacher.modes.is_isotropic else c, rule.formula())])
         definitions = teacher.channel.definitions()
-        return equations.stated(system, self.model.loss, definitions, self.ridge, form)
+        if self.prior:
+            definitions = [*definitions, *prior_definitions(self.prior)]
+        ridge = 0.0 if self.prior else self.ridge
+        return equations.stated(system, self.model.loss, definitions, ridge, form)
 
 
 def learning_curve(
@@ -83,7 +89,10 @@ def learning_curve(
     covariance: str = "full",
     ridge: float | None = None,
     penalty: Potential | None = None,
+    prior: Any = None,
+    norm: float | None = None,
     initial_norm: float = 0.0,
+    initial_overlap: float = 0.0,
     on_failure: str = "raise",
     progress: bool = True,
     **parameters: Any,
@@ -104,7 +113,11 @@ def learning_curve(
         ridge: The student starts from C̃ = I/ridge, and the default is 1. For gradient descent it
             is weight decay, w −= rate·ridge·w/N at each example, and the default is 0.
         penalty: A potential U of one weight, for a diagonal covariance.
-        initial_norm: The student starts from random weights with this ``|w|/√N``.
+        prior: Any distribution of one weight, in place of `ridge` and `penalty`. It needs a
+            diagonal covariance and a finite β.
+        norm: After each example, the weights are scaled back to this ``|w|/√N``.
+        initial_norm: The student starts from random weights with this ``|w|/√N``, or with `norm`.
+        initial_overlap: Those weights have this R, which a loss that is even in the score needs.
         on_failure: "continue" follows a hard wall into its collapse.
         progress: Whether long work shows a bar.
         **parameters: Values for the free parameters of the rule.
@@ -125,7 +138,10 @@ def learning_curve(
         covariance=covariance,
         ridge=ridge,
         penalty=penalty,
+        prior=prior,
+        norm=norm,
         initial_norm=initial_norm,
+        initial_overlap=initial_overlap,
         on_failure=on_failure,
     )
     if scenario.covariance == "full":
@@ -138,17 +154,19 @@ def learning_curve(
     channel = scenario.teacher.channel
     overlap, errors = channel.baseline + path.excess, channel.errors(path.excess, path.D)
     R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.D
-    return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x)
+    return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x, D=path.D)
 
 
 def _system(scenario: Scenario) -> System:
     """The equations of motion, unless the student is matched."""
     if scenario.covariance == "full":
-        return full_covariance.equations()
+        return full_covariance.equations(bool(scenario.norm))
     if _adds_up(scenario):
         return closures.one_pass(structure_of(scenario.model))
-    derive = online.one_step_size if scenario.teacher.modes.is_isotropic else online.mode_by_mode
-    return derive(scenario.covariance, has_decay=bool(scenario.ridge and not scenario.covariance))
+    has_decay = bool(scenario.ridge and not scenario.covariance)
+    if scenario.teacher.modes.is_isotropic:
+        return online.one_step_size(scenario.covariance, has_decay, bool(scenario.norm))
+    return online.mode_by_mode(scenario.covariance, has_decay)
 
 
 def _adds_up(scenario: Scenario) -> bool:
@@ -179,4 +197,4 @@ def _matched(scenario: Scenario) -> Path | None:
     if not teacher.is_plain:
         return None
     average = Averager.of(rule, teacher)
-    return matched_path(average, scenario.alphas, float(rule.beta), 1 / scenario.initial_x)
+    return matched_path(average, scenario.alphas, float(rule.beta), 1 / scenario.initial.x)

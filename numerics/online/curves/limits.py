@@ -35,10 +35,11 @@ class TheoryEndsError(UnsupportedError, DivergenceError):
 def never_moves(scenario: Scenario) -> StuckError:
     """The error for a start at which F is zero, with the remedies that suit this loss."""
     V = scenario.model.potential
-    left, right = generate(V)(np.outer([-1, 1], PROBES))
-    if scenario.teacher.task == REGRESSION:
+    if V.is_of_field:
+        remedy = "Start from random weights, with norm= or initial_norm=, and an initial_overlap."
+    elif scenario.teacher.task == REGRESSION:
         remedy = "V has no slope at any label. Narrow its flat part, or scale up the labels."
-    elif np.allclose(left, right, atol=0):
+    elif np.allclose(*generate(V)(np.outer([-1, 1], PROBES)), atol=0):
         remedy = (
             "V is even, so it ignores the labels ±1 at any β, and from any initial_norm. A loss of "
             "the residual needs real labels, as from teacher=Teacher(output=y). For labels ±1, "
@@ -54,7 +55,7 @@ def never_moves(scenario: Scenario) -> StuckError:
             f"Use a {'lower' if scenario.model.loss.beta.is_finite else 'finite'} β or a small "
             "positive margin κ, lower the ridge, or start from random weights with initial_norm=1."
         )
-    return StuckError(f"The weights never move: the modulation F is zero at their start. {remedy}")
+    return StuckError(f"The weights never move: the update F is zero at their start. {remedy}")
 
 
 class SymmetricStart:
@@ -68,8 +69,8 @@ class SymmetricStart:
     """
 
     def __init__(self, scenario: Scenario, average: Averager) -> None:
-        self.average, self.holds = average, scenario.on_failure == "raise"
-        modes = scenario.teacher.modes
+        self.holds = scenario.on_failure == "raise" and not scenario.initial_overlap
+        self.average, self.has_norm, modes = average, bool(scenario.norm), scenario.teacher.modes
         self.deviation = math.sqrt(modes.variance)
         self.has_one_step_size = modes.is_isotropic and scenario.covariance != "full"
 
@@ -86,12 +87,16 @@ class SymmetricStart:
         growth, advantage = (up.yF - down.yF) / (2 * R), (up.signal - down.signal) / (2 * R)
         if self.has_one_step_size:  # Otherwise the noise of the steps is not counted on to help.
             advantage -= x * up.FF / (2 * D)
-        if self.holds and min(growth, advantage) > unseen / length:
+        if (
+            self.holds
+            and (advantage if self.has_norm else min(growth, advantage)) > unseen / length
+        ):
             raise StuckError(
                 "By a symmetry of the loss or the labels, the overlap R with the teacher stays 0 "
                 f"as N → ∞. But from α = {alpha:.2g} on any small overlap grows, so a real run "
-                "leaves that curve, at an α that depends on N. Use simulate, or break the "
-                'symmetry, as a margin in V does. To follow R = 0, pass on_failure="continue".'
+                "leaves that curve, at an α that depends on N. Give an initial_overlap, use "
+                "simulate, or break the symmetry, as a margin in V does. To follow R = 0, pass "
+                'on_failure="continue".'
             )
 
 
@@ -109,6 +114,7 @@ class FullLimits:
         self.beta = float(rule.beta) if rule.beta.is_finite else 1.0  # as the learner takes it
         self.most_ratio = math.inf if rule.beta.is_finite else SINGULAR
         has_margin = scenario.on_failure == "raise" and rule.potential.has_wall
+        has_margin &= not rule.potential.is_of_field
         self.free_range = free_range(rule.potential) if has_margin else None
         self.ceiling = math.inf
 

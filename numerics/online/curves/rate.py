@@ -1,11 +1,14 @@
 """What a solver must know of a learning rate's schedule before it steps over it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import sympy as sp
 from sympy.core.relational import Relational
 
 from numerics.core.checks import Floats
 from numerics.online.rules import GradientDescent
+from theory.errors import ConvergenceError
 from theory.macroscopic.symbols import alpha
 
 SAMPLES = 2**14
@@ -50,6 +53,15 @@ class SampledRate:
         rising = rates[changes + 1] > rates[changes]
         middles = (changes[:-1] + 1 + changes[1:]) // 2
         return self.alphas[middles[(rising[1:] != rising[:-1]) | (np.diff(changes) > 1)]]
+
+    def require_rest(self, at: float, leaves: Callable[[float], bool]) -> None:
+        """Refuse a later rate at which a student that has reached the teacher `leaves` it again."""
+        greatest = self.greatest_after(at)
+        if greatest > self(at) and leaves(greatest):
+            raise ConvergenceError(
+                f"By α = {at:.4g} the student equals the teacher to within rounding, and a later "
+                f"rate of {greatest:.3g} drives it away again. Lower it, or ask for smaller α."
+            )
 
     def greatest_after(self, at: float) -> float:
         """The greatest rate from this α on."""

@@ -41,10 +41,9 @@ class OneStepSize(Flow):
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
-        excess = step * drift * alpha - self.average.channel.baseline
-        D = self.scenario.initial_D + step**2 * diffusion * alpha
-        logs = math.log(D), math.log(self.scenario.initial_x)
-        return np.array([math.asinh(excess / math.sqrt(D)), *logs])
+        excess, D, x = self.initial()
+        excess, D = excess + step * drift * alpha, D + step**2 * diffusion * alpha
+        return np.array([math.asinh(excess / math.sqrt(D)), math.log(D), math.log(x)])
 
     def __call__(self, log_alpha: float, variables: Floats) -> list[float]:
         alpha = math.exp(log_alpha)

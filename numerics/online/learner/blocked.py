@@ -17,7 +17,7 @@ from numerics.core.checks import Floats
 from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.blas import LANES, add_lanes, dgemm, dgemv, dsymm, dsyrk, dtrmm, dtrmv
 from numerics.online.learner.intercept import Intercept, centre_row, update_intercept
-from numerics.online.learner.step import REPLACE, Batch, coefficients, compiled, moments
+from numerics.online.learner.step import Batch, coefficients, compiled, moments
 
 MOST_CANCELLATION = 1e3
 """An update that would magnify rounding errors by more is left to the square-root form."""
@@ -77,7 +77,13 @@ def eliminate(target: Floats, factor: float, table: Floats, k: int) -> None:
 
 @compiled(inline="always")
 def recurse(
-    kernel: Kernel, batch: Batch, first: int, size: int, scratch: Scratch, record: Floats
+    kernel: Kernel,
+    batch: Batch,
+    sites: Floats | None,
+    first: int,
+    size: int,
+    scratch: Scratch,
+    record: Floats,
 ) -> int:
     """Learn the block in its Gram matrix, and return how many examples that could be done for.
 
@@ -86,12 +92,12 @@ def recurse(
     `fields` gives the change of w so far, and then the fields still to come.
     """
     table, fields, curvatures = scratch.table, scratch.fields, scratch.curvatures
-    floors, ceilings, replaces = scratch.floors, scratch.ceilings, batch.mode == REPLACE
+    floors, ceilings = scratch.floors, scratch.ceilings
     for k in range(size):
         field, x = fields[k], table[k, k]
         if x < floors[k]:
             return k
-        force, curvature, ratio = coefficients(kernel, batch, first + k, field, x, record, replaces)
+        force, curvature, ratio = coefficients(kernel, batch, first + k, field, x, record, sites)
         if math.isnan(force) or not floors[k] <= x * ratio <= ceilings[k]:
             return k
         eliminate(fields, force, table, k)
@@ -164,6 +170,7 @@ def absorb_block(intercept: Intercept, weights: Floats, scratch: Scratch, size: 
 def learn_blocks(
     kernel: Kernel,
     batch: Batch,
+    sites: Floats | None,
     first: int,
     weights: Floats,
     matrix: Floats,
@@ -211,7 +218,7 @@ def learn_blocks(
             for k in range(size):
                 for j in range(k, size):
                     table[k, j] += common
-        done = recurse(kernel, batch, first, size, scratch, record)
+        done = recurse(kernel, batch, sites, first, size, scratch, record)
         if done:
             dgemv("N", dim, done, 1.0, images, dim, scratch.fields, 1, 0.0, vector, 1)
             if root.size:

@@ -7,7 +7,7 @@ from numerics.backends.kernel import Kernel
 from numerics.core.checks import Floats
 from numerics.online.learner.blocked import block_scratch, learn_blocks, mirror
 from numerics.online.learner.square_root import learn_singly
-from numerics.online.learner.step import PRECISION, REPLACE, Batch
+from numerics.online.learner.step import PRECISION, Batch
 
 ABSENT = np.empty((0, 0))
 
@@ -28,34 +28,39 @@ class FullCovariance:
         self.matrix, self.root = np.zeros((dim, dim)), ABSENT
         np.fill_diagonal(self.matrix, self.unit)
 
-    def advance(self, kernel: Kernel, batch: Batch, weights: Floats, record: Floats) -> int:
+    def advance(
+        self, kernel: Kernel, batch: Batch, sites: Floats | None, weights: Floats, record: Floats
+    ) -> int:
         """Learn the examples, and return the index of the first that failed."""
         done, count = 0, len(batch.inputs)
-        if batch.mode == REPLACE:  # A site that is skipped stays as it is.
-            record[PRECISION:] = batch.sites.T
+        if sites is not None:  # A site that is skipped stays as it is.
+            record[PRECISION:] = sites.T
         # So many single updates cost about as much as absorbing `matrix` into `root` once.
         stretch = 8 + self.dim // 8
         while done < count:
             if self.matrix.size:
-                scratch = block_scratch(self.dim, count)
-                done = learn_blocks(
-                    kernel, batch, done, weights, self.matrix, self.root, self.unit, scratch, record
-                )
+                state = weights, self.matrix, self.root, self.unit, block_scratch(self.dim, count)
+                done = learn_blocks(kernel, batch, sites, done, *state, record)
                 if done < count:
-                    self.root, self.matrix, self.mild = self.whole_root(), ABSENT, 0
+                    self.as_root()
                 continue
             last = min(count, done + min(stretch - self.mild, 1 + MOST_SINGLE_WORK // self.dim**2))
             spare = np.empty((3, self.dim + 1))
             done, self.mild = learn_singly(
-                kernel, batch, done, last, weights, self.root, self.mild, spare, record
+                kernel, batch, sites, done, last, weights, self.root, self.mild, spare, record
             )
             if done < last:
                 break
             if self.mild == stretch:
                 self.matrix, self.unit = np.eye(self.dim), 1.0
-        if batch.mode == REPLACE:
-            batch.sites[:done] = record[PRECISION:, :done].T
+        if sites is not None:
+            sites[:done] = record[PRECISION:, :done].T
         return done
+
+    def as_root(self) -> Floats:
+        """Absorb `matrix` into `root`, which is returned for updates in place."""
+        self.root, self.matrix, self.mild = self.whole_root(), ABSENT, 0
+        return self.root
 
     def whole_root(self) -> Floats:
         """The upper triangle R with C̃ = RᵀR."""

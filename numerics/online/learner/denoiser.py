@@ -12,61 +12,46 @@ import numpy as np
 import sympy as sp
 
 from numerics.backends.kernel import Kernel, evaluate_many
-from numerics.backends.scalar import compile_scalar, invoke, scratch
+from numerics.backends.scalar import compile_scalar, invoke
+from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
-from numerics.functions.programs import bind, compile_expressions
+from numerics.functions.programs import bind
 from numerics.model.model import Model
+from numerics.sides.prior import prior_denoiser
 from theory import Potential
 from theory.errors import InputError
-from theory.macroscopic import symbols
-from theory.macroscopic.free_energy import MEAN_WEIGHT, WEIGHT_VARIANCE
-from theory.symbols import t, x
+from theory.macroscopic import online
+
+NO_RIDGE = 1e-10
+"""It stands for a ridge of zero, beside a penalty that has a finite response by itself."""
 
 WIDE_PRIORS = np.array([1e8, 1e10])
 """Two values of 1/ridge. A response that is the same at both has a limit as the ridge vanishes."""
 SAME_RESPONSE = 1e-2
 
-TO_ARGUMENTS, POTENTIAL, TO_MOMENTS, RIDGE, LOWEST, HIGHEST, CORNERS, HEADER = range(8)
-"""The data of a penalty's denoiser: three functions' addresses, the ridge, U's walls, and the
-number of its corners. The corners come after this header, and then the data of U's kernel."""
+POTENTIAL, RIDGE, LOWEST, HIGHEST, CORNERS, HEADER = range(6)
+"""The data of a penalty's denoiser: the address of U's effective potential, the ridge, U's walls,
+and the number of its corners. The corners come after this header, and then that kernel's data."""
 
-
-@cache
-def _generated() -> tuple[int, int]:
-    """The code from (B, k) to U's arguments (t′, x′), and from those and its outputs to (ŵ, c)."""
-    B, value, slope, curvature, ratio = sp.symbols("B value slope curvature ratio", real=True)
-    # A mode of variance 1 with no noise has the field m·w*, which then stands for B.
-    one_weight = {
-        symbols.s: 1,
-        symbols.m: 1,
-        symbols.teacher_weight: B,
-        symbols.nu: 0,
-        symbols.z: 0,
-    }
-    moments = sp.Tuple(MEAN_WEIGHT, WEIGHT_VARIANCE).subs(one_weight)
-    arguments = moments.subs({symbols.F_U: 0, symbols.K_U: 0})
-    (in_arguments,) = sp.solve(
-        list(sp.Matrix(arguments) - sp.Matrix([t, x])), [B, symbols.k], dict=True
-    )
-    of_kernel = {symbols.F_U: -slope, symbols.K_U: (1 - ratio) / x}
-    moments = tuple(map(sp.expand, moments.subs(in_arguments | of_kernel)))
-    first = compile_expressions(tuple(arguments), (B, symbols.k), (symbols.ridge,), "numba")
-    second = compile_expressions(moments, (t, x), (value, slope, curvature, ratio), "numba")
-    return first.address, second.address
+_after_site, _after_example = (
+    as_function(*online.after_site()),
+    as_function(*online.after_example()),
+)
 
 
 def _denoise(field: float, precision: float, data: Any, out: Floats, label: float) -> float:
-    """Write ŵ and c, or NaN if the weight has no distribution. This is scalar code."""
+    """Write ŵ and c, or NaN if the weight has no distribution. This is scalar code.
+
+    The ridge and (B, k) make a Gaussian, on which U acts like an example whose t is the weight.
+    """
     corners = data[CORNERS]
-    invoke(data[TO_ARGUMENTS], field, precision, data[RIDGE:], out, 0.0)
-    t, x = out[0], out[1]
+    t, x = _after_site(0.0, 1.0 / data[RIDGE], field, precision)
     if not (math.isfinite(t) and 0.0 < x < math.inf):
         out[0] = out[1] = math.nan
         return 0.0
-    of_potential = scratch(4)
-    invoke(data[POTENTIAL], t, x, data[HEADER + corners :], of_potential, 0.0)
-    invoke(data[TO_MOMENTS], t, x, of_potential, out, 0.0)
-    mean, variance = out[0], out[1]
+    invoke(data[POTENTIAL], t, x, data[HEADER + corners :], out, 0.0)
+    mean, _ = _after_example(t, x, 1.0, -out[1], 0.0)
+    variance = x * out[3]  # The kernel's 1 − xK has all its digits.
     # Rounding must neither leave a weight beside the corner that holds it, nor put it in a wall.
     if variance == 0.0 and corners:
         nearest = data[HEADER]
@@ -80,26 +65,43 @@ def _denoise(field: float, precision: float, data: Any, out: Floats, label: floa
     return 0.0
 
 
-@cache
-def _compiled() -> Any:
-    """`_denoise` as machine code, which only those who use a penalty should wait for."""
-    return compile_scalar(_denoise)
+_compiled = cache(compile_scalar)
 
 
 @lru_cache(maxsize=64)
 def penalty_denoiser(penalty: Potential, ridge: float, beta: sp.Expr) -> Kernel:
     """The denoiser of the prior exp(−β(U + ridge·w²/2)), through U's effective potential."""
     potential = bind(penalty.effective(beta=beta))
-    to_arguments, to_moments = _generated()
     corners = penalty.breakpoints
-    header = to_arguments, potential.address, to_moments, ridge, *penalty.support, len(corners)
-    return Kernel(_compiled().address, np.array([*header, *corners, *potential.data], float))
+    header = potential.address, ridge, *penalty.support, len(corners)
+    return Kernel(
+        _compiled(_denoise).address, np.array([*header, *corners, *potential.data], float)
+    )
+
+
+def denoiser_of(model: Model) -> Kernel | None:
+    """The denoiser of a model's prior or penalty, or None for a ridge alone."""
+    prior, beta = model.prior, model.loss.beta
+    if prior.law:
+        return prior_denoiser(prior.law, float(beta))
+    return prior.penalty and penalty_denoiser(prior.penalty, float(prior.ridge) or NO_RIDGE, beta)
+
+
+def first_response(denoiser: Kernel) -> tuple[float, float]:
+    """A weight's ŵ and c before any example."""
+    return tuple(evaluate_many(denoiser, np.zeros(1), np.zeros(1))[:2, 0])
 
 
 def require_response(model: Model) -> None:
     """Refuse a prior whose response, which is the filter's first step size, is infinite."""
     prior = model.prior
-    if prior.ridge:
+    if prior.law and math.isnan(
+        first_response(prior_denoiser(prior.law, float(model.loss.beta)))[1]
+    ):
+        raise InputError(
+            f"prior={prior.law} needs a finite variance, which is the first step size."
+        )
+    if prior.ridge or prior.law:
         return
     if prior.penalty is None:
         raise InputError("ridge must be above zero, since the first step size is 1/ridge.")

@@ -1,21 +1,22 @@
 """CO eqs. 13-14 when only the covariance's diagonal, or only the mean of that, is kept."""
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.checks import Floats
 from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.intercept import centre_row, update_intercept
+from numerics.online.learner.mixture import Parts, denoise_all
 from numerics.online.learner.step import (
     NO_VARIANCE,
     REPLACE,
     Batch,
+    after_example,
+    after_site,
     coefficients,
     compiled,
     moments,
+    site_of_example,
     skip,
 )
 
@@ -24,18 +25,6 @@ SMALL_RATIO = 0.25
 
 LEAST_X = 1e-100
 """It stands for x = 0, where a penalty holds every weight on a kink. E is then V itself."""
-
-
-class Conjugates(NamedTuple):
-    """The field B and precision k of each weight, and the prior's `denoiser` (B, k) → (ŵ, c)."""
-
-    fields: Floats
-    precisions: Floats
-    denoiser: Kernel
-
-
-NORMAL_PRIOR = Conjugates(np.empty(0), np.empty(0), Kernel(0, np.empty(0)))
-"""A normal prior needs none, since ŵ and c themselves have an update in closed form."""
 
 
 @compiled(inline="always")
@@ -61,21 +50,19 @@ def leading_term(
 def update_diagonal(
     row: Floats, weights: Floats, variances: Floats, x: float, force: float, K: float, ratio: float
 ) -> None:
-    """wᵢ += σF cᵢSᵢ/√N and cᵢ *= 1 − K cᵢSᵢ²/N."""
-    step, shrink = force / math.sqrt(row.size), K / row.size
+    """Update each weight's mean and variance."""
+    norm = 1.0 / math.sqrt(row.size)
     leader, kept = leading_term(row, variances, x, K, ratio)
     before = variances[leader]
     for i in range(row.size):
-        gain = variances[i] * row[i]
-        weights[i] += step * gain
-        variances[i] -= shrink * gain * gain
+        weights[i], variances[i] = after_example(weights[i], variances[i], row[i] * norm, force, K)
     if leader >= 0:
         variances[leader] = before * kept
 
 
 @compiled()
-def update_conjugates(
-    conjugates: Conjugates,
+def update_evidence(
+    evidence: Floats,
     row: Floats,
     weights: Floats,
     variances: Floats,
@@ -83,23 +70,16 @@ def update_conjugates(
     force: float,
     K: float,
     ratio: float,
-) -> bool:
-    """Bᵢ += (σF aᵢ + K aᵢ²ŵᵢ)/dᵢ and kᵢ += K aᵢ²/dᵢ, with a = S/√N and dᵢ = 1 − K aᵢ²cᵢ.
-
-    The denoiser then gives ŵ and c. Returns whether they are all finite.
-    """
-    fields, precisions, denoiser = conjugates
+) -> None:
+    """Add the example's site to each weight's field B and precision k."""
+    fields, precisions, norm = evidence[0], evidence[1], 1.0 / math.sqrt(row.size)
     leader, kept = leading_term(row, variances, x, K, ratio)
-    norm = 1.0 / math.sqrt(row.size)
     for i in range(row.size):
         a = row[i] * norm
-        d = kept if i == leader else 1.0 - K * a * a * variances[i]
-        fields[i] += (force + K * a * weights[i]) * a / d
-        precisions[i] += K * a * a / d
-        weights[i], variances[i], _, _ = evaluate(denoiser, fields[i], precisions[i])
-        if not math.isfinite(weights[i] + variances[i]):
-            return False
-    return True
+        share = kept if i == leader else 1.0 - K * a * a * variances[i]
+        field, precision = site_of_example(weights[i], a, force, K, share)
+        fields[i] += field
+        precisions[i] += precision
 
 
 @compiled()
@@ -129,9 +109,9 @@ def take_out(site: Floats, weights: Floats, variances: Floats) -> None:
     dim = weights.size
     for i in range(dim):
         j = min(i, variances.size - 1)
-        weights[i] -= (site[i] - site[dim + j] * weights[i]) / (1.0 / variances[j] - site[dim + j])
+        weights[i], _ = after_site(weights[i], variances[j], -site[i], -site[dim + j])
     for j in range(variances.size):
-        variances[j] /= 1.0 - site[dim + j] * variances[j]
+        _, variances[j] = after_site(0.0, variances[j], 0.0, -site[dim + j])
     site.fill(0.0)
     note_site(site, -1.0, weights, variances)
 
@@ -142,21 +122,27 @@ def learn_diagonal(
     batch: Batch,
     weights: Floats,
     variances: Floats,
-    conjugates: Conjugates,
+    evidence: Floats,
+    denoiser: Kernel | None,
+    mixture: Parts | None,
+    sites: Floats | None,
     record: Floats,
 ) -> int:
     """Learn each example in turn, and return the index of the first that failed.
 
-    `variances` has N entries, or one for a scalar covariance. Sites are replaced in place. Their
-    last two entries are the intercept's, whose centre stays put meanwhile.
+    `variances` has N entries, or one for a scalar covariance. Unless the prior is normal, its
+    `denoiser` or its `mixture` turns the `evidence` into those. Any `sites` are replaced in place.
+    Their last two entries are the intercept's, whose centre stays put meanwhile.
+
+    numba compiles nothing for the options that are None.
     """
     count, dim = batch.inputs.shape
     norm, intercept = 1.0 / math.sqrt(dim), batch.intercept
-    has_intercept, has_denoiser = intercept.centre.size > 0, conjugates.fields.size > 0
+    has_intercept, has_denoiser = intercept.centre.size > 0, evidence.size > 0
     for k in range(count):
         row, replaces = batch.inputs[k], batch.mode == REPLACE and k != batch.known
-        if replaces:
-            site, own = batch.sites[k, :-2], batch.sites[k, -2:]
+        if sites is not None and replaces:
+            site, own = sites[k, :-2], sites[k, -2:]
             if not (removable(site, variances) and removable(own, intercept.variance)):
                 skip(kernel, 0.0, -1.0, record, k)
                 continue
@@ -174,25 +160,31 @@ def learn_diagonal(
         x, common = variance / dim, intercept.variance[0]
         is_held = has_denoiser and x + common < NO_VARIANCE < square
         whole_x = LEAST_X if is_held else x + common
-        force, K, ratio = coefficients(kernel, batch, k, field * norm, whole_x, record, False)
+        force, K, ratio = coefficients(kernel, batch, k, field * norm, whole_x, record, None)
         # An example that pins its own field needs weights that are free to carry it.
         if math.isnan(force) or (not ratio and not x):
             return k
         level = ratio + K * common  # This is 1 − xK for the weights' part of x.
-        if has_denoiser:
-            if not update_conjugates(conjugates, row, weights, variances, x, force, K, level):
-                return k
+        if mixture is not None:
+            update_evidence(evidence, row, weights, variances, x, force, K, level)
+            denoise_all(mixture, evidence, weights, variances)
+        elif denoiser is not None:
+            update_evidence(evidence, row, weights, variances, x, force, K, level)
+            for i in range(dim):
+                weights[i], variances[i], _, _ = evaluate(denoiser, evidence[0, i], evidence[1, i])
         elif variances.size == dim:
             update_diagonal(row, weights, variances, x, force, K, level)
-        else:
+        else:  # This is the mean of the diagonal's update.
             add_multiple(weights, force * variances[0] * norm, row)
             variances[0] *= (dim - 1 + level) / dim
+        if has_denoiser and not math.isfinite(dot(weights, variances)):
+            return k
         if has_intercept:
             update_intercept(
                 intercept, weights, force, 0.0 if replaces else K * common, ratio + K * x
             )
-        if replaces:
-            note_site(batch.sites[k, :-2], 1.0, weights, variances)
+        if sites is not None and replaces:
+            note_site(sites[k, :-2], 1.0, weights, variances)
             if has_intercept:
-                note_site(batch.sites[k, -2:], 1.0, intercept.mean, intercept.variance)
+                note_site(sites[k, -2:], 1.0, intercept.mean, intercept.variance)
     return count

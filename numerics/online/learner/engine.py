@@ -1,17 +1,15 @@
 """The running on-line learner, which `learn` and `simulate` feed with examples."""
 
-import copy
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from numerics.codegen import Kernel, bind, evaluate_many, raise_failure
+from numerics.codegen import bind, evaluate_many, raise_failure
 from numerics.core.checks import Floats
-from numerics.functions.programs import rests_at_zero
 from numerics.model.model import Model
-from numerics.model.task import CLASSIFICATION, stability_map
+from numerics.model.task import RowMap, row_map
 from numerics.online.failures import (
     CollapseError,
     LearningError,
@@ -22,16 +20,19 @@ from numerics.online.failures import (
     StuckError,
 )
 from numerics.online.learner.blocked import block_size
-from numerics.online.learner.covariances import ABSENT, KINDS, Covariance, FullCovariance
-from numerics.online.learner.denoiser import penalty_denoiser
-from numerics.online.learner.diagonal import LEAST_X, NORMAL_PRIOR, Conjugates, learn_diagonal
-from numerics.online.learner.intercept import (
-    NO_INTERCEPT,
-    Intercept,
-    Trend,
-    first_site,
-    most_typical,
+from numerics.online.learner.covariances import (
+    ABSENT,
+    KINDS,
+    Covariance,
+    DiagonalCovariance,
+    FullCovariance,
 )
+from numerics.online.learner.denoiser import NO_RIDGE, denoiser_of, first_response
+from numerics.online.learner.diagonal import learn_diagonal
+from numerics.online.learner.intercept import NO_INTERCEPT, Intercept, first_site, most_typical
+from numerics.online.learner.mixture import Parts
+from numerics.online.learner.order import Order
+from numerics.online.learner.prior_sites import CORRECTION, SWEEPS, first_sites, replace_prior_sites
 from numerics.online.learner.step import (
     NO_VARIANCE,
     SHIFT,
@@ -41,7 +42,14 @@ from numerics.online.learner.step import (
     Damping,
     Trace,
 )
-from numerics.online.learner.walls import Violations, allowed_range, first_overrun
+from numerics.online.learner.walls import (
+    BY_LABEL,
+    Violations,
+    allowed_range,
+    first_overrun,
+    free_range,
+)
+from numerics.online.rules import is_stuck_at_zero
 from theory.errors import EquilearnError
 
 COVARIANCES = tuple(KINDS)
@@ -60,16 +68,11 @@ CHUNK_ROWS, CHUNK_ENTRIES, CHUNK_WORK = 8192, 2**21, 2 * 10**9
 CHUNK_DENOISED = 2**16
 """The same for N times the rows with a penalty, whose denoiser may need a quadrature."""
 
-NO_RIDGE = 1e-10
-"""It stands for a ridge of zero, beside a penalty that has a finite response by itself."""
 UNHELD = 0.01 / NO_RIDGE
 """A variance above this would be infinite without that stand-in."""
 
 FIRST_ROWS = 32
 """An intercept starts from the most typical of so many examples."""
-
-MOST_FORGOTTEN = 2.0
-"""The factor by which examples may cost more after a pass than on arrival. It is mostly below 1."""
 
 LEAST_START = 1e-6
 """The x from which an intercept starts if a penalty leaves the weights no variance."""
@@ -89,9 +92,10 @@ class Memory:
     """How many examples had a cost but no effect; None once the weights have moved."""
     violations: Violations | None = None
     intercept: Intercept = NO_INTERCEPT
-    conjugates: Floats | None = None
-    """With a penalty, a row of the weights' fields B and a row of their precisions k."""
-    trend: Trend = field(default_factory=Trend)
+    evidence: Floats | None = None
+    """With a penalty or prior, a row of the weights' fields B and a row of their precisions k."""
+    order: Order | None = None
+    """It is None where the order needs no check, as in a simulation or several epochs."""
     opening: tuple[Floats, Floats, Floats] | None = None
     """The initial weights, and all inputs and labels, until an intercept has its `FIRST_ROWS`."""
 
@@ -101,24 +105,42 @@ class Memory:
             "covariance": vars(self.covariance),
             "violations": self.violations and vars(self.violations),
             "intercept": tuple(self.intercept),
-            "trend": tuple(self.trend),
+            "order": self.order and tuple(self.order),
         }
 
     @classmethod
     def restored(cls, kind: str, stored: dict[str, Any]) -> "Memory":
-        """The inverse of `stored`, for a covariance of that kind. Arrays that change are copied."""
-        covariance = object.__new__(KINDS[kind])
-        vars(covariance).update({k: copy.copy(value) for k, value in stored["covariance"].items()})
-        intercept = stored.get("intercept", NO_INTERCEPT)
+        """The inverse of `stored`, for a covariance of that kind."""
         return cls(
-            covariance,
+            _rebuilt(KINDS[kind], stored["covariance"]),
             stored["ignored"],
             stored["violations"] and Violations(**stored["violations"]),
-            Intercept._make(map(np.array, intercept)) if intercept[0].size else NO_INTERCEPT,
-            copy.copy(stored.get("conjugates")),
-            Trend(*stored.get("trend", ())),
+            Intercept(*stored.get("intercept", NO_INTERCEPT)),
+            stored.get("evidence", stored.get("conjugates")),
+            Order(*stored.get("order") or ()),
             stored.get("opening"),
+        ).copied()
+
+    def copied(self) -> "Memory":
+        """The same, with copies of the arrays that learning changes."""
+        intercept = self.intercept
+        return Memory(
+            _rebuilt(type(self.covariance), vars(self.covariance)),
+            self.ignored,
+            self.violations,
+            Intercept._make(map(np.array, intercept)) if intercept.centre.size else NO_INTERCEPT,
+            None if self.evidence is None else self.evidence.copy(),
+            self.order,
+            self.opening,
         )
+
+
+def _rebuilt(kind: type[Covariance], attributes: dict[str, Any]) -> Covariance:
+    """A covariance with copies of these attributes."""
+    covariance = object.__new__(kind)
+    for name, value in attributes.items():
+        setattr(covariance, name, value.copy() if isinstance(value, np.ndarray) else value)
+    return covariance
 
 
 class Engine:
@@ -141,7 +163,13 @@ class Engine:
         self.kind, self.task, self.strict = covariance, task, on_failure == "raise"
         self.beta = float(self.rule.beta) if self.rule.beta.is_finite else 1.0
         self.walls = allowed_range(model.potential, task) if self.strict else None
-        dim, ridge = weights.size, float(model.prior.ridge) or NO_RIDGE
+        dim, prior, self.denoiser = weights.size, model.prior, denoiser_of(model)
+        ridge, self.has_ridge = float(prior.ridge) or NO_RIDGE, bool(prior.ridge or prior.law)
+        self.mixture = Parts.of(model, dim)
+        if self.denoiser and covariance == "full":  # The prior starts as the site of its moments.
+            mean, variance = first_response(self.denoiser)
+            weights, ridge = np.full(dim, mean), 1 / variance
+            self.prior_sites = first_sites(mean, variance, dim)
         if model.intercept and (memory is None or memory.opening):  # See `start_intercept`.
             opening = (memory and memory.opening) or (
                 weights.copy(),
@@ -152,26 +180,33 @@ class Engine:
             weights, memory.opening = opening[0], opening
         self.memory = memory or Memory(KINDS[covariance](dim, ridge))
         self.weights, self.count, self.known = weights.copy(), 0, -1
-        self.conjugates, self.has_ridge = NORMAL_PRIOR, bool(model.prior.ridge)
         self.chunk = max(1, min(CHUNK_ROWS, CHUNK_ENTRIES // dim))
-        if model.prior.penalty is not None:
-            self._use_denoiser(penalty_denoiser(model.prior.penalty, ridge, self.rule.beta), ridge)
-            self.chunk = max(1, CHUNK_DENOISED // dim)
+        if self.denoiser and self.memory.evidence is None:  # Initial weights centre the ridge.
+            self.memory.evidence = np.outer([prior.ridge, 0.0], self.weights)
         if covariance == "full":
             block = block_size(dim)
             self.chunk = block * max(1, min(self.chunk, CHUNK_WORK // dim**2) // block)
+        elif self.denoiser:
+            self.denoise()
+            self.chunk = self.chunk if self.mixture else max(1, CHUNK_DENOISED // dim)
 
-    def _use_denoiser(self, denoiser: Kernel, ridge: float) -> None:
-        """Let ŵ and c be the prior's response. Initial weights are the centre of its ridge."""
-        memory = self.memory
-        assert not isinstance(memory.covariance, FullCovariance)
-        if memory.conjugates is None:
-            memory.conjugates = np.array([ridge * self.weights, np.zeros_like(self.weights)])
-        fields, precisions = memory.conjugates
-        self.conjugates = Conjugates(fields, precisions, denoiser)
-        self.weights, memory.covariance.variances = evaluate_many(denoiser, fields, precisions)[:2]
+    def denoise(self) -> None:
+        """Let ŵ and a diagonal covariance be the prior's response to the evidence."""
+        assert self.denoiser and self.memory.evidence is not None
+        self.memory.covariance = covariance = DiagonalCovariance(self.weights.size, 1.0)
+        self.weights, covariance.variances = evaluate_many(self.denoiser, *self.memory.evidence)[:2]
 
-    def start_intercept(self, inputs: Floats, targets: Floats, is_one_pass: bool) -> Floats | None:
+    def revisit_prior(self, size: int) -> Floats | float:
+        """After an epoch of `size` examples, replace the prior's sites. Return ŵ's corrections."""
+        memory, scratch = self.memory, np.empty((3, self.weights.size + 1))
+        if not (self.denoiser and isinstance(memory.covariance, FullCovariance)):
+            return 0.0
+        state = memory.evidence, self.weights, memory.covariance.as_root()
+        for _ in range(np.clip(size // self.weights.size, *SWEEPS)):
+            replace_prior_sites(self.denoiser, self.prior_sites, *state, scratch)
+        return self.prior_sites[CORRECTION]
+
+    def start_intercept(self, inputs: Floats, labels: Floats, is_one_pass: bool) -> Floats | None:
         """Let one example replace the flat prior. Return its site (Λ, b) if it is among `inputs`.
 
         It is a typical one, since a robust V would not forget an outlier. Earlier calls with too
@@ -182,60 +217,59 @@ class Engine:
             return None
         weights, earlier_inputs, earlier_targets = memory.opening
         inputs = np.vstack([earlier_inputs, inputs[: FIRST_ROWS - len(earlier_targets)]])
-        targets = np.append(earlier_targets, targets[: FIRST_ROWS - len(earlier_targets)])
+        targets = np.append(earlier_targets, labels[: FIRST_ROWS - len(earlier_targets)])
         if not targets.size:
             return None
         is_open = is_one_pass and targets.size < FIRST_ROWS
         memory.opening = (weights, inputs, targets) if is_open else None
         self.count -= earlier_targets.size
 
-        k, intercept, covariance = (
-            most_typical(inputs, targets),
-            memory.intercept,
-            memory.covariance,
-        )
+        k, rows = most_typical(inputs, targets), row_map(self.rule, targets, self.task)
+        intercept, covariance = memory.intercept, memory.covariance
         intercept.centre[:], self.known = inputs[k], self.count + k
         x = np.median(covariance.stiffness(intercept.centred(inputs))) or covariance.mean_variance()
-        t, variance = first_site(self.kernel, x or LEAST_START)
-        (sign,), (offset,) = stability_map(self.task, targets[k : k + 1])
-        intercept.mean[0], intercept.variance[0] = sign * (t - offset), variance
-        self.feed(earlier_inputs, earlier_targets)
+        t, variance = first_site(self.kernel, x or LEAST_START, rows.labels[k])
+        intercept.mean[0], intercept.variance[0] = rows.signs[k] * (t - rows.offsets[k]), variance
+        self.feed(earlier_inputs, rows.select(slice(earlier_targets.size)))
         return np.array([1, t]) / variance if k >= earlier_targets.size else None
 
     def feed(
         self,
         inputs: Floats,
-        targets: Floats,
+        rows: RowMap,
         mode: int = UPDATE,
-        sites: Floats = ABSENT,
+        sites: Floats | None = None,
         damping: Damping = UNDAMPED,
     ) -> Trace:
         """Learn the rows of `inputs` in order. After an error the engine is of no further use."""
         count = len(inputs)
-        signs, offsets = stability_map(self.task, targets)
-        if self.strict and count and self._cannot_start():
+        is_at_zero = not (self.memory.intercept.mean[0] or self.weights.any())
+        if self.strict and count and is_at_zero and is_stuck_at_zero(self.rule, self.task):
             raise StuckError.at(self.count)
         inputs = inputs.view()
         inputs.flags.writeable = False  # Then read-only inputs need no kernel of their own.
         intercept, covariance = self.memory.intercept, self.memory.covariance
         known = self.known - self.count
-        batch = Batch(inputs, signs, offsets, mode, sites, damping, intercept, known)
+        batch = Batch(inputs, *rows, mode, damping, intercept, known)
         record = np.empty((SHIFT + 1, count))
         if isinstance(covariance, FullCovariance):
-            done = covariance.advance(self.kernel, batch, self.weights, record)
+            done = covariance.advance(self.kernel, batch, sites, self.weights, record)
         else:
-            state = self.weights, covariance.variances, self.conjugates
-            done = learn_diagonal(self.kernel, batch, *state, record)
+            evidence = ABSENT if self.memory.evidence is None else self.memory.evidence
+            prior = evidence, None if self.mixture else self.denoiser, self.mixture
+            done = learn_diagonal(
+                self.kernel, batch, self.weights, covariance.variances, *prior, sites, record
+            )
         trace = Trace.of(record[:, :done])
         if self.strict:
             self._inspect(batch, trace)
         self._note_movement(inputs, trace)
-        if intercept.centre.size and mode == UPDATE and done:
-            forces = signs[:done] * trace.modulation
-            self.memory.trend = self.memory.trend.extended(targets[:done], forces)
         self.count += done
         if done < count:
-            self._explain(Trace.of(record[:, done]))
+            self._explain(Trace.of(record[:, done]), rows.labels[done])
+        if self.memory.order and count:
+            scores = rows.signs * (trace.t - rows.offsets)
+            self.memory.order = self.memory.order.extended(inputs, rows.labels, scores, trace)
         if not (np.isfinite(self.weights).all() and math.isfinite(intercept.mean[0])):
             raise LearningError.at(self.count - 1)
         if not self.has_ridge and np.max(covariance.values()) > UNHELD:
@@ -246,32 +280,14 @@ class Engine:
         """Raise the errors that only the examples as a whole can show."""
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
-        trend = self.memory.trend
-        if self.strict and trend.is_one_sided() and trend.is_beyond_chance():
-            self._refuse_order()
+        memory, potential = self.memory, self.rule.potential
+        if self.strict and memory.order and memory.order.is_harmful(self.weights, memory.intercept):
+            shapes = [V.pieces for V in potential.for_labels()]
+            is_quadratic = all(len(pieces) == 1 and pieces[0].is_quadratic for pieces in shapes)
+            if not (is_quadratic and self.kind == "full"):  # That is exact.
+                raise OrderError.at(self.count - 1)
 
-    def check_recall(self, inputs: Floats, targets: Floats, on_arrival: float) -> None:
-        """Refuse sorted examples whose mean E, which was `on_arrival`, has since grown much.
-
-        Without an intercept, this happens only if the columns' means can play its part.
-        """
-        if len(targets) < FIRST_ROWS or not self.strict:
-            return
-        if Trend().extended(targets, np.empty(0)).is_beyond_chance():
-            signs, offsets = stability_map(self.task, targets)
-            t = signs * NO_INTERCEPT.fields(inputs, self.weights) + offsets
-            x = self.memory.covariance.stiffness(inputs).clip(LEAST_X)
-            now, least = evaluate_many(self.kernel, t, x)[0].mean(), self.rule.potential.minimum
-            if now - least > MOST_FORGOTTEN * (on_arrival - least):
-                self._refuse_order()
-
-    def _refuse_order(self) -> None:
-        """Raise OrderError, unless V is quadratic and the covariance full: that fit is exact."""
-        first, *others = self.rule.potential.pieces
-        if self.kind != "full" or others or not first.is_quadratic:
-            raise OrderError.at(self.count - 1)
-
-    def _explain(self, failed: Trace) -> NoReturn:
+    def _explain(self, failed: Trace, label: float) -> NoReturn:
         """Say why the current example, which is all that `failed` holds, could not be learnt."""
         t, x = float(failed.t), float(failed.x)
         if not (math.isfinite(t) and math.isfinite(x)):
@@ -279,17 +295,11 @@ class Engine:
         if math.isfinite(failed.modulation):
             raise (PriorError if failed.ratio else RankLossError).at(self.count)
         try:
-            raise_failure(self.kernel, t, x)
+            raise_failure(self.kernel, t, x, label)
         except EquilearnError as error:
             error.add_note(f"Learning stopped at example {self.count}.")
             vars(error)["example"] = self.count
             raise
-
-    def _cannot_start(self) -> bool:
-        """Whether every example has t = 0, where the rule does nothing."""
-        at_zero = self.task == CLASSIFICATION and not self.weights.any()
-        at_zero &= not self.memory.intercept.mean[0]
-        return at_zero and rests_at_zero(self.kernel, self.beta)
 
     def _note_movement(self, inputs: Floats, trace: Trace) -> None:
         """Count the examples that were ignored in spite of a cost, until one moves the weights."""
@@ -311,7 +321,9 @@ class Engine:
             violations = self.memory.violations
             if violations is None or (violations.low, violations.high) != self.walls:
                 violations = Violations(*self.walls)
-            verdict = violations.extended(batch, trace, self.count, self.beta)
+            free = free_range(self.rule.potential, batch.labels[: trace.t.size])
+            allowed = free if self.walls == BY_LABEL else self.walls
+            verdict = violations.extended(batch, trace, allowed, self.count, self.beta)
             if isinstance(verdict, Violations):
                 self.memory.violations = verdict
             else:
@@ -319,7 +331,7 @@ class Engine:
             if self.kind == "full" and batch.mode == UPDATE:
                 # A start far from the data overruns a wall at first, and recovers.
                 grace = 2 * self.weights.size + 20 - self.count
-                failures[MarginError] = first_overrun(self.rule.potential, trace, self.beta, grace)
+                failures[MarginError] = first_overrun(free, trace, self.beta, grace)
         failures[RankLossError] = self._rank_loss(batch, trace)
         kind, example = min(failures.items(), key=lambda failure: failure[1])
         if example < math.inf:
@@ -327,7 +339,7 @@ class Engine:
 
     def _rank_loss(self, batch: Batch, trace: Trace) -> float:
         """The first example that leaves or finds no variance along its input, or infinity."""
-        suspects = np.flatnonzero((trace.ratio == 0) | (np.abs(trace.x) < NO_VARIANCE))
+        (suspects,) = ((trace.ratio == 0) | (np.abs(trace.x) < NO_VARIANCE)).nonzero()
         if not suspects.size:
             return math.inf
         rows, pinned = batch.inputs[suspects], trace.ratio[suspects] == 0

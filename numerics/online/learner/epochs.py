@@ -1,17 +1,17 @@
 """Passes over a fixed set of examples."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
-from numerics.model.task import REGRESSION
-from numerics.online.learner.covariances import ABSENT, FullCovariance
+from numerics.model.task import RowMap
+from numerics.online.learner.covariances import FullCovariance
 from numerics.online.learner.engine import Engine
 from numerics.online.learner.step import FREEZE, REPLACE, UNDAMPED, UPDATE, Damping, Trace
 
@@ -36,28 +36,24 @@ class Epochs:
 
     engine: Engine
     inputs: Floats
-    targets: Floats
+    rows: RowMap
     reuse: str | None
     keep_trace: bool
     changes: list[float] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     skipped: int = 0
     """How many sites the last epoch could not take out."""
-    cost: float = 0.0
-    """The sum of E over the examples as they arrived."""
 
     def run(self, presentations: int, advance: Advance) -> None:
         """Present that many examples, or fewer if propagation settles first."""
         is_one_pass = presentations == len(self.inputs)
-        first_site = self.engine.start_intercept(self.inputs, self.targets, is_one_pass)
+        first_site = self.engine.start_intercept(self.inputs, self.rows.labels, is_one_pass)
         if self.reuse == "propagation":
             return self._propagate(presentations, advance, self._sites(first_site))
         mode = UPDATE
         while presentations > 0:
             before = self._means()
-            self.cost += sum(
-                trace.value.sum() for trace in self._epoch(presentations, advance, mode)
-            )
+            self._epoch(presentations, advance, mode)
             self.changes.append(change(before, self._means()))
             mode = FREEZE if self.reuse == "frozen" else UPDATE
             presentations -= len(self.inputs)
@@ -65,13 +61,14 @@ class Epochs:
     @cached_property
     def _origin(self) -> float:
         """The labels' offset, which an intercept takes up, and which says nothing of scales."""
-        engine = self.engine
-        has_offset = engine.task == REGRESSION and engine.memory.intercept.centre.size
-        return float(np.median(self.targets)) if has_offset else 0.0
+        has_offset = self.engine.memory.intercept.centre.size
+        return float(-np.median(self.rows.offsets)) if has_offset else 0.0
 
     def _means(self) -> Floats:
         """The weights, and the intercept in their units."""
         weights, intercept = self.engine.weights, self.engine.memory.intercept
+        if not intercept.centre.size:
+            return weights.copy()
         return np.concatenate([weights, math.sqrt(weights.size) * (intercept.mean - self._origin)])
 
     def _sites(self, first_site: Floats | None) -> Floats:
@@ -96,16 +93,18 @@ class Epochs:
         minimises = not engine.rule.beta.is_finite
         while presentations > 0:
             means, variance, earlier = self._means(), covariance.mean_variance(), forces
-            last = joined(list(self._epoch(presentations, advance, REPLACE, sites, damping)))
+            last = joined(self._epoch(presentations, advance, REPLACE, sites, damping))
             if presentations < size:
                 break
             presentations -= size
+            corrections = engine.revisit_prior(size)  # Short steps must not pass for convergence.
+            of_prior = change(engine.weights, engine.weights + corrections)
             forces, self.skipped = last.modulation, int(np.count_nonzero(last.skipped))
             if minimises:  # Weights that are pinned by kinks can rest while the forces there drift.
                 other = change(np.where(last.ratio == 0, earlier, forces), forces)
             else:
                 other = change(variance, covariance.mean_variance())
-            self.changes.append(max(change(means, self._means()), other))
+            self.changes.append(max(change(means, self._means()), other, of_prior))
             if self.changes[-1] < SETTLED:
                 break
             damping = self._next_damping(damping.step, forces, minimises)
@@ -125,19 +124,22 @@ class Epochs:
         presentations: int,
         advance: Advance,
         mode: int,
-        sites: Floats = ABSENT,
+        sites: Floats | None = None,
         damping: Damping = UNDAMPED,
-    ) -> Iterator[Trace]:
-        size = min(presentations, len(self.inputs))
+    ) -> list[Trace]:
+        """Make one pass. Its traces are kept only for the user or for propagation."""
+        size, traces = min(presentations, len(self.inputs)), []
         for first in range(0, size, self.engine.chunk):
-            rows = slice(first, min(size, first + self.engine.chunk))
+            chunk = slice(first, min(size, first + self.engine.chunk))
+            own = None if sites is None else sites[chunk]
             trace = self.engine.feed(
-                self.inputs[rows], self.targets[rows], mode, sites[rows], damping
+                self.inputs[chunk], self.rows.select(chunk), mode, own, damping
             )
-            if self.keep_trace:
-                self.traces.append(trace)
+            if self.keep_trace or mode == REPLACE:
+                traces.append(trace)
             advance(trace.t.size)
-            yield trace
+        self.traces += traces if self.keep_trace else []
+        return traces
 
     def trace(self) -> Trace | None:
         """The traces of all presentations, joined."""
@@ -162,5 +164,5 @@ def joined(traces: list[Trace]) -> Trace:
 
 def change(old: Floats | float, new: Floats | float) -> float:
     """|new − old| as a share of the longer of the two."""
-    size = max(np.dot(old, old), np.dot(new, new))
-    return math.sqrt(np.dot(new - old, new - old)) / math.sqrt(size) if size else 0.0
+    size = max(dnrm2(old), dnrm2(new))
+    return dnrm2(new - old) / size if size else 0.0

@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 
 from numerics.core import checks
 from numerics.core.runs import progress_bar
-from numerics.model.model import Model, build_model
-from numerics.model.task import CLASSIFICATION, TASKS
+from numerics.model.model import Model, Prior, build_model
+from numerics.model.support import require
+from numerics.model.task import CLASSIFICATION, TASKS, checked_examples
 from numerics.online.failures import LearningError, PropagationError
 from numerics.online.learner.denoiser import require_response
-from numerics.online.learner.engine import COVARIANCES, Engine, Memory, footprint
+from numerics.online.learner.engine import COVARIANCES, Engine, footprint
 from numerics.online.learner.epochs import REUSES, Epochs
+from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError, UnsupportedError
@@ -24,6 +26,7 @@ DEFAULTS: dict[str, Any] = {
     "covariance": "full",
     "ridge": 1.0,
     "penalty": None,
+    "prior": None,
     "intercept": False,
     "task": CLASSIFICATION,
 }
@@ -35,11 +38,12 @@ RIDGES = 1e-200, 1e200
 def learn(
     E: EffectivePotential | Potential,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None,
     *,
     covariance: str | None = None,
     ridge: float | None = None,
     penalty: Potential | None = None,
+    prior: Any = None,
     intercept: bool | None = None,
     task: str | None = None,
     start: Posterior | ArrayLike | None = None,
@@ -65,11 +69,13 @@ def learn(
         ridge: The prior's precision, 1 by default.
         penalty: A potential U of one weight, for one pass with a diagonal covariance. The prior is
             then exp(−β(U + ridge·w²/2)).
+        prior: Any distribution of one weight, in place of `ridge` and `penalty`, at a finite β. It
+            needs a diagonal covariance for one pass, or else `epochs`.
         intercept: True gives the field a constant part b, on which the prior does not act.
         task: "classification" (the default), with labels σ = ±1, or "regression", in which t is
             the residual ŵ·S/√N − y.
         start: Initial weights, or an earlier result to continue. That result is not changed, and
-            it sets the five options above.
+            it sets the six options above.
         epochs: How many passes to make. Propagation stops sooner once nothing changes.
         reuse: How later passes treat an example. "propagation" first takes out its earlier
             contribution, "naive" counts it again, and "frozen" keeps C̃ as the first pass left it.
@@ -93,45 +99,49 @@ def learn(
         array([0.07, 0.66, 0.69])
     """
     given = {"covariance": covariance, "ridge": ridge, "penalty": penalty, "intercept": intercept}
-    model, kind, task = _settings(E, parameters, start, given | {"task": task})
-    inputs, targets = checks.examples(X, y)
-    size, dim = inputs.shape
-    if task == CLASSIFICATION:
-        checks.signs(targets)  # Wrong labels are refused before any are learnt.
-    weights = _initial_weights(start, dim)
+    given |= {"task": task, "prior": None if prior is None else Prior.checked(0, None, prior).law}
     epochs, tolerance = checks.integer("epochs", epochs), checks.positive("tolerance", tolerance)
+    model, kind, task = _settings(E, parameters, start, given, epochs)
+    inputs, rows = checked_examples(model.loss, X, y, task)
+    size, dim = inputs.shape
+    weights = _initial_weights(start, dim)
     checks.choice("reuse", reuse, REUSES)
     checks.choice("on_failure", on_failure, ("raise", "continue"))
-    if epochs > 1 and model.prior.penalty is not None:
+    is_fresh = start is None and reuse == "propagation"
+    if model.prior.law and not (is_fresh or (epochs == 1 and isinstance(start, Posterior | None))):
         raise UnsupportedError(
-            "With a penalty, learn makes one pass. To use the examples fully, give the penalty to "
-            "batch_minimum or gibbs_sample."
+            "A prior sets the initial weights, and several epochs with it need all the examples in "
+            "one call. Leave out start and reuse."
         )
+    # A prior's sites converge on correlated columns only if those correlations are kept.
+    working = "full" if model.prior.law and epochs > 1 else kind
     remedy = 'Use covariance="diagonal" or "scalar", or fewer features.'
-    checks.memory(f"A {kind} covariance of {dim:,} weights", footprint(dim, kind), remedy)
+    checks.memory(f"A {working} covariance of {dim:,} weights", footprint(dim, working), remedy)
     earlier = start.examples if isinstance(start, Posterior) else 0
 
     def run(presentations: int) -> tuple[Posterior, Epochs]:
-        memory = (
-            Memory.restored(kind, start.memory.stored()) if isinstance(start, Posterior) else None
-        )
+        memory = start.memory.copied() if isinstance(start, Posterior) else None
         engine = Engine(
-            model, weights, covariance=kind, task=task, on_failure=on_failure, memory=memory
+            model, weights, covariance=working, task=task, on_failure=on_failure, memory=memory
         )
         engine.count = earlier
-        passes = Epochs(engine, inputs, targets, reuse if epochs > 1 else None, trace)
+        engine.memory.order = (engine.memory.order or Order()) if epochs == 1 else None
+        passes = Epochs(engine, inputs, rows, reuse if epochs > 1 else None, trace)
         # A bar of one step would only slow a stream down.
         if presentations <= min(size, engine.chunk):
             passes.run(presentations, lambda _: None)
         else:
             with progress_bar(presentations, "learn", progress) as bar:
                 passes.run(presentations, bar.update)
+        if working != kind:
+            engine.denoise()
         posterior = Posterior(
             weights=engine.weights,
             rule=model.loss,
             kind=kind,
             ridge=float(model.prior.ridge),
             penalty=model.prior.penalty,
+            prior=model.prior.law,
             task=task,
             examples=engine.count,
             reuse=passes.reuse,
@@ -145,8 +155,6 @@ def learn(
         posterior, passes = run(epochs * size)
         if size:
             passes.engine.finish()
-        if size and epochs == 1 and not model.intercept:
-            passes.engine.check_recall(inputs, targets, passes.cost / size)
     except EquilearnError as error:
         if hasattr(error, "example"):
             _locate(error, earlier, size, epochs, lambda count: run(count)[0])
@@ -157,13 +165,13 @@ def learn(
 
 
 def _settings(
-    loss: Any, parameters: dict[str, Any], start: Any, given: dict[str, Any]
+    loss: Any, parameters: dict[str, Any], start: Any, given: dict[str, Any], epochs: int
 ) -> tuple[Model, str, str]:
     """The model, the kind of covariance and the task. An earlier result sets their options."""
     usual = DEFAULTS
     if isinstance(start, Posterior):
         usual = {"covariance": start.kind, "ridge": start.ridge, "penalty": start.penalty}
-        usual |= {"intercept": start.has_intercept, "task": start.task}
+        usual |= {"prior": start.prior, "intercept": start.has_intercept, "task": start.task}
     chosen = usual | {name: value for name, value in given.items() if value is not None}
     for name, old in usual.items():
         if isinstance(start, Posterior) and chosen[name] != old:
@@ -175,7 +183,12 @@ def _settings(
     kind = checks.choice("covariance", chosen["covariance"], COVARIANCES)
     task = checks.choice("task", chosen["task"], TASKS)
     solver = 'learn(covariance="diagonal")' if kind == "diagonal" else "learn"
-    parts = {name: chosen[name] for name in ("ridge", "penalty", "intercept")}
+    solver = "learn(epochs=...)" if epochs > 1 and kind != "scalar" else solver
+    if isinstance(start, Posterior) and loss == start.rule and not parameters:
+        model = start.model  # It has passed the other checks.
+        require(solver, model.features())
+        return model, kind, task
+    parts = {name: chosen[name] for name in ("ridge", "penalty", "prior", "intercept")}
     model = build_model(solver, loss, parameters, task=task, **parts)
     require_response(model)
     if model.prior.ridge and not RIDGES[0] <= float(model.prior.ridge) <= RIDGES[1]:
@@ -186,8 +199,8 @@ def _settings(
 def _initial_weights(start: Any, dim: int) -> checks.Floats:
     if start is None:
         return np.zeros(dim)
-    weights = checks.finite_array(
-        "start", start.weights if isinstance(start, Posterior) else start, 1
+    weights = (
+        start.weights if isinstance(start, Posterior) else checks.finite_array("start", start, 1)
     )
     if weights.size != dim:
         raise InputError(f"start has {weights.size} weights, but X has {dim} columns.")

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numerics.codegen import evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.results import Result, public
+from numerics.model.laws import Mixture
+from numerics.model.model import Model, Prior
 from numerics.online.learner.engine import Memory
 from numerics.online.learner.step import Trace
+from numerics.sides.prior import prior_denoiser
 from theory import EffectivePotential, Potential
 from theory.errors import InputError
 
@@ -33,7 +37,7 @@ class Posterior(Result):
         changes: How far each epoch of the last call moved the state, as a share of its size.
         trace: With ``trace=True``, what happened at each presentation in the last call.
         memory: The internal state from which `learn` continues.
-        penalty: The potential U of one weight, if there was one.
+        penalty, prior: The potential U of one weight, or its distribution, if there was one.
 
     Example:
         >>> from numerics import TrainingSet, learn
@@ -55,6 +59,7 @@ class Posterior(Result):
     trace: Trace | None
     memory: Memory
     penalty: Potential | None = None
+    prior: Mixture | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -70,6 +75,20 @@ class Posterior(Result):
         if isinstance(values, np.ndarray):
             values.flags.writeable = False
         return values
+
+    @property
+    def model(self) -> Model:
+        """What was learnt."""
+        prior = Prior(self.ridge, self.penalty, self.prior)
+        return Model(self.rule, prior, intercept=self.has_intercept)
+
+    @property
+    def nonzero(self) -> Floats | None:
+        """Each weight's probability of not being zero, or None if there was no `prior`."""
+        if self.prior is None or self.memory.evidence is None:
+            return None
+        denoiser = prior_denoiser(self.prior, float(self.rule.beta))
+        return evaluate_many(denoiser, *self.memory.evidence)[3]
 
     @property
     def has_intercept(self) -> bool:
@@ -122,7 +141,8 @@ class Posterior(Result):
         return inputs
 
     def declaration(self) -> Declaration:
-        settings = {"rule": self.rule, "covariance": self.kind, "ridge": self.ridge}
+        settings = {"rule": self.rule, "covariance": self.kind}
+        settings |= self._named("prior" if self.prior else "ridge")
         settings |= {"penalty": self.penalty} if self.penalty else {}
         settings |= {"intercept": True} if self.has_intercept else {}
         settings |= {"task": self.task, "dim": self.weights.size, "examples": self.examples}
@@ -131,6 +151,8 @@ class Posterior(Result):
             Quantity("weight", self.weights),
             Quantity("covariance", self._diagonal),
         ]
+        if self.prior:
+            quantities += self._declare("nonzero", label="probability of not being zero")
         if self.kind == "full":
             axes = "index", "other_index"
             quantities.append(Quantity("matrix", lambda: self.covariance, axes, plot=False))

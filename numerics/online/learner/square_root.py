@@ -12,7 +12,7 @@ from numerics.core.checks import Floats
 from numerics.core.vectors import add_multiple, dot
 from numerics.online.learner.blocked import MOST_CANCELLATION
 from numerics.online.learner.intercept import centre_row, update_intercept
-from numerics.online.learner.step import REPLACE, Batch, coefficients, compiled
+from numerics.online.learner.step import Batch, coefficients, compiled
 
 MILD_RATIO = 10 / MOST_CANCELLATION
 """An update is mild if 1 − xK lies between this and its inverse, well within the blocks' range."""
@@ -48,6 +48,7 @@ def update_root(
 def learn_singly(
     kernel: Kernel,
     batch: Batch,
+    sites: Floats | None,
     first: int,
     last: int,
     weights: Floats,
@@ -60,7 +61,7 @@ def learn_singly(
 
     Returns the index of the next example, and how many mild updates in a row led up to it.
     """
-    dim, intercept, replaces = weights.size, batch.intercept, batch.mode == REPLACE
+    dim, intercept = weights.size, batch.intercept
     image, gain, levels = scratch[0, :dim], scratch[1, :dim], scratch[2]
     norm = 1.0 / math.sqrt(dim)
     for k in range(first, last):
@@ -71,7 +72,7 @@ def learn_singly(
         for j in range(dim):
             image[j] = norm * dot(root[j, j:], row[j:])
         field, x = norm * dot(row, weights), dot(image, image) + common
-        force, curvature, ratio = coefficients(kernel, batch, k, field, x, record, replaces)
+        force, curvature, ratio = coefficients(kernel, batch, k, field, x, record, sites)
         if math.isnan(force):
             return k, mild
         level = ratio + curvature * common  # This is 1 − xK for the weights' part of x.

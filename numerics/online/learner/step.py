@@ -1,19 +1,24 @@
 """What one example does to the distribution of its own field, whatever the covariance."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
+from numba import njit
 from numpy.typing import NDArray
 
 from numerics.backends.kernel import Kernel, evaluate
+from numerics.codegen.equations import as_function
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
 from numerics.online.learner.intercept import Intercept
+from theory.macroscopic import online
 
 compiled = partial(cached_jit, error_model="numpy", _nrt=False)
 """Kernels allocate nothing, and so need no reference counts, which cost a third at N = 50."""
@@ -26,6 +31,16 @@ T, X, VALUE, MODULATION, CURVATURE, RATIO, PRECISION, SHIFT = range(8)
 
 NO_VARIANCE = 1e-280
 """An example with a smaller x, such as a row of zeros, cannot change anything."""
+
+
+def generated(outputs: Any, arguments: Sequence[sp.Symbol]) -> Any:
+    """Derived formulas as a function that becomes part of the compiled loops that call it."""
+    return njit(inline="always")(as_function(outputs, arguments))
+
+
+after_example = generated(*online.after_example())
+after_site = generated(*online.after_site())
+site_of_example = generated(*online.site_of_example())
 
 
 class Damping(NamedTuple):
@@ -48,9 +63,8 @@ class Batch(NamedTuple):
     inputs: Floats
     signs: Floats
     offsets: Floats
+    labels: Floats
     mode: int
-    sites: Floats
-    """With REPLACE, a row per example that holds its contribution to the state so far."""
     damping: Damping
     intercept: Intercept
     known: int
@@ -58,8 +72,8 @@ class Batch(NamedTuple):
 
 
 RESPONSES = {
-    "value": "effective potential, E",
-    "modulation": "modulation, F",
+    "value": "smoothed loss, E",
+    "modulation": "update, F",
     "curvature": "curvature, K",
     "ratio": "share of the variance left, 1 − xK",
 }
@@ -71,12 +85,12 @@ class Trace(Result):
     """What happened at each presentation of an example in `learn`.
 
     Attributes:
-        t: The example's stability, or its residual, on arrival.
-        x: β times the variance of its field on arrival.
+        t: The example's margin, its residual, or for a loss in h its score, on arrival.
+        x: β times the variance of its score on arrival.
         value: E(t, x).
         modulation: F = −∂E/∂t.
         curvature: K = ∂²E/∂t².
-        ratio: 1 − xK, the share of the field's variance that is left.
+        ratio: 1 − xK, the share of the score's variance that is left.
 
     Example:
         >>> from numerics import TrainingSet, learn
@@ -101,7 +115,7 @@ class Trace(Result):
         Args:
             record: A row per attribute and a column per presentation.
         """
-        return cls(*(record[row] for row in (T, X, VALUE, MODULATION, CURVATURE, RATIO)))
+        return cls(*record[:PRECISION])
 
     @property
     def skipped(self) -> NDArray[np.bool_]:
@@ -115,7 +129,7 @@ class Trace(Result):
 
     def declaration(self) -> Declaration:
         quantities = [
-            Quantity("t", self.t, label="stability or residual on arrival, t"),
+            Quantity("t", self.t, label="margin or residual on arrival, t"),
             Quantity("x", self.x),
             *(
                 Quantity(name, getattr(self, name), label=label, against="t")
@@ -128,7 +142,7 @@ class Trace(Result):
 
 @compiled()
 def respond(
-    kernel: Kernel, t: float, x: float, record: Floats, k: int
+    kernel: Kernel, t: float, x: float, label: float, record: Floats, k: int
 ) -> tuple[float, float, float]:
     """Return F, K and 1 − xK, and note them in column `k`. F is NaN after a failure."""
     if not (math.isfinite(t) and math.isfinite(x)):
@@ -136,7 +150,7 @@ def respond(
     elif x < NO_VARIANCE:
         value, slope, curvature, ratio = 0.0, 0.0, 0.0, 1.0
     else:
-        value, slope, curvature, ratio = evaluate(kernel, t, x)
+        value, slope, curvature, ratio = evaluate(kernel, t, x, label)
     record[T, k], record[X, k], record[VALUE, k] = t, x, value
     record[MODULATION, k], record[CURVATURE, k], record[RATIO, k] = -slope, curvature, ratio
     return -slope, curvature, ratio
@@ -145,19 +159,25 @@ def respond(
 @compiled()
 def skip(kernel: Kernel, t: float, x: float, record: Floats, k: int) -> None:
     """Note in column `k` that an example with this t and x had no effect."""
-    respond(kernel, t, 0.0, record, k)
+    respond(kernel, t, 0.0, 0.0, record, k)
     record[X, k] = x
 
 
 @compiled()
 def replace_site(
-    kernel: Kernel, t: float, x: float, site: Floats, damping: Damping, record: Floats, k: int
+    kernel: Kernel,
+    t: float,
+    x: float,
+    label: float,
+    site: Floats,
+    damping: Damping,
+    record: Floats,
+    k: int,
 ) -> tuple[float, float, float]:
     """Expectation propagation as a single update: return its net F, K and 1 − xK.
 
-    The state holds the example as the site Λλ²/2 − bλ. Without it, x would be x/(1 − Λx) and t
-    would be t − (b − Λt)x/(1 − Λx). The example is learnt afresh there, which gives
-    Λ = K/(1 − xK) and b = F + Λ(t + xF).
+    The state holds the example as the site exp(bλ − Λλ²/2). It is learnt afresh at the t and x that
+    remain without that site, which gives the new one.
 
     On a kink at β = ∞, Λ is infinite and could never be taken out again, so it gets a ceiling.
     The weights' fixed point at β = ∞ does not depend on Λ.
@@ -168,9 +188,8 @@ def replace_site(
         skip(kernel, t, -x if share <= 0.0 else x, record, k)
         return 0.0, 0.0, 1.0
     force = shift - precision * t
-    x = x / share
-    t = t - x * force
-    modulation, curvature, ratio = respond(kernel, t, x, record, k)
+    t, x = after_site(t, x, -shift, -precision)
+    modulation, curvature, ratio = respond(kernel, t, x, label, record, k)
     step, reach, ceiling = damping.step, damping.reach, damping.ceiling
     if ratio == 0.0:
         pinned = ceiling if ceiling else 1.0 / x
@@ -182,25 +201,38 @@ def replace_site(
     modulation += (1.0 - step) * (force - modulation)
     curvature += (1.0 - step) * (precision * share - curvature)
     ratio += (1.0 - step) * (share - ratio)
-    fresh = curvature / ratio
-    record[PRECISION, k], record[SHIFT, k] = fresh, modulation + fresh * (t + x * modulation)
+    record[SHIFT, k], fresh = site_of_example(t, 1.0, modulation, curvature, ratio)
+    record[PRECISION, k] = fresh
     return (modulation - force) / share, (fresh - precision) * ratio / share, ratio / share
 
 
 @compiled(inline="always")
 def coefficients(
-    kernel: Kernel, batch: Batch, k: int, field: float, x: float, record: Floats, replaces: bool
+    kernel: Kernel,
+    batch: Batch,
+    k: int,
+    field: float,
+    x: float,
+    record: Floats,
+    sites: Floats | None,
 ) -> tuple[float, float, float]:
-    """The σF, K and 1 − xK to apply for example `k`. `field` leaves out the intercept's mean."""
-    t = batch.signs[k] * (field + batch.intercept.mean[0]) + batch.offsets[k]
+    """The σF, K and 1 − xK to apply for example `k`. `field` leaves out the intercept's mean.
+
+    Propagation gives `sites`, with a row per example that holds its contribution so far.
+    """
+    t, label = (
+        batch.signs[k] * (field + batch.intercept.mean[0]) + batch.offsets[k],
+        batch.labels[k],
+    )
     if k == batch.known:
         skip(kernel, t, x, record, k)
         return 0.0, 0.0, 1.0
-    if replaces:
-        site = batch.sites[k]
-        modulation, curvature, ratio = replace_site(kernel, t, x, site, batch.damping, record, k)
+    if sites is not None:
+        modulation, curvature, ratio = replace_site(
+            kernel, t, x, label, sites[k], batch.damping, record, k
+        )
     else:
-        modulation, curvature, ratio = respond(kernel, t, x, record, k)
+        modulation, curvature, ratio = respond(kernel, t, x, label, record, k)
     if batch.mode == FREEZE:
         curvature, ratio = 0.0, 1.0
     return batch.signs[k] * modulation, curvature, ratio

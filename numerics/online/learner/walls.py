@@ -8,11 +8,14 @@ contradiction. Consistent labels pass that test however badly they are being lea
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
+from numerics.backends.kernel import NO_LABEL
+from numerics.codegen import generate, kinks
 from numerics.core.checks import Floats
 from numerics.model.task import REGRESSION
 from numerics.online.learner.step import Batch, Trace
@@ -34,17 +37,35 @@ HOPELESS_SURPLUS = 3
 """Where too few violations can be kept for a proof, this many times the usual count is one."""
 
 
+BY_LABEL = 0.0, 0.0
+"""It stands for the walls of a loss in h, which each example has for itself."""
+
+Range = tuple[Any, Any]
+
+
 @lru_cache(maxsize=64)
-def free_range(potential: Potential) -> tuple[float, float]:
-    """The least and the greatest λ at which V is finite."""
-    low, high = potential.support
+def _support(V: Potential) -> tuple[float, float]:
+    low, high = V.support
     return float(low), float(high)
+
+
+def free_range(V: Potential, labels: Floats = NO_LABEL) -> Range:
+    """The least and the greatest t at which V is finite. With a label, each is an array."""
+    if not V.has_label:
+        return _support(V)
+    edges = kinks(V, labels)
+    ends = np.array([edges.min(axis=1), edges.max(axis=1, where=edges < np.inf, initial=-np.inf)])
+    sides = np.array([[-1.0], [1.0]])
+    beyond = generate(V)(np.where(np.isfinite(ends), ends + sides, 0.0), label=labels)
+    return tuple(np.where(beyond == np.inf, ends, sides * np.inf))
 
 
 def allowed_range(potential: Potential, task: str) -> tuple[float, float] | None:
     """The range that consistent examples can keep λ in, or None if all examples are consistent."""
     if not potential.has_wall:
         return None
+    if potential.is_of_field:
+        return BY_LABEL
     low, high = free_range(potential)
     if task == REGRESSION:
         return None if (low, high) == (-math.inf, math.inf) else (low, high)
@@ -54,10 +75,9 @@ def allowed_range(potential: Potential, task: str) -> tuple[float, float] | None
     return (0.0 if high == math.inf else low, 0.0 if low == -math.inf else high)
 
 
-def first_overrun(potential: Potential, trace: Trace, beta: float, skip: int) -> float:
+def first_overrun(free: Range, trace: Trace, beta: float, skip: int) -> float:
     """The first example after `skip` that is hopelessly deep inside a wall, or infinity."""
-    low, high = free_range(potential)
-    excess = np.maximum(low - trace.t, trace.t - high)
+    excess = np.maximum(free[0] - trace.t, trace.t - free[1])
     deep = (excess > DEEPEST * np.sqrt(np.abs(trace.x) / beta)) & trace.informative
     deep[: max(skip, 0)] = False
     return int(deep.argmax()) if deep.any() else math.inf
@@ -98,15 +118,18 @@ class Violations:
     next_depth: float = SURPRISING
     """The next test is due at that count, or at a violation of this many deviations."""
 
-    def extended(self, batch: Batch, trace: Trace, seen: int, beta: float) -> "Violations | int":
+    def extended(
+        self, batch: Batch, trace: Trace, walls: Range, seen: int, beta: float
+    ) -> "Violations | int":
         """The violations with this batch's added, or the index of the one that contradicts."""
-        excess = np.maximum(self.low - trace.t, trace.t - self.high)
+        below, above = walls[0] - trace.t, trace.t - walls[1]
+        excess = np.maximum(below, above)
         found = np.flatnonzero((excess >= 0) & trace.informative)
         if not found.size:
             return self
         dim = batch.inputs.shape[1]
         room = max(2, min(4 * dim + 32, MOST_ENTRIES // dim))
-        fresh = self._constraints(batch, found, trace.t[found] <= self.low)
+        fresh = _constraints(batch, found, below[found] >= 0, np.where(below >= 0, *walls)[found])
         counts = self.count + 1 + np.arange(found.size)
         surplus = counts / usual_mistakes(seen + 1 + found, dim)
         depths = excess[found] / np.sqrt(trace.x[found] / beta)
@@ -133,15 +156,16 @@ class Violations:
             self, rows=kept, count=int(counts[-1]), next_count=next_count, next_depth=next_depth
         )
 
-    def _constraints(self, batch: Batch, found: np.ndarray, below: np.ndarray) -> Floats:
-        """A row r for each violation, such that r·(w/√N, 1) > 0 keeps clear of that wall.
 
-        An intercept counts as one more weight.
-        """
-        sides, walls = np.where(below, 1.0, -1.0), np.where(below, self.low, self.high)
-        dim, signs = batch.inputs.shape[1], (sides * batch.signs[found])[:, None]
-        rows = np.empty((found.size, dim + bool(batch.intercept.centre.size) + 1))
-        np.multiply(batch.inputs[found], signs, out=rows[:, :dim])
-        rows[:, dim:-1] = signs
-        rows[:, -1] = sides * (batch.offsets[found] - walls)
-        return rows
+def _constraints(batch: Batch, found: np.ndarray, below: np.ndarray, walls: Floats) -> Floats:
+    """A row r for each violation, such that r·(w/√N, 1) > 0 keeps clear of its wall.
+
+    An intercept counts as one more weight.
+    """
+    sides = np.where(below, 1.0, -1.0)
+    dim, signs = batch.inputs.shape[1], (sides * batch.signs[found])[:, None]
+    rows = np.empty((found.size, dim + bool(batch.intercept.centre.size) + 1))
+    np.multiply(batch.inputs[found], signs, out=rows[:, :dim])
+    rows[:, dim:-1] = signs
+    rows[:, -1] = sides * (batch.offsets[found] - walls)
+    return rows

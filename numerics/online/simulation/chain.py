@@ -6,6 +6,7 @@ whose squares sum to a χ² variable. With s = σFc/N, one example does this to 
     h = Ry + √D g,   x = c|S|²/N,   R += sy,   D = (√D + sg)² + s²χ²,   c *= 1 − xK/N
 
 For gradient descent c is the rate, and weight decay first multiplies R and √D by 1 − c·ridge/N.
+A fixed norm rescales them afterwards.
 """
 
 import math
@@ -18,10 +19,11 @@ from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance
-from numerics.model.task import REGRESSION
+from numerics.model.task import RowMap
 from numerics.online.collapse import most_violations
 from numerics.online.failures import CollapseError, RankLossError
 from numerics.online.learner.step import NO_VARIANCE
+from numerics.online.rules import beside_zero
 from numerics.online.simulation.experiment import RECORD, Experiment
 
 RUNNING, FAILED, NO_COVARIANCE, COLLAPSED = range(4)
@@ -35,10 +37,9 @@ class _Settings(NamedTuple):
 
     kernel: Kernel
     dim: float
-    is_regression: bool
     is_strict: bool
-    first_modulation: float
     decay: float
+    norm: float
     low_wall: float
     high_wall: float
     stops: NDArray[np.int64]
@@ -52,7 +53,7 @@ class _Block(NamedTuple):
 
     first: int
     fields: Floats
-    labels: Floats
+    rows: RowMap
     rates: Floats
     limits: Floats
 
@@ -67,12 +68,13 @@ class _State(NamedTuple):
 
 
 class _Ending(NamedTuple):
-    """Why a block ended, and the last example with its t and x."""
+    """Why a block ended, and the last example with its t, x and label."""
 
     status: int
     example: int
     t: float
     x: float
+    label: float
 
 
 @cached_jit(error_model="numpy", fastmath={"contract"})
@@ -85,23 +87,19 @@ def _learn_block(
     share, stop = 1 / dim, 0
     while stops[stop] <= block.first:
         stop += 1
-    status, t, x, rest = RUNNING, 0.0, 1.0, 0.0
+    status, t, x, label, rest = RUNNING, 0.0, 1.0, 0.0, 0.0
     for k in range(block.fields.size):
-        y, g = block.fields[k], rng.standard_normal()
-        if settings.is_regression:
-            t = overlap * y + across * g - block.labels[k]
-        else:  # σg is as normal as g.
-            y *= block.labels[k]
-            t = overlap * y + across * g
+        y, g = block.rows.signs[k] * block.fields[k], rng.standard_normal()  # σg is as normal as g.
+        t, label = overlap * y + across * g + block.rows.offsets[k], block.rows.labels[k]
         if is_descent:
             size = block.rates[k]
         else:
             rest = 2 * rng.standard_gamma(dim / 2 - 1)
             x = size * ((y * y + g * g + rest) * share)
         if is_descent and not t:
-            slope, ratio = -settings.first_modulation, 1.0
-        elif x >= NO_VARIANCE:
-            _, slope, _, ratio = evaluate(settings.kernel, t, x)
+            t = beside_zero(settings.kernel, label)
+        if x >= NO_VARIANCE:
+            _, slope, _, ratio = evaluate(settings.kernel, t, x, label)
         else:
             slope, ratio = 0.0, 1.0
             status = NO_COVARIANCE if settings.is_strict else RUNNING
@@ -116,6 +114,9 @@ def _learn_block(
             step = -slope * (size * share)
             overlap += step * y
             across = math.sqrt((across + step * g) ** 2 + step * step * rest)
+        if settings.norm:
+            scale = settings.norm / math.sqrt(overlap * overlap + across * across)
+            overlap, across = scale * overlap, scale * across
         if not is_descent:
             size *= (dim - 1 + ratio) * share
         if block.limits.size and not settings.low_wall < t < settings.high_wall:
@@ -129,7 +130,19 @@ def _learn_block(
         if block.first + k + 1 == stops[stop]:
             records[stop].R, records[stop].D, records[stop].x = overlap, across * across, size
             stop += 1
-    return _State(overlap, across, size, violations), _Ending(status, block.first + k, t, x)
+    return _State(overlap, across, size, violations), _Ending(status, block.first + k, t, x, label)
+
+
+def _draw(
+    experiment: Experiment, first: int, last: int, size: int, rng: np.random.Generator
+) -> _Block:
+    """The examples from `first` to `last`, out of `size` that are drawn."""
+    fields, limits = rng.standard_normal(size), NOTHING
+    rows = experiment.rows(experiment.channel.draw(fields, rng)[: last - first])
+    if experiment.walls:
+        limits = most_violations(np.arange(first + 1.0, last + 1), experiment.dim)
+    rates = experiment.rates(first, last) if experiment.schedule else NOTHING
+    return _Block(first, fields[: last - first], rows, rates, limits)
 
 
 def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance) -> np.ndarray:
@@ -139,41 +152,34 @@ def run_chain(experiment: Experiment, rng: np.random.Generator, advance: Advance
     settings = _Settings(
         kernel=experiment.kernel,
         dim=float(dim),
-        is_regression=experiment.channel.task == REGRESSION,
         is_strict=experiment.is_strict,
-        first_modulation=experiment.first_modulation,
         decay=experiment.decay,
+        norm=scenario.norm or 0.0,
         low_wall=low_wall,
         high_wall=high_wall,
         stops=experiment.stops,
     )
     # A random direction has a normal component along the teacher, and a χ across it.
     along, across = rng.standard_normal(), math.sqrt(rng.chisquare(dim - 1))
+    if scenario.initial_overlap:
+        along, across = scenario.initial_overlap, math.sqrt(scenario.initial.D)
     scale = scenario.initial_norm / math.hypot(along, across)
-    state = start = _State(scale * along, scale * across, scenario.initial_x, 0.0)
+    state = start = _State(scale * along, scale * across, scenario.initial.x, 0.0)
     records = np.empty(experiment.stops.size, RECORD)
     records[["R", "D", "x"]][0] = start.overlap, start.across**2, start.step_size
     done, size = 0, FIRST_BLOCK
     while done < total:
-        fields, last = rng.standard_normal(size), min(done + size, total)
-        labels = experiment.channel.draw(fields, rng)
-        rates = experiment.rates(done, last) if experiment.schedule else NOTHING
-        limits = (
-            most_violations(np.arange(done + 1, last + 1, dtype=float), dim)
-            if experiment.walls
-            else NOTHING
+        last = min(done + size, total)
+        state, end = _learn_block(
+            settings, _draw(experiment, done, last, size, rng), state, rng, records
         )
-        block = _Block(done, fields[: last - done], labels[: last - done], rates, limits)
-        state, ending = _learn_block(settings, block, state, rng, records)
-        if ending.status == FAILED:
-            experiment.explain(ending.example, ending.t, ending.x)
-        if ending.status != RUNNING:
-            raise (CollapseError if ending.status == COLLAPSED else RankLossError).at(
-                ending.example
-            )
+        if end.status == FAILED:
+            experiment.explain(end.example, end.t, end.x, end.label)
+        if end.status != RUNNING:
+            raise (CollapseError if end.status == COLLAPSED else RankLossError).at(end.example)
         advance((last - done) / total)
         done, size = last, min(2 * size, LARGEST_BLOCK)
     experiment.check_moved(math.hypot(state.overlap - start.overlap, state.across - start.across))
     records["excess"] = records["R"] - experiment.channel.baseline
-    records["q"] = records["R"] ** 2 + records["D"]
+    records["q"], records["T"] = records["R"] ** 2 + records["D"], 1.0
     return records

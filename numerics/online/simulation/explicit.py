@@ -11,36 +11,49 @@ from numerics.core.runs import Advance
 from numerics.core.vectors import add_multiple, dot
 from numerics.model.any_teacher import Trial
 from numerics.model.modes import random_direction
-from numerics.model.task import StabilityMap, stability_map
+from numerics.model.task import RowMap
 from numerics.online.learner.covariances import Covariance
 from numerics.online.learner.engine import Engine
-from numerics.online.rules import GradientDescent
+from numerics.online.rules import GradientDescent, beside_zero
+from numerics.online.scenario import Scenario
 from numerics.online.simulation.experiment import RECORD, DescentError, Experiment
 
 BLOCK_ENTRIES = 2**16
 
 
+@cached_jit(error_model="numpy")
+def _rescale(weights: Floats, norm: float) -> None:
+    """Give the weights this |w|/√N."""
+    scale = norm * math.sqrt(weights.size / dot(weights, weights))
+    for i in range(weights.size):
+        weights[i] *= scale
+
+
 @cached_jit()
 def _descend(
     kernel: Kernel,
-    first_modulation: float,
     decay: float,
+    fixed_norm: float,
     inputs: Floats,
-    labels: StabilityMap,
+    rows: RowMap,
     rates: Floats,
     weights: Floats,
 ) -> int:
     """Take a gradient step on each example, and return how many had a finite one."""
     norm = 1 / math.sqrt(weights.size)
     for k in range(rates.size):
-        t = labels.signs[k] * norm * dot(inputs[k], weights) + labels.offsets[k]
-        modulation = -evaluate(kernel, t, 1.0)[1] if t else first_modulation
-        step = rates[k] * norm * labels.signs[k] * modulation
+        t = rows.signs[k] * norm * dot(inputs[k], weights) + rows.offsets[k]
+        slope = evaluate(
+            kernel, t if t else beside_zero(kernel, rows.labels[k]), 1.0, rows.labels[k]
+        )[1]
+        step = -rates[k] * norm * rows.signs[k] * slope
         if not math.isfinite(t * t + step):
             return k
         if decay:
-            weights *= 1.0 - rates[k] * decay
+            add_multiple(weights, -rates[k] * decay, weights)
         add_multiple(weights, step, inputs[k])
+        if fixed_norm:
+            _rescale(weights, fixed_norm)
     return rates.size
 
 
@@ -52,14 +65,22 @@ def _mean_x(covariance: Covariance, trial: Trial) -> float:
     return float(np.mean(trial.spectrum * (values.diagonal() if values.ndim == 2 else values)))
 
 
+def _initial_weights(scenario: Scenario, truth: Floats, direction: Floats) -> Floats:
+    """Weights of the initial norm, in a random `direction` tilted to any initial overlap."""
+    if not scenario.initial_overlap:
+        return scenario.initial_norm * direction
+    along, across = truth.copy(), direction - truth * (truth @ direction) / (truth @ truth)
+    _rescale(along, scenario.initial_overlap / math.sqrt(scenario.teacher.modes.variance))
+    _rescale(across, math.sqrt(scenario.initial.D))
+    return along + across
+
+
 def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Advance) -> np.ndarray:
     """A `RECORD` at each of the experiment's stops, for one student."""
     scenario, dim = experiment.scenario, experiment.dim
     teacher, task = scenario.teacher, experiment.channel.task
-    truth, start = (
-        teacher.draw_weights(dim, rng),
-        scenario.initial_norm * random_direction(dim, rng),
-    )
+    truth = teacher.draw_weights(dim, rng)
+    start = _initial_weights(scenario, truth, random_direction(dim, rng))
     trial = Trial(teacher.modes, teacher.channel, truth)
     engine, weights, rows = None, start.copy(), max(1, BLOCK_ENTRIES // dim)
     if not isinstance(scenario.rule, GradientDescent):
@@ -75,21 +96,25 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
         while done < stop:
             first = done % size
             if not first:  # Whole blocks, so that the examples do not depend on the stops.
-                for row in range(0, min(size, experiment.total - done), rows):
+                drawn = min(size, experiment.total - done)
+                for row in range(0, drawn, rows):
                     block = rng.standard_normal(out=inputs[row : row + rows])
                     labels[row : row + rows] = teacher.present(truth, block, rng)
-            count = min(size - first, stop - done)
+                examples = experiment.rows(labels[:drawn])
+            count = 1 if engine and scenario.norm else min(size - first, stop - done)
             batch = slice(first, first + count)
             if engine:
-                engine.feed(inputs[batch], labels[batch])
+                engine.feed(inputs[batch], examples.select(batch))
+                if scenario.norm:
+                    _rescale(weights, scenario.norm)
             else:
                 rates = experiment.rates(done, done + count)
                 taken = _descend(
                     experiment.kernel,
-                    experiment.first_modulation,
                     experiment.decay,
+                    scenario.norm or 0.0,
                     inputs[batch],
-                    stability_map(task, labels[batch]),
+                    examples.select(batch),
                     rates,
                     weights,
                 )
@@ -98,6 +123,6 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
             done += count
             advance(count / experiment.total)
         x = _mean_x(engine.memory.covariance, trial) if engine else 0.0
-        records[index] = *trial.position(weights), x
+        records[index] = *trial.position(weights), x, trial.variance
     experiment.check_moved(float(np.abs(weights - start).max()))
     return records

@@ -35,7 +35,8 @@ class Simulation(Scenario, RunErrors):
 
     Attributes:
         errors, test_errors: As `error` and `test_error` of a `LearningCurve`, with a row per run.
-        R, q, x: The same as there too, with a row per run.
+        R, q, x, D: The same as there too, with a row per run.
+        T: The variance of the score of each run's teacher.
 
     Example:
         >>> from numerics import simulate
@@ -55,6 +56,8 @@ class Simulation(Scenario, RunErrors):
     R: Floats
     q: Floats
     x: Floats
+    D: Floats
+    T: Floats
 
     def declaration(self) -> Declaration:
         return super().declaration().adding(**self._named("dim", "runs", "seed"))
@@ -69,7 +72,10 @@ def simulate(
     covariance: str = "full",
     ridge: float | None = None,
     penalty: Potential | None = None,
+    prior: Any = None,
+    norm: float | None = None,
     initial_norm: float = 0.0,
+    initial_overlap: float = 0.0,
     runs: int = 32,
     seed: int = 0,
     explicit: bool = False,
@@ -83,15 +89,9 @@ def simulate(
     It takes the arguments of `learning_curve`, and measures what that predicts.
 
     Args:
-        rule: An effective potential, a loss V with ``beta=``, or a `GradientDescent`.
-        alphas: Numbers of examples per weight.
-        teacher: How examples arise. The default gives the sign of its field.
+        rule, alphas, teacher, covariance, ridge, penalty, prior: As in `learning_curve`.
+        norm, initial_norm, initial_overlap: As there too.
         dim: The number of weights N, by default about 200.
-        covariance: "full", "diagonal" or "scalar", as in `learn`.
-        ridge: The student starts from C̃ = I/ridge, and the default is 1. For gradient descent it
-            is weight decay, w −= rate·ridge·w/N at each example, and the default is 0.
-        penalty: A potential U of one weight, for a diagonal covariance.
-        initial_norm: The student starts from random weights with this ``|w|/√N``.
         runs: The number of independent runs.
         seed: A run depends only on the seed and on its own index.
         explicit: Use N-dimensional vectors even for a scalar covariance or gradient descent. On
@@ -118,7 +118,10 @@ def simulate(
         covariance=covariance,
         ridge=ridge,
         penalty=penalty,
+        prior=prior,
+        norm=norm,
         initial_norm=initial_norm,
+        initial_overlap=initial_overlap,
         on_failure=on_failure,
     )
     dim, runs = scenario.teacher.simulated_dim(dim), checks.integer("runs", runs)
@@ -146,10 +149,10 @@ def simulate(
         error.add_note("In simulate, initial_norm=1 starts from random weights.")
         raise
     table = np.array(records)[:, places]
-    R, q, x = (table[name].copy() for name in ("R", "q", "x"))
-    _check_range(R, table["D"], scenario)
+    measured = {name: table[name].copy() for name in ("R", "q", "x", "D", "T")}
+    _check_range(table["R"], table["D"], scenario)
     if experiment.schedule:
-        x[:] = experiment.schedule(scenario.alphas)
+        measured["x"][:] = experiment.schedule(scenario.alphas)
     errors = experiment.channel.errors(table["excess"], table["D"])
     return Simulation(
         **scenario.arguments(),
@@ -160,16 +163,15 @@ def simulate(
         examples=examples,
         errors=errors.error,
         test_errors=errors.test_error,
-        R=R,
-        q=q,
-        x=x,
+        **measured,
     )
 
 
 def _check_range(R: Floats, D: Floats, scenario: Scenario) -> None:
     """Refuse weights whose squares underflow or overflow, since their error would be wrong."""
     lost = ~((D < LARGEST_SQUARE) & (np.abs(R) < LARGEST_SQUARE**0.5))
-    if scenario.teacher.task != REGRESSION:  # There the error is a distance, and may be zero.
+    # A distance may be zero, and a prior's atoms can match the teacher exactly.
+    if scenario.teacher.task != REGRESSION and not scenario.prior:
         lost |= (D <= 1 / LARGEST_SQUARE) & (
             (R != 0) | (D != 0) | (scenario.initial_norm > 0 and not scenario.penalty)
         )
