@@ -3,7 +3,7 @@
 from numerics.committee.curves import CommitteeCurve, learning_curve
 from numerics.committee.learner import CommitteePosterior, learn
 from numerics.committee.network import Network, Overlaps
-from numerics.committee.rules import Kalman
+from numerics.committee.scenario import Kalman
 from numerics.committee.simulation import CommitteeSimulation, simulate
 from numerics.committee.stability import Plateau, max_rate, plateau
 from numerics.core.keywords import exported

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from itertools import combinations, count, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from numerics.codegen import evaluate_many
-from numerics.committee.distance import distance
-from numerics.committee.motion import Motion, motions, pack, solve, unpack
-from numerics.committee.network import Network, Overlaps, joint
-from numerics.committee.rules import Kalman, Rule
-from numerics.committee.scenario import AXES, RESOLUTION, CommitteeScenario, check_scenario
+from numerics.committee.motion import Accuracy, Motion, solve
+from numerics.committee.network import Network, Overlaps, joint, values_of
+from numerics.committee.quadrature import distance
+from numerics.committee.scenario import (
+    AXES,
+    RESOLUTION,
+    CommitteeScenario,
+    Kalman,
+    Rule,
+    check_scenario,
+)
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import ConvergenceError, InputError, StuckError, UnsupportedError
@@ -26,18 +31,12 @@ from theory.macroscopic.symbols import ridge as ridge_symbol
 from theory.symbols import beta, lam, y
 from theory.writing import Equations
 
-AGREEMENT = 1e-3
-"""The greatest relative gap between two successive solutions. The finer one is far better."""
-NUDGE = 1e-14
-"""Each solution moves its start at random by this much, which is more than rounding does."""
-SYMMETRIC = 1e-12
-"""A start that an exchange of units changes by less is symmetric."""
-CHECKPOINTS = 0.8 ** np.arange(1, 100)
-"""Further shares of the last α at which two solutions are compared."""
-SEED_OVERLAP, GROWTH = 1e-4, 3.0
-"""A symmetric start is unstable if so small an overlap, added to it, grows by this factor."""
-STEPS_PER_LOOK = 32
-"""Between two looks at the error, which cost about as much as several steps."""
+AGREEMENT = 1e-3  # the greatest relative gap between two solutions; the finer one is far better
+NUDGE = 1e-14  # Each solution moves its start at random by this much, which exceeds rounding.
+SYMMETRIC = 1e-12  # A start that an exchange of units changes by less is symmetric.
+CHECKPOINTS = 0.8 ** np.arange(1, 100)  # shares of the last α at which solutions are compared too
+SEED_OVERLAP, GROWTH = 1e-4, 3.0  # A start is unstable if so small an overlap grows by this factor.
+STEPS_PER_LOOK = 64  # between two looks at the error, which cost as much as several steps
 
 
 @public
@@ -93,14 +92,6 @@ class CommitteeCurve(CommitteeScenario, Prediction):
         return super().declaration().adding(*own)
 
 
-class _Path(NamedTuple):
-    error: Floats
-    Q: Floats
-    R: Floats
-    v: Floats
-    c: Floats | None
-
-
 def learning_curve(
     rule: Rule,
     alphas: ArrayLike,
@@ -114,9 +105,10 @@ def learning_curve(
     progress: bool = True,
     **parameters: Any,
 ) -> CommitteeCurve:
-    """Predict what `simulate` measures, in the limit N → ∞.
+    """Predict the error of a two-layer network that sees each example once, as N → ∞.
 
-    With the fields h of the student and y of the teacher, and steps p = ηF or p = cF::
+    `simulate` measures it. With the scores h of the student and y of the teacher, and steps
+    p = ηF or p = cF::
 
         dR/dα = ⟨pyᵀ⟩,    dQ/dα = ⟨phᵀ + hpᵀ + ppᵀ⟩,    dc/dα = −c⟨K⟩c.
 
@@ -144,18 +136,8 @@ def learning_curve(
         >>> curve.error.round(3)
         array([0.318, 0.041])
     """
-    scenario = check_scenario(
-        "committee.learning_curve",
-        rule,
-        alphas,
-        parameters,
-        student,
-        teacher,
-        start=start,
-        covariance=covariance,
-        ridge=ridge,
-        output_rate=output_rate,
-    )
+    given = rule, alphas, parameters, student, teacher, start, covariance, ridge, output_rate
+    scenario = check_scenario("committee.learning_curve", *given)
     if scenario.covariance == "full":
         raise UnsupportedError(
             "No closed equations are known for the full covariance with hidden units. "
@@ -164,29 +146,27 @@ def learning_curve(
     if start is None:
         raise InputError("A curve needs start=Overlaps(Q, R): random overlaps vanish as N → ∞.")
     _require_asymmetry(joint(start.Q, start.R, teacher), student, teacher)
-    c = np.eye(student.units) / scenario.ridge if scenario.covariance and scenario.ridge else None
-    state = pack(start.Q, start.R, np.array(student.output), c)
-    # The teacher's mean square is the error of a student with no output.
-    power = float(distance(student, teacher, start.Q, start.R, np.zeros(student.units)))
-    # Two solutions could escape at different times and yet agree at every α that was asked for.
-    last = scenario.alphas.max()
-    times = np.union1d(scenario.alphas, last * CHECKPOINTS[last * CHECKPOINTS > 1])
-    asked, floor = np.searchsorted(times, scenario.alphas), RESOLUTION * power
-    without_c = pack(start.Q, start.R, np.array(student.output)).size
-    _require_full_rank(scenario, start, c, times, floor)
+    solver = _Solver(scenario, start)
+    solver.require_full_rank(start)
+    motion, times, floor = solver.motion, solver.times, solver.floor
+    state, asked = motion.pack(start.Q, start.R), times.searchsorted(scenario.alphas)
     nudges, before = np.random.default_rng(0), None
-    for motion in motions(scenario):
+    for accuracy in motion.accuracies:
         nudged = state + NUDGE * state[0] * nudges.standard_normal(state.size)
-        states = _solve(scenario, motion, nudged, times, floor, progress)
-        path, states = _path(scenario, states[asked]), states[:, :without_c]
+        states = solver.solve(nudged, accuracy, progress)
+        error, without_c = solver.error(states[asked]), states[:, : motion.v[-1] + 1]
         if before is not None:
-            gap = np.abs(path.error - before[0])
-            apart = np.abs(states - before[1]).max(1) > AGREEMENT * np.abs(states).max(1)
-            apart[asked[gap > AGREEMENT * path.error + 10 * floor]] = True
+            gap = np.abs(error - before[0])
+            apart = np.abs(without_c - before[1]).max(1) > AGREEMENT * np.abs(without_c).max(1)
+            apart[asked[gap > AGREEMENT * error + 10 * floor]] = True
             if not apart.any():
-                path = path._replace(error=np.where(path.error < floor, 0.0, path.error))
-                return CommitteeCurve(**scenario.arguments(), **path._asdict(), gap=gap)
-        before = path.error, states
+                places = {name: getattr(motion, name) for name in ("Q", "R", "v", "c")}
+                found = {
+                    n: None if at is None else states[asked][:, at] for n, at in places.items()
+                }
+                error[error < floor] = 0.0
+                return CommitteeCurve(**scenario.arguments(), **found, error=error, gap=gap)
+        before = error, without_c
     raise ConvergenceError(
         f"From α = {times[apart].min():.3g} on, the curve depends on rounding or on the "
         "quadrature. Either the start is too symmetric to decide when the units specialise, or the "
@@ -194,98 +174,75 @@ def learning_curve(
     )
 
 
-def _path(scenario: CommitteeScenario, states: Floats) -> _Path:
-    student, teacher, units = scenario.student, scenario.teacher, scenario.student.units
-    parts = (unpack(state, np.array(teacher.overlaps), units) for state in states)
-    Sigma, v, c = map(np.array, zip(*parts, strict=True))
-    Q, R = Sigma[:, :units, :units], Sigma[:, :units, units:]
-    return _Path(distance(student, teacher, Q, R, v), Q, R, v, c if scenario.covariance else None)
+class _Solver:
+    """Solves a scenario's equations from any state. An error below the `floor` reads zero."""
 
+    def __init__(self, scenario: CommitteeScenario, start: Overlaps) -> None:
+        self.networks, self.motion = (scenario.student, scenario.teacher), Motion(scenario)
+        rule, last = scenario.rule, float(scenario.alphas.max())
+        # Two solutions could escape at different times and yet agree at every α that was asked for.
+        self.times = np.union1d(scenario.alphas, last * CHECKPOINTS[last * CHECKPOINTS > 1])
+        # The teacher's mean square is the error of a student with no output.
+        self.floor = RESOLUTION * distance(*self.networks, start.Q, start.R, np.zeros(len(start.Q)))
+        is_descent = isinstance(rule, GradientDescent)
+        self.rate = SampledRate(rule, EARLIEST * last, last) if is_descent else None  # type: ignore[arg-type]
+        self.can_arrive = not (scenario.teacher.noise or scenario.ridge)
 
-def _solve(
-    scenario: CommitteeScenario,
-    motion: Motion,
-    state: Floats,
-    times: Floats,
-    floor: float,
-    progress: bool,
-) -> Floats:
-    """The states of one solution. Without noise it ends when the error falls below the `floor`."""
-    rule, last = scenario.rule, float(times[-1])
-    rate = SampledRate(rule, EARLIEST * last, last) if isinstance(rule, GradientDescent) else None
-    is_exact, steps = not (scenario.teacher.noise or scenario.ridge), count(1)
-    can_rest = is_exact and _path(scenario, state[None]).error[0] >= floor
+    def error(self, states: Floats) -> Floats:
+        places = self.motion.Q, self.motion.R, self.motion.v
+        return distance(*self.networks, *(states[..., each] for each in places))
 
-    def arrived(alpha: float, now: Floats) -> bool:
-        if not (rate and can_rest) or next(steps) % STEPS_PER_LOOK:
-            return False
-        if _path(scenario, now[None]).error[0] >= floor:
-            return False
-        if (greatest := rate.greatest_after(alpha)) > rate(alpha):
-            _require_rest(scenario, motion, now, alpha, greatest)
-        return True
+    def solve(self, state: Floats, accuracy: Accuracy, progress: bool = False) -> Floats:
+        """The states at `times`. A student that has reached the teacher stays there."""
+        change, rate, steps = self.motion.change, self.rate, count(1)
+        if rate is None:
+            return solve(change, 1.0, state, self.times, accuracy, progress=progress)
+        can_arrive = self.can_arrive and self.error(state) >= self.floor
 
-    return solve(
-        motion.change,
-        (rate.constant or rate) if rate else 1.0,
-        state,
-        times,
-        motion.accuracy,
-        breaks=rate.turning_points() if rate else (),
-        arrived=arrived,
-        progress=progress,
-    )
+        def arrived(alpha: float, now: Floats) -> bool:
+            if not can_arrive or next(steps) % STEPS_PER_LOOK or self.error(now) >= self.floor:
+                return False
+            if (greatest := rate.greatest_after(alpha)) > rate(alpha):
+                moved = now.copy()
+                moved[self.motion.Q.diagonal()] *= 1 + SEED_OVERLAP
+                later = solve(change, greatest, moved, np.array([alpha]), accuracy)
+                if self.error(later) > self.error(moved):
+                    raise ConvergenceError(
+                        f"By α = {alpha:.4g} the student equals the teacher to within rounding, "
+                        f"and a later rate of {greatest:.3g} drives it away again. Lower that "
+                        "rate, or ask for smaller α."
+                    )
+            return True
 
+        options = {"breaks": rate.turning_points(), "arrived": arrived, "progress": progress}
+        return solve(change, rate.constant or rate, state, self.times, accuracy, **options)  # type: ignore[arg-type]
 
-def _require_rest(
-    scenario: CommitteeScenario, motion: Motion, state: Floats, alpha: float, rate: float
-) -> None:
-    """Refuse a later `rate` at which a student that has reached the teacher would leave it."""
-    at = _path(scenario, state[None])
-    moved = pack(at.Q[0] + SEED_OVERLAP * np.diag(at.Q[0].diagonal()), at.R[0], at.v[0])
-    times = np.array([0, alpha])
-    states = solve(motion.change, rate, moved, times, motion.accuracy)
-    before, after = _path(scenario, states).error
-    if after > before:
-        raise ConvergenceError(
-            f"By α = {alpha:.4g} the student equals the teacher to within rounding, and a later "
-            f"rate of {rate:.3g} drives it away again. Lower that rate, or ask for smaller α."
-        )
+    def require_full_rank(self, start: Overlaps) -> None:
+        """Refuse a start whose R lacks rank for good, though a small overlap would grow.
 
+        That is the lot of an even activation that starts orthogonal to one of the teacher's units.
+        """
+        motion, units, Sigma = self.motion, len(start.Q), joint(start.Q, start.R, self.networks[1])
+        lengths = np.sqrt(Sigma.diagonal())
 
-def _require_full_rank(
-    scenario: CommitteeScenario, start: Overlaps, c: Floats | None, times: Floats, floor: float
-) -> None:
-    """Refuse a start whose R lacks rank for good, though a small overlap would grow.
+        def least_overlap(states: Floats) -> Floats:
+            own = np.sqrt(states[..., motion.Q.diagonal(), None])
+            return np.linalg.svdvals(states[..., motion.R] / own / lengths[units:])[..., -1]
 
-    That is the lot of an even activation that starts orthogonal to one of the teacher's units.
-    """
-    units, Sigma = scenario.student.units, joint(start.Q, start.R, scenario.teacher)
-    lengths = np.sqrt(Sigma.diagonal())
-
-    def least_overlap(Q: Floats, R: Floats) -> Floats:
-        cosines = R / np.sqrt(Q.diagonal(axis1=-2, axis2=-1))[..., None] / lengths[units:]
-        return np.linalg.svdvals(cosines)[..., -1]
-
-    if least_overlap(start.Q, start.R) > SYMMETRIC:
-        return
-    direction, found = np.random.default_rng(0).standard_normal(start.R.shape), []
-    direction *= lengths[:units, None] / lengths[units:] / np.linalg.norm(direction, 2)
-    for seed in (0.0, SEED_OVERLAP):
-        mixing = np.hstack([np.eye(units), seed * direction])  # It adds w* to w.
-        Q, R = mixing @ Sigma @ mixing.T, mixing @ Sigma[:, units:]
-        state = pack(Q, R, np.array(scenario.student.output), c)
-        path = _path(
-            scenario, _solve(scenario, next(motions(scenario)), state, times, floor, False)
-        )
-        found.append(least_overlap(path.Q, path.R))
-    kept, grown = found
-    if np.any((kept < SEED_OVERLAP / GROWTH) & (grown > SEED_OVERLAP * GROWTH)):
-        raise StuckError(
-            "By a symmetry of the start, as N → ∞ the student never finds some direction of the "
-            "teacher's units, though a real run does. Give R small entries of full rank: random "
-            "weights have entries of about √(Q/N)."
-        )
+        if least_overlap(motion.pack(start.Q, start.R)) > SYMMETRIC:
+            return
+        direction, found = np.random.default_rng(0).standard_normal(start.R.shape), []
+        direction *= lengths[:units, None] / lengths[units:] / np.linalg.norm(direction, 2)
+        for seed in (0.0, SEED_OVERLAP):
+            mixing = np.hstack([np.eye(units), seed * direction])  # It adds w* to w.
+            state = motion.pack(mixing @ Sigma @ mixing.T, mixing @ Sigma[:, units:])
+            found.append(least_overlap(self.solve(state, motion.accuracies[0])))
+        if np.any((found[0] < SEED_OVERLAP / GROWTH) & (found[1] > SEED_OVERLAP * GROWTH)):
+            raise StuckError(
+                "By a symmetry of the start, as N → ∞ the student never finds some direction of "
+                "the teacher's units, though a real run does. Give R small entries of full rank: "
+                "random weights have entries of about √(Q/N)."
+            )
 
 
 def _exchanges(Sigma: Floats, net: Network, first: int) -> list[tuple[int, int]]:
@@ -293,8 +250,7 @@ def _exchanges(Sigma: Floats, net: Network, first: int) -> list[tuple[int, int]]
 
     An odd or even activation also lets both units change sign.
     """
-    points, kernel = np.linspace(0.1, 3, 7), net.layer().activation
-    right, left = (evaluate_many(kernel, side * points, points)[0] for side in (1, -1))
+    right, left = values_of(net.shape.value, np.outer([1, -1], np.linspace(0.1, 3, 7)))
     mirrors = [(1, 1)] + [(-1, parity) for parity in (1, -1) if np.allclose(left, parity * right)]
     found = []
     for (i, k), (sign, parity) in product(combinations(range(net.units), 2), mirrors):

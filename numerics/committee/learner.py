@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.codegen import evaluate_many
-from numerics.committee.network import Layer, Network
-from numerics.committee.rules import Kalman, Response, StepError, response_of, settle
-from numerics.committee.scenario import COVARIANCES, require_distinct
-from numerics.committee.steps import learn_block, learn_rows
+from numerics.committee.network import Network, require_distinct, values_of
+from numerics.committee.scenario import COVARIANCES, Kalman, Rule, response_of, settle
+from numerics.committee.steps import Student, learn_block, learn_rows
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
+from numerics.core.errors import LearningError
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar, timed_spans
 from numerics.online.learner.blocked import block_size, mirror
@@ -21,8 +20,17 @@ from numerics.online.rules import GradientDescent
 from theory import EffectivePotential
 from theory.errors import InputError
 
-INITIAL_VARIANCE = 0.1
-"""Of each random initial weight."""
+INITIAL_VARIANCE = 0.1  # of each random initial weight
+
+
+class StepError(LearningError):
+    """An example could not be learnt accurately."""
+
+    explanation = (
+        "Learning fails at {where}: the weights overflow, or the example is far sharper than the "
+        "covariance, or far outside it. Lower the rate or β, raise the ridge, or rescale the "
+        "inputs and labels."
+    )
 
 
 @public
@@ -62,9 +70,8 @@ class CommitteePosterior(Result):
         inputs, dim = checks.finite_array("X", X, 2), self.weights.shape[1]
         if inputs.shape[1] != dim:
             raise InputError(f"X has {inputs.shape[1]} columns, and the network has {dim} inputs.")
-        fields, layer = (inputs @ self.weights.T).ravel() / np.sqrt(dim), self.student.layer()
-        values = evaluate_many(layer.activation, fields, fields)[0]
-        return values.reshape(-1, self.student.units) @ layer.output
+        fields = inputs @ self.weights.T / np.sqrt(dim)
+        return values_of(self.student.shape.value, fields) @ self.student.output
 
     def declaration(self) -> Declaration:
         settings = self._named("rule", "student", "covariance", "ridge", "examples")
@@ -93,9 +100,10 @@ def learn(
     progress: bool = True,
     **parameters: Any,
 ) -> CommitteePosterior:
-    """Learn each row of X once, in order, by CO's projection onto a Gaussian.
+    """Train a two-layer network's first layer in one pass, with no learning rate.
 
-    With t = ŵS/√N, U = C̃(I ⊗ S)/√N, and F = −∇E and K = ∇∇E at t, an example does::
+    This is CO's projection onto a Gaussian. With t = ŵS/√N, U = C̃(I ⊗ S)/√N, and F = −∇E and
+    K = ∇∇E at t, an example does::
 
         ŵ += UF,    C̃ −= UKUᵀ.
 
@@ -144,20 +152,18 @@ def learn(
             rng = np.random.default_rng(checks.integer("seed", seed, 0))
             start = np.sqrt(INITIAL_VARIANCE) * rng.standard_normal(shape)
         weights = checks.finite_array("start", start, 2).copy()
-        require_room(covariance, *shape)
         matrix = prior(covariance, *shape, ridge)
     if weights.shape != shape:
         raise InputError(f"start has weights of shape {weights.shape}, and X needs {shape}.")
     if not seen:
         require_distinct(weights @ weights.T, student)
 
-    response, layer, full = response_of(settled), student.layer(), covariance == "full"
-    block = block_size(weights.size)
+    learner, block = at_work(settled, student, matrix), block_size(weights.size)
     with progress_bar(targets.size, "Learning", progress) as bar:
         for first, last in timed_spans(0, -(-targets.size // block), initial=1):
             span = slice(first * block, last * block)
             rows = inputs[span]
-            done = learn_span(response, layer, rows, targets[span], weights, matrix, full)
+            done = learn_span(learner, rows, targets[span], weights, covariance == "full")
             if done < len(rows):
                 raise StepError.at(seen + span.start + done)
             bar.update(done)
@@ -167,34 +173,31 @@ def learn(
     )
 
 
-def require_room(covariance: str | None, units: int, dim: int, copies: int = 1) -> None:
-    """Refuse weights and covariances that do not fit in memory."""
-    size = units * dim
-    needed = 8.0 * copies * size * (size if covariance == "full" else 3)
-    checks.memory(f"Learning {size} weights", needed, 'Use fewer, or covariance="units".')
-
-
-def prior(covariance: str | None, units: int, dim: int, ridge: float) -> Floats:
+def prior(covariance: str, units: int, dim: int, ridge: float) -> Floats:
     """C̃ before any example."""
-    return np.diag(np.full(units * dim if covariance == "full" else units, 1 / ridge))
+    size = units * dim if covariance == "full" else units
+    checks.memory("The covariance", 8.0 * size**2, 'Use fewer weights, or "units".')
+    return np.diag(np.full(size, 1 / ridge))
+
+
+def at_work(
+    rule: Rule, student: Network, matrix: Floats, decay: float = 0.0, output_rate: float = 0.0
+) -> Student:
+    """A settled rule and its network as compiled loops take them, for one run."""
+    units = student.units
+    given, found = np.pad(student.output, (units, units**2)), np.zeros((units + 1) ** 2)
+    return Student(response_of(rule, student), given, found, matrix, decay, output_rate)
 
 
 def learn_span(
-    rule: Response,
-    net: Layer,
-    inputs: Floats,
-    labels: Floats,
-    weights: Floats,
-    matrix: Floats,
-    full: bool,
+    student: Student, inputs: Floats, labels: Floats, weights: Floats, full: bool
 ) -> int:
     """Learn these rows by CO's algorithm, in place, and return how many were learnt."""
     if not full:
-        return learn_rows(rule, net, inputs, labels, weights, matrix, np.ones(labels.size), 0.0)
+        return learn_rows(student, inputs, labels, weights, np.ones(labels.size))
     block = block_size(weights.size)
     for first in range(0, labels.size, block):
         span = slice(first, first + block)
-        done = learn_block(rule, net, inputs[span], labels[span], weights, matrix)
-        if done < labels[span].size:
+        if (done := learn_block(student, inputs[span], labels[span], weights)) < len(labels[span]):
             return first + done
     return labels.size

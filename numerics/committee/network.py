@@ -2,15 +2,17 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from numerics.codegen import Kernel, compile_kernel
+from numerics.codegen import Kernel, compile_kernel, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
+from numerics.core.errors import StuckError
 from numerics.core.results import public
 from theory import Potential, SquaredError, losses
 from theory.errors import InputError, UnsupportedError
@@ -20,17 +22,7 @@ from theory.symbols import lam, x, y
 ERF = sp.erf(y / sp.sqrt(2))
 
 ROUNDING = 1e-12
-"""A covariance may miss symmetry or positivity by this share of its largest entry."""
-
-
-class Layer(NamedTuple):
-    """A network as compiled loops take it."""
-
-    activation: Kernel
-    """It gives g and g′."""
-    kinks: Floats
-    output: Floats
-    noise: float
+"""A covariance may miss symmetry or positivity by this share, and equal units may differ by it."""
 
 
 @cache
@@ -40,9 +32,14 @@ def shape_of(activation: sp.Expr) -> Potential:
 
 
 @cache
-def value_and_slope(function: Potential) -> Kernel:
-    """The kernel of an activation or a loss."""
-    return compile_kernel([function.value, function.slope], (lam, x))
+def kernel_of(*outputs: sp.Expr) -> Kernel:
+    """The kernel of some expressions in λ, such as a loss and its slope."""
+    return compile_kernel(outputs, (lam, x))
+
+
+def values_of(expr: sp.Expr, points: Floats) -> Floats:
+    """An expression in λ at each entry of an array."""
+    return evaluate_many(kernel_of(expr), points.ravel(), points.ravel())[0].reshape(points.shape)
 
 
 def _is_covariance(matrix: Floats) -> bool:
@@ -64,7 +61,9 @@ def _covariance(name: str, values: ArrayLike, size: int) -> Floats:
 @public
 @dataclass(frozen=True, repr=False)
 class Network:
-    """The function Σ_k output_k·g(w_k·S/√N) of an input S, as a student or as a teacher.
+    """A network with one hidden layer, as a student or as a teacher.
+
+    For an input S, it computes Σ_k output_k·g(w_k·S/√N).
 
     Args:
         units: The number of hidden units.
@@ -115,17 +114,10 @@ class Network:
         """The activation as `theory.committee` takes it."""
         return shape_of(self.activation)
 
-    def layer(self) -> Layer:
-        """The network for compiled loops."""
-        kinks = np.array(self.shape.breakpoints, dtype=float)
-        return Layer(value_and_slope(self.shape), kinks, np.array(self.output), self.noise)
-
     def __repr__(self) -> str:
         usual = Network(self.units)
-        names = [
-            n for n in ("output", "noise", "overlaps") if getattr(self, n) != getattr(usual, n)
-        ]
-        rest = "".join(f", {name}={getattr(self, name)}" for name in names)
+        given = {name: getattr(self, name) for name in ("output", "noise", "overlaps")}
+        rest = "".join(f", {n}={value}" for n, value in given.items() if value != getattr(usual, n))
         return f"Network({self.units}, {self.activation}{rest})"
 
 
@@ -155,21 +147,32 @@ class Overlaps:
     def __repr__(self) -> str:
         return f"Overlaps(Q={self.Q.tolist()}, R={self.R.tolist()})"
 
-    def require_possible(self, student: Network, teacher: Network) -> None:
-        """Refuse overlaps that no weights of these two networks can have.
 
-        Args:
-            student, teacher: The two networks.
-        """
-        if self.R.shape != (student.units, teacher.units):
-            raise InputError(
-                f"R must have a row for each of the student's {student.units} units and a column "
-                f"for each of the teacher's {teacher.units}, but its shape is {self.R.shape}."
-            )
-        if not _is_covariance(joint(self.Q, self.R, teacher)):
-            raise InputError(
-                "No weights have these overlaps: [[Q, R], [Rᵀ, T]] has a negative eigenvalue. "
-                "Lower R or raise the diagonal of Q."
+def require_possible(start: Overlaps, student: Network, teacher: Network) -> None:
+    """Refuse overlaps that no weights of these two networks can have."""
+    if not isinstance(start, Overlaps):
+        raise InputError(f"start must be a committee.Overlaps, not {start!r}.")
+    if start.R.shape != (student.units, teacher.units):
+        raise InputError(
+            f"R must have a row for each of the student's {student.units} units and a column "
+            f"for each of the teacher's {teacher.units}, but its shape is {start.R.shape}."
+        )
+    if not _is_covariance(joint(start.Q, start.R, teacher)):
+        raise InputError(
+            "No weights have these overlaps: [[Q, R], [Rᵀ, T]] has a negative eigenvalue. "
+            "Lower R or raise the diagonal of Q."
+        )
+    require_distinct(start.Q, student)
+
+
+def require_distinct(Q: Floats, student: Network) -> None:
+    """Refuse two equal units, since every example changes them alike."""
+    for i, k in combinations(range(student.units), 2):
+        apart = Q[i, i] + Q[k, k] - 2 * Q[i, k] > ROUNDING * Q[i, i]
+        if not apart and student.output[i] == student.output[k]:
+            raise StuckError(
+                f"Units {i} and {k} start with the same weights, so they stay equal and can never "
+                "specialise. Start them apart, as small random weights do."
             )
 
 

@@ -1,31 +1,86 @@
-"""What a learning curve and a simulation of a two-layer network are both about."""
+"""What the functions for two-layer networks are given: a rule, two networks and a start."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from itertools import combinations
 from typing import Any
 
+import sympy as sp
 from numpy.typing import ArrayLike
 
-from numerics.committee.network import Network, Overlaps
-from numerics.committee.rules import Kalman, Rule, settle
+from numerics.committee.network import Network, Overlaps, require_possible
+from numerics.committee.response import compile_response
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
-from numerics.core.errors import InputError, StuckError
-from numerics.core.results import Result
+from numerics.core.errors import InputError, TooLargeError, UnsupportedError
+from numerics.core.results import Result, public
+from numerics.model.task import REGRESSION
 from numerics.online.rules import GradientDescent
+from numerics.online.scenario import rule_and_model
+from theory import EffectivePotential, Potential
 from theory.committee import motion
 from theory.macroscopic.system import System
+from theory.symbols import lam
 
 COVARIANCES = ("full", "units")
 AXES = {"R": ("unit", "teacher_unit"), "Q": ("unit", "other_unit"), "v": ("unit",)}
 PER_INPUT = "examples per input, α"  # A network of K units has KN weights.
-
-SAME = 1e-12
-"""Two units whose squared distance is a smaller share of their length are the same."""
+MOST_UNITS = 3  # at finite β
+SQUARED = Potential(lam**2 / 2)  # Kalman's loss
 RESOLUTION = 1e-11
 """An error is a difference of terms of order one, so it is known only to about this much."""
+
+
+@public
+@dataclass(frozen=True)
+class Kalman:
+    """The extended Kalman filter, as a rule for any number of hidden units.
+
+    It is CO's algorithm for V = r²/2, with the network linearised at its mean weights. With
+    J_k = v_k g′(t_k), it has F = −rJ/(1 + J·XJ) and K = JJᵀ/(1 + J·XJ).
+
+    Example:
+        >>> import numpy as np
+        >>> from numerics.committee import Kalman, Network, learn
+        >>> X = np.random.default_rng(0).standard_normal((200, 4))
+        >>> post = learn(Kalman(), X, np.tanh(X[:, 0]), student=Network(2))
+        >>> post.predict([[1, 0, 0, 0]]).round(1)
+        array([0.7])
+    """
+
+
+Rule = GradientDescent | EffectivePotential | Kalman
+
+
+def settle(
+    solver: str, rule: Rule, student: Network, parameters: Mapping[str, Any], ridge: float | None
+) -> tuple[Rule, float]:
+    """The rule with its parameters set, and its ridge. `solver` names the caller."""
+    if not isinstance(student, Network):
+        raise InputError(f"student must be a committee.Network, not {student!r}.")
+    given = SQUARED.effective(beta=1) if isinstance(rule, Kalman) else rule
+    settled, model = rule_and_model(solver, given, parameters, ridge=ridge, task=REGRESSION)
+    if settled.potential.has_jump or settled.potential.has_wall:
+        raise UnsupportedError("With hidden units, V must be finite and continuous.")
+    is_tilted = not isinstance(rule, Kalman | GradientDescent)
+    if is_tilted and model.loss.beta is sp.oo:
+        raise UnsupportedError(
+            "With hidden units, the curvature at β = ∞ is unbounded where the minimum splits. "
+            "Use a finite β, or committee.Kalman()."
+        )
+    if is_tilted and student.units > MOST_UNITS:
+        raise TooLargeError(
+            f"A finite β needs a quadrature over all {student.units} fields, and the limit is "
+            f"{MOST_UNITS}. committee.Kalman() and GradientDescent serve for any number."
+        )
+    return rule if isinstance(rule, Kalman) else settled, float(model.prior.ridge)
+
+
+def response_of(rule: Rule, student: Network) -> int:
+    """The address of a settled rule's compiled `response`."""
+    V = None if isinstance(rule, Kalman) else rule.potential
+    beta = float(rule.beta) if isinstance(rule, EffectivePotential) else None
+    return compile_response(student.shape, student.units, V, beta).address
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +137,6 @@ def check_scenario(
     parameters: Mapping[str, Any],
     student: Network,
     teacher: Network,
-    *,
     start: Overlaps | None = None,
     covariance: str = "full",
     ridge: float | None = None,
@@ -98,28 +152,7 @@ def check_scenario(
     if output_rate and not plain:
         raise InputError("Only GradientDescent trains the second layer. Leave out output_rate.")
     if start is not None:
-        if not isinstance(start, Overlaps):
-            raise InputError(f"start must be a committee.Overlaps, not {start!r}.")
-        start.require_possible(student, teacher)
-        require_distinct(start.Q, student)
-    return CommitteeScenario(
-        rule,
-        checks.grid("alphas", alphas),
-        student,
-        teacher,
-        start,
-        None if plain else covariance,
-        None if plain and not ridge else ridge,
-        output_rate,
-    )
-
-
-def require_distinct(Q: Floats, student: Network) -> None:
-    """Refuse two equal units, since every example changes them alike."""
-    for i, k in combinations(range(student.units), 2):
-        apart = Q[i, i] + Q[k, k] - 2 * Q[i, k] > SAME * Q[i, i]
-        if not apart and student.output[i] == student.output[k]:
-            raise StuckError(
-                f"Units {i} and {k} start with the same weights, so they stay equal and can never "
-                "specialise. Start them apart, as small random weights do."
-            )
+        require_possible(start, student, teacher)
+    prior = (None, ridge or None) if plain else (covariance, ridge)
+    alphas = checks.grid("alphas", alphas)
+    return CommitteeScenario(rule, alphas, student, teacher, start, *prior, output_rate)

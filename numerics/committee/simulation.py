@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numerics.codegen import evaluate_many
-from numerics.committee.chain import Coordinates, advance_chain
-from numerics.committee.distance import distance
-from numerics.committee.learner import INITIAL_VARIANCE, learn_span, prior, require_room
-from numerics.committee.network import Network, Overlaps, joint
-from numerics.committee.nodes import root_of
-from numerics.committee.rules import Rule, StepError, response_of
-from numerics.committee.scenario import CommitteeScenario, check_scenario
-from numerics.committee.steps import learn_rows
+from numerics.committee import steps
+from numerics.committee.learner import INITIAL_VARIANCE, StepError, at_work, learn_span, prior
+from numerics.committee.network import Network, Overlaps, joint, kernel_of, values_of
+from numerics.committee.quadrature import distance, root_of
+from numerics.committee.scenario import CommitteeScenario, Rule, check_scenario, response_of
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
@@ -25,8 +21,7 @@ from numerics.online.learner.blocked import block_size
 from numerics.online.rules import GradientDescent
 from numerics.online.scenario import Stops
 
-MOST_ENTRIES = 2**20
-"""Of the inputs that an explicit run draws at a time."""
+MOST_ENTRIES = 2**20  # of the inputs that an explicit run draws at a time
 
 
 @public
@@ -80,7 +75,7 @@ def simulate(
     progress: bool = True,
     **parameters: Any,
 ) -> CommitteeSimulation:
-    """Let `runs` students with `dim` inputs learn, each from its own examples.
+    """Measure the error of two-layer networks with `dim` inputs that see each example once.
 
     It takes the arguments of `learning_curve`, and measures what that predicts.
 
@@ -110,30 +105,27 @@ def simulate(
         >>> runs.error.round(2)
         array([0.32, 0.04])
     """
-    scenario = check_scenario(
-        "committee.simulate",
-        rule,
-        alphas,
-        parameters,
-        student,
-        teacher,
-        start=start,
-        covariance=covariance,
-        ridge=ridge,
-        output_rate=output_rate,
-    )
+    given = rule, alphas, parameters, student, teacher, start, covariance, ridge, output_rate
+    scenario = check_scenario("committee.simulate", *given)
     fields = student.units + teacher.units
     dim, runs = checks.integer("dim", dim, fields + 1), checks.integer("runs", runs)
     stops, places = Stops.at(scenario.alphas, dim)
     examples = stops[places]
     explicit = bool(explicit) or scenario.covariance == "full"
     checks.memory("The results", 48.0 * runs * examples.size * fields**2, "Use fewer runs or α.")
-    if explicit:
-        require_room(scenario.covariance, student.units, dim, thread_count(threads, runs))
-    run = partial(_Experiment(scenario, dim, explicit).run, stops)
-    records = map_runs(
-        run, runs, seed, description="Simulation", threads=threads, progress=progress
+    size = explicit * student.units * dim
+    needed = (
+        8.0 * thread_count(threads, runs) * size * (size if scenario.covariance == "full" else 3)
     )
+    checks.memory(f"Learning {size} weights", needed, 'Use fewer, or covariance="units".')
+    response_of(scenario.rule, student)  # It is compiled before the threads start.
+    run = partial(_run, scenario, dim, explicit, stops)
+    options: dict[str, Any] = {
+        "description": "Simulation",
+        "threads": threads,
+        "progress": progress,
+    }
+    records = map_runs(run, runs, seed, **options)
     Q, R, v = (np.array(part)[:, places] for part in zip(*records, strict=True))
     errors = distance(student, teacher, Q, R, v)
     return CommitteeSimulation(
@@ -151,75 +143,61 @@ def simulate(
     )
 
 
-class _Experiment:
-    """What all runs share. It is compiled before their threads start."""
+def _start(scenario: CommitteeScenario, dim: int, rng: np.random.Generator) -> Floats:
+    """The weights over √N, in an orthonormal basis whose first M vectors span the teacher's."""
+    start, units, span = scenario.start, scenario.student.units, scenario.teacher.units
+    if start is not None:
+        return root_of(np.roll(joint(start.Q, start.R, scenario.teacher), span, (0, 1)))[span:]
+    # This is Bartlett's triangular form of K vectors of N − M normal entries.
+    root = np.tril(rng.standard_normal((units, units)), -1)
+    root += np.diag(np.sqrt(rng.chisquare(dim - span - np.arange(units))))
+    return np.hstack([rng.standard_normal((units, span)), root]) * np.sqrt(INITIAL_VARIANCE / dim)
 
-    def __init__(self, scenario: CommitteeScenario, dim: int, explicit: bool) -> None:
-        self.scenario, self.dim, self.explicit, rule = scenario, dim, explicit, scenario.rule
-        self.rule = response_of(rule, scenario.decay)
-        self.student, self.teacher = scenario.student.layer(), scenario.teacher.layer()
-        self.schedule = rule.schedule() if isinstance(rule, GradientDescent) else np.ones_like
 
-    def start(self, rng: np.random.Generator) -> Coordinates:
-        start, teacher = self.scenario.start, self.scenario.teacher
-        units, span = self.scenario.student.units, teacher.units
-        if start is None:
-            # This is Bartlett's triangular form of K vectors of N − M normal entries.
-            root = np.tril(rng.standard_normal((units, units)), -1)
-            root += np.diag(np.sqrt(rng.chisquare(self.dim - span - np.arange(units))))
-            rows = np.hstack([rng.standard_normal((units, span)), root])
-            rows *= np.sqrt(INITIAL_VARIANCE / self.dim)
-        else:
-            teacher_first = np.roll(joint(start.Q, start.R, teacher), span, (0, 1))
-            rows = root_of(teacher_first)[span:]
-        inside, rest = rows[:, :span].copy(), rows[:, span:]
-        return Coordinates(root_of(np.array(teacher.overlaps)), inside, rest @ rest.T)
+def _run(
+    scenario: CommitteeScenario,
+    dim: int,
+    explicit: bool,
+    stops: NDArray[np.int64],
+    rng: np.random.Generator,
+    advance: Advance,
+) -> tuple[Floats, ...]:
+    """Q, R and v after each of these numbers of examples."""
+    rule, net, covariance = scenario.rule, scenario.teacher, scenario.covariance
+    units, span, root = scenario.student.units, net.units, root_of(np.array(net.overlaps))
+    matrix = (
+        prior(covariance, units, dim, scenario.ridge or 1.0) if covariance else np.empty((0, 0))
+    )
+    student = at_work(rule, scenario.student, matrix, scenario.decay, scenario.output_rate)
+    teacher = steps.Teacher(kernel_of(net.shape.value), np.array(net.output), root, net.noise)
+    schedule = rule.schedule() if isinstance(rule, GradientDescent) else np.ones_like
+    rows, records, seen = _start(scenario, dim, rng), [], 0
+    inside, outside = rows[:, :span].copy(), rows[:, span:] @ rows[:, span:].T
+    # Inputs and prior are isotropic, so the basis may be the first coordinate axes.
+    weights = np.pad(rows, ((0, 0), (0, explicit * (dim - span - units)))) * np.sqrt(dim)
 
-    def run(
-        self, stops: NDArray[np.int64], rng: np.random.Generator, advance: Advance
-    ) -> tuple[Floats, ...]:
-        """Q, R and v after each of these numbers of examples."""
-        scenario, dim, state = self.scenario, self.dim, self.start(rng)
-        (units, span), records, seen = state.inside.shape, [], 0
-        rule, second, full = self.rule, scenario.output_rate, scenario.covariance == "full"
-        student = self.student._replace(output=self.student.output.copy())
-        matrix = prior(scenario.covariance, units, dim, scenario.ridge or 1.0)
-        if self.explicit:
-            # Inputs and prior are isotropic, so the basis may be the first coordinate axes.
-            weights = np.zeros((units, dim))
-            weights[:, : span + units] = np.hstack([state.inside, root_of(state.outside)])
-            weights *= np.sqrt(dim)
-        # Whole blocks keep the rounding of a run independent of the machine's speed.
-        block = block_size(units * dim) if full else 1
-        most = max(MOST_ENTRIES // (block * dim), 1) if self.explicit else MOST_ENTRIES
-        for stop in stops:
-            for first, last in timed_spans(0, -((seen - stop) // block), initial=8, most=most):
-                examples = np.arange(seen + first * block, min(seen + last * block, stop))
-                rates = self.schedule(examples / dim)
-                if not self.explicit:
-                    networks = student, self.teacher
-                    done = advance_chain(rng, rule, *networks, state, matrix, rates, second, dim)
-                elif scenario.covariance:
-                    X, labels = self.examples(rng, state, rates.size)
-                    done = learn_span(rule, student, X, labels, weights, matrix, full)
-                else:
-                    X, labels = self.examples(rng, state, rates.size)
-                    done = learn_rows(rule, student, X, labels, weights, matrix, rates, second)
-                if done < rates.size:
-                    raise StepError.at(int(examples[done]))
-                advance(done / stops[-1])
-            if self.explicit:
-                inside, rest = np.hsplit(weights / np.sqrt(dim), [span])
-                state = Coordinates(state.teacher, inside, rest @ rest.T)
-            records.append((*state.overlaps(), student.output.copy()))
-            seen = stop
-        return tuple(map(np.array, zip(*records, strict=True)))
+    def learn(rates: Floats) -> int:
+        if not explicit:
+            return steps.advance_chain(rng, student, teacher, inside, outside, rates, dim)
+        draws = rng.standard_normal((len(rates), dim + 1))
+        X, outputs = draws[:, :-1].copy(), values_of(net.shape.value, draws[:, :span] @ root.T)
+        labels = outputs @ teacher.output + net.noise * draws[:, -1]
+        if covariance:
+            return learn_span(student, X, labels, weights, covariance == "full")
+        return steps.learn_rows(student, X, labels, weights, rates)
 
-    def examples(
-        self, rng: np.random.Generator, state: Coordinates, count: int
-    ) -> tuple[Floats, Floats]:
-        """Fresh inputs and their labels."""
-        draws, teacher = rng.standard_normal((count, self.dim + 1)), self.teacher
-        fields = (draws[:, : len(state.teacher)] @ state.teacher.T).ravel()
-        values = evaluate_many(teacher.activation, fields, fields)[0].reshape(count, -1)
-        return draws[:, :-1].copy(), values @ teacher.output + teacher.noise * draws[:, -1]
+    # Whole blocks keep the rounding of a run independent of the machine's speed.
+    block = block_size(units * dim) if covariance == "full" else 1
+    most = max(MOST_ENTRIES // (block * dim), 1) if explicit else MOST_ENTRIES
+    for stop in stops:
+        for first, last in timed_spans(0, -((seen - stop) // block), initial=8, most=most):
+            examples = np.arange(seen + first * block, min(seen + last * block, stop))
+            if (done := learn(schedule(examples / dim))) < examples.size:
+                raise StepError.at(int(examples[done]))
+            advance(done / stops[-1])
+        if explicit:
+            inside, rest = np.hsplit(weights / np.sqrt(dim), [span])
+            outside = rest @ rest.T
+        v, seen = student.given[units : 2 * units].copy(), stop
+        records.append((inside @ inside.T + outside, inside @ root.T, v))
+    return tuple(map(np.array, zip(*records, strict=True)))

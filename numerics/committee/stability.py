@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from numerics.codegen import evaluate_many
-from numerics.committee.distance import FINENESS, distance
-from numerics.committee.motion import Accuracy, Motion, motions, pack, solve, unpack
+from numerics.committee.motion import Accuracy, Motion, solve
 from numerics.committee.network import Network
-from numerics.committee.nodes import all_nodes, root_of
-from numerics.committee.rules import Rule, settle
-from numerics.committee.scenario import AXES, PER_INPUT, check_scenario
+from numerics.committee.quadrature import distance, mean_product
+from numerics.committee.scenario import AXES, PER_INPUT, Rule, check_scenario, settle
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
@@ -24,23 +21,16 @@ from numerics.online.rules import GradientDescent
 from theory import Potential
 from theory.symbols import lam
 
-SETTLING, SETTLING_ACCURACY = 500.0, Accuracy(1e-6)
-"""The ηα up to which the symmetric state is integrated, and how accurately."""
-ROOT_TOLERANCE = 1e-12
-NEARBY = 0.5
-"""A root that lies relatively farther from the integrated state is one that it runs after."""
-AT_REST = 1e-6
-"""The greatest rate of change in ηα that counts as a fixed point."""
-AGREEMENT = 1e-3
-"""The greatest relative gap between two successive solutions. The finer one is far better."""
-NO_ESCAPE = 1e-6
-"""An escape rate is not known better than this multiple of the learning rate."""
-DIFFERENCE = 3e-4
-STENCIL = np.array([-11, 18, -9, 2]) / 6
-"""A one-sided derivative of third order, since D may lie on the edge of the positive matrices."""
-MOMENT_AGREEMENT = 1e-7
-SINGULAR = 1e-9
-"""A smaller share of the largest eigenvalue belongs to a direction that the output ignores."""
+SETTLING, SETTLING_ACCURACY = 500.0, Accuracy(1e-6)  # the ηα for which a symmetric state settles
+ROOT_TOLERANCE, MOMENT_AGREEMENT = 1e-12, 1e-7
+NEARBY = (
+    0.5  # A root that lies relatively farther from the settled state is one that it runs after.
+)
+AT_REST = 1e-6  # the greatest rate of change in ηα that counts as a fixed point
+AGREEMENT = 1e-3  # the greatest relative gap between two solutions; the finer one is far better
+NO_ESCAPE = 1e-6  # An escape rate is not known better than this multiple of the learning rate.
+DIFFERENCE, STENCIL = 3e-4, np.array([-11, 18, -9, 2]) / 6  # one-sided, as D may be singular
+SINGULAR = 1e-9  # An eigenvalue below this share belongs to a direction that the output ignores.
 
 
 @public
@@ -101,7 +91,7 @@ class Plateau(Result):
 def plateau(
     rule: GradientDescent, *, student: Network, teacher: Network, **parameters: Any
 ) -> Plateau:
-    """Find the symmetric fixed point of `learning_curve`'s equations, and how fast it is left.
+    """Find the plateau of gradient descent, where all units are alike, and how fast it is left.
 
     Args:
         rule: Gradient descent at a constant rate.
@@ -126,9 +116,9 @@ def plateau(
             "A symmetric plateau needs at least two distinct units in each network, with equal "
             "output weights, and equal overlaps in the teacher. Otherwise use learning_curve."
         )
-    before = np.full(4, np.inf)
-    for motion in motions(scenario):
-        change = _in_remainders(motion, rate, student, T)
+    motion, before = Motion(scenario), np.full(4, np.inf)
+    for accuracy in motion.accuracies:
+        change = partial(_in_remainders, motion, rate, accuracy.fineness)
         R, D = _symmetric_point(change, student.units, T)
         Q, growth = D + R @ np.linalg.solve(T, R.T), _largest_growth(change, R, D)
         found = np.array([Q[0, 0], Q[0, 1], R[0, 0], growth])
@@ -146,17 +136,12 @@ def plateau(
 Change = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
-def _in_remainders(motion: Motion, rate: float, student: Network, T: Floats) -> Change:
+def _in_remainders(motion: Motion, rate: float, fineness: float, R: Floats, D: Floats) -> Any:
     """The rates in ηα of R and D = Q − RT⁻¹Rᵀ. Any R is possible with any positive D."""
-    units, inverse, v = student.units, np.linalg.inv(T), np.array(student.output)
-
-    def change(R: Floats, D: Floats) -> tuple[Floats, Floats]:
-        state = pack(D + R @ inverse @ R.T, R, v)
-        rates = unpack(motion.change(state, rate) / rate, T, units)[0]
-        of_Q, of_R = rates[:units, :units], rates[:units, units:]
-        return of_R, of_Q - of_R @ inverse @ R.T - R @ inverse @ of_R.T
-
-    return change
+    inside = np.linalg.solve(motion.scenario.teacher.overlaps, R.T)
+    rates = motion.change(motion.pack(D + R @ inside, R), rate, fineness) / rate
+    moved = rates[motion.R] @ inside
+    return rates[motion.R], rates[motion.Q] - moved - moved.T
 
 
 def _symmetric_point(change: Change, units: int, T: Floats) -> tuple[Floats, Floats]:
@@ -172,7 +157,7 @@ def _symmetric_point(change: Change, units: int, T: Floats) -> tuple[Floats, Flo
         return np.array([of_R.mean(), of_D.mean(), own])
 
     start = T[0, 0] * np.array([0.1 / len(T), 0.1, 0.1])
-    near = solve(lambda z, _: symmetric(z), 1.0, start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
+    near = solve(lambda z, *_: symmetric(z), 1.0, start, np.array([SETTLING]), SETTLING_ACCURACY)[0]
     lowest = np.array([-np.inf, 0.0, 0.0])
     stops = {"xtol": ROOT_TOLERANCE, "ftol": ROOT_TOLERANCE, "gtol": None}
     root = least_squares(symmetric, near.clip(lowest), "3-point", (lowest, np.inf), **stops)
@@ -223,10 +208,8 @@ def max_rate(potential: Potential, network: Network, **parameters: Any) -> float
         >>> round(committee.max_rate(catalog.quadratic(0), committee.Network(units=2)), 3)
         1.153
     """
-    rule, _ = settle(
-        "committee.learning_curve", GradientDescent(potential), network, parameters, None
-    )
-    assert isinstance(rule, GradientDescent)
+    rule: Any = GradientDescent(potential)
+    rule, _ = settle("committee.learning_curve", rule, network, parameters, None)
     near = [piece.expr for piece in rule.potential.pieces if piece.lower <= 0 <= piece.upper]
     slopes, bends = ({piece.diff(lam, n).subs(lam, 0) for piece in near} for n in (1, 2))
     if slopes != {0} or len(bends) > 1 or not (bend := bends.pop()).is_positive:
@@ -244,30 +227,20 @@ def max_rate(potential: Potential, network: Network, **parameters: Any) -> float
 
 def _slope_moments(network: Network, order: int) -> Floats:
     """The tensor ⟨J ⊗ … ⊗ J⟩ at the teacher."""
-    layer, T = network.layer(), np.array(network.overlaps)
+    g, v, T = network.shape, np.array(network.output), np.array(network.overlaps)
 
     @cache
     def moment(covariance: tuple[float, ...], powers: tuple[int, ...]) -> float:
-        root, before = root_of(np.reshape(covariance, (len(powers), -1))), np.inf
-        if len(powers) > 1 and not root[1:, 0].any():  # An independent field is a factor.
-            rest = np.reshape(covariance, root.shape)[1:, 1:]
-            return moment(covariance[:1], powers[:1]) * moment(tuple(rest.flat), powers[1:])
-        for fineness in (0.6, 1.0, *FINENESS):
-            *fields, terms = all_nodes(root, len(root), layer.kinks, fineness).T.copy()
-            for field, power in zip(fields, powers, strict=True):
-                terms *= evaluate_many(layer.activation, field, field)[1] ** power
-            if abs(terms.sum() - before) <= MOMENT_AGREEMENT * np.abs(terms).sum():
-                return float(terms.sum())
-            before = terms.sum()
-        raise ConvergenceError(
-            "The activation is too rough to average over such strongly correlated units. "
-            "Find the largest rate with learning_curve, from a start near the teacher."
-        )
+        matrix = np.reshape(covariance, (len(powers), -1))
+        if len(powers) > 1 and not matrix[1:, 0].any():  # An independent field is a factor.
+            return moment(covariance[:1], powers[:1]) * moment((*matrix[1:, 1:].flat,), powers[1:])
+        factors = [g.slope**power for power in powers]
+        return mean_product(factors, matrix, g.breakpoints, MOMENT_AGREEMENT, first=0)
 
     tensor = np.empty((network.units,) * order)
     for index in combinations_with_replacement(range(network.units), order):
         fields, powers = np.unique(index, return_counts=True)
-        value = moment(tuple(T[np.ix_(fields, fields)].flat), tuple(powers))
+        value = moment(tuple(T[np.ix_(fields, fields)].flat), tuple(powers.tolist()))
         for each in permutations(index):
-            tensor[each] = value * layer.output[list(index)].prod()
+            tensor[each] = value * v[list(index)].prod()
     return tensor

@@ -1,6 +1,6 @@
 """Does CO's full covariance leave the plateau at an α that is independent of N?
 
-``python -m tests.benchmarks.study_committee`` prints the tables of docs/committee.md.
+``python -m tests.benchmarks.study_committee`` prints the larger study that notebook 21 reports.
 """
 
 from itertools import permutations
@@ -37,7 +37,7 @@ class Case(NamedTuple):
 MATCHED = V.effective(beta=25)
 FEWER = (40, 120, 360)
 CASES = [
-    Case("descent, η = 1.5", GradientDescent(V, rate=1.5), 120, (200, 200, 200), ridge=1),
+    Case("descent, η = 1.5", GradientDescent(V, rate=1.5), 120, (200, 200, 200), ridge=0),
     Case("K×K, matched β", MATCHED, 40, (60, 40, 24), covariance="units"),
     Case("full, Kalman's form", committee.Kalman(), 45, (80, 30, 7)),
     Case("full, matched β", MATCHED, 11, (100, 50, 20)),

@@ -6,8 +6,7 @@ import pytest
 import sympy as sp
 
 from numerics import DivergenceError, InputError, StuckError, TooLargeError, UnsupportedError
-from numerics.committee import Kalman, Network, learn
-from numerics.committee.rules import project, response_of
+from numerics.committee import CommitteePosterior, Kalman, Network, learn
 from tests.committee import literal
 from tests.committee.cases import ERF, HUBER, RELU, V
 from theory import Potential
@@ -17,8 +16,10 @@ T, X = np.array([0.3, -0.5]), np.array([[2, 0.5], [0.5, 1]])
 
 
 def respond(rule, net, t, X, label):
-    F, K = np.empty(t.size), np.empty(X.shape)
-    return project(response_of(rule), net.layer(), t, X, label, F, K), F, K
+    """F and K, from what one input of 1 does to the weights t with the covariance X."""
+    start = CommitteePosterior(rule, net, "full", 1.0, 1, t[:, None], X)
+    after, inverse = learn(rule, [[1.0]], [label], start=start), np.linalg.inv(X)
+    return inverse @ (after.weights[:, 0] - t), inverse @ (X - after.matrix) @ inverse
 
 
 def data(count, dim, units, seed=0):
@@ -29,8 +30,8 @@ def data(count, dim, units, seed=0):
 
 
 def test_the_effective_potential_of_two_fields():
-    E, F, K = respond(V.effective(beta=4), ERF, T, X, 1.2)
-    assert [E, *F] == pytest.approx([0.4545619, 0.2814465, 0.3890079], abs=5e-8)
+    F, K = respond(V.effective(beta=4), ERF, T, X, 1.2)
+    assert list(F) == pytest.approx([0.2814465, 0.3890079], abs=5e-8)
     assert K[np.triu_indices(2)] == pytest.approx([0.178775, 0.100874, 0.234395], abs=5e-7)
 
 
@@ -46,7 +47,7 @@ def test_the_effective_potential_of_two_fields():
     ],
 )
 def test_the_quadrature_matches_a_dense_grid(net, potential, t, scale, label, options):
-    _, F, K = respond(potential.effective(beta=25), net, t, scale * X, label)
+    F, K = respond(potential.effective(beta=25), net, t, scale * X, label)
     expected = literal.tilted(t, scale * X, label, 25, points=901, **options)
     assert pytest.approx(expected[0], abs=2e-3 * np.abs(expected[0]).max()) == F
     assert pytest.approx(expected[1], abs=3e-3 * np.abs(expected[1]).max()) == K

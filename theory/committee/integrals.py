@@ -4,7 +4,7 @@ Three families have closed forms: scaled error functions, rectifiers and polynom
 """
 
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations
 from typing import NamedTuple
 
 import sympy as sp
@@ -19,10 +19,10 @@ Sigma = sp.ImmutableMatrix(
 """The covariance of the fields."""
 
 shrink = sp.Symbol("s", real=True)
-"""A factor on all correlations, which runs from 0 to 1."""
+"""A factor on the correlations of the field d with the others, which runs from 0 to 1."""
 
-remainder = sp.Symbol("P_4", real=True)
-"""The part of the chance of four positive fields that is not elementary."""
+four_signs = sp.Symbol("P_4", real=True)
+"""The mean product of the signs of four distinct fields, which is not elementary."""
 
 HIGHEST_DEGREE = 5
 """Beyond this degree, Wick's theorem gives too many terms to compile."""
@@ -40,6 +40,10 @@ class Rectifier(NamedTuple):
 
     left: sp.Expr
     right: sp.Expr
+
+    def part(self, signed: bool) -> sp.Expr:
+        """The coefficient of ``|λ|`` if `signed`, and otherwise that of λ."""
+        return (self.right - self.left if signed else self.right + self.left) / 2
 
 
 class Pair(NamedTuple):
@@ -126,8 +130,7 @@ def pair(g: Potential, f: Potential) -> Pair:
     """The averages over two fields, for the activations g and f.
 
     By Price's theorem, a derivative by Σ_ab differentiates both activations, and one by Σ_aa
-    differentiates the first twice. Stein's lemma then gives the average over three fields:
-    ⟨g′(a) c f(b)⟩ = Σ_ac·bend + Σ_bc·slopes.
+    differentiates the first twice.
 
     Args:
         g: The activation at the field a, as a `Potential` in `lam`.
@@ -145,8 +148,7 @@ def pair(g: Potential, f: Potential) -> Pair:
         values = first.height * second.height * 2 / sp.pi * _angle(blurred, 0, 1)
     elif isinstance(first, Rectifier):
         # A rectifier is a sum of multiples of λ and |λ|, which are uncorrelated.
-        odd = (first.right + first.left) * (second.right + second.left) / 4
-        even = (first.right - first.left) * (second.right - second.left) / 4
+        odd, even = (first.part(signed) * second.part(signed) for signed in (False, True))
         sizes = 2 / sp.pi * (sp.sqrt(_minor(Sigma, 0, 1)) + Sigma[0, 1] * _angle(Sigma, 0, 1))
         values = odd * Sigma[0, 1] + even * sizes
     else:
@@ -154,20 +156,22 @@ def pair(g: Potential, f: Potential) -> Pair:
 
     def derivative(entry: sp.Symbol) -> sp.Expr:
         """Factoring cancels the terms that are singular at a correlation of 1."""
-        raw = values.diff(entry)
-        roots = [term for term in sp.Add.make_args(sp.expand_mul(raw)) if _has_root(term)]
-        return sp.expand_mul(raw) - sp.Add(*roots) + sp.factor(sp.Add(*roots))
+        terms = sp.Add.make_args(sp.expand_mul(values.diff(entry)))
+        roots = [term for term in terms if not (term.has(sp.atan2) or term.is_polynomial())]
+        return sp.Add(*terms) - sp.Add(*roots) + sp.factor(sp.Add(*roots))
 
     return Pair(values, derivative(Sigma[0, 1]), 2 * derivative(Sigma[0, 0]))
 
 
-def _has_root(term: sp.Expr) -> bool:
-    return not term.has(sp.atan2) and not term.is_polynomial()
+@cache
+def triple(g: Potential, f: Potential) -> sp.Expr:
+    """⟨g′(a) f(b) c⟩, by Stein's lemma."""
+    return Sigma[0, 2] * pair(g, f).bend + Sigma[1, 2] * pair(g, f).slopes
 
 
 @cache
 def quadruple(g: Potential, third: Potential, fourth: Potential) -> sp.Expr:
-    """⟨g′(a) g′(b) third(c) fourth(d)⟩. For rectifiers it is made of `orthant_moments`.
+    """⟨g′(a) g′(b) third(c) fourth(d)⟩. For rectifiers it holds the symbol P_4, `four_signs`.
 
     Args:
         g: The activation whose slope is taken at a and b.
@@ -183,7 +187,7 @@ def quadruple(g: Potential, third: Potential, fourth: Potential) -> sp.Expr:
     """
     own, c, d = _families(g, third, fourth)
     if isinstance(own, Rectifier):
-        raise UnsupportedError("For rectifiers this average is a sum of orthant_moments.")
+        return _rectified(own, own, c, d)
     if not isinstance(own, Erf):
         return _wick(own.diff(), own.diff(), c, d)
     # The slope of a sign is a delta function, which sets the first two blurred fields to zero.
@@ -192,53 +196,62 @@ def quadruple(g: Potential, third: Potential, fourth: Potential) -> sp.Expr:
     return pair(g, g).slopes * c.height * d.height * signs
 
 
-def _correlations(size: int, factor: sp.Expr = sp.S.One) -> sp.Matrix:
-    return sp.ImmutableMatrix(size, size, lambda i, j: 1 if i == j else factor * Sigma[i, j])
-
-
 @cache
-def _inverse(rho: sp.ImmutableMatrix) -> tuple[sp.Matrix, sp.Expr]:
+def _inverse(covariance: sp.ImmutableMatrix) -> tuple[sp.Matrix, sp.Expr]:
     """The inverse and the determinant, by conditioning on one field after another.
 
     Near the teacher, partial correlations are ratios of tiny numbers. Their rounding errors cancel
-    in the sum over edges only if all come from this one factorisation.
+    in a sum over pairs of fields only if all come from this one factorisation.
     """
-    rows, precision, determinant = sp.eye(rho.rows), sp.zeros(rho.rows), sp.S.One
-    for j in range(rho.rows):
-        precision += rows[j, :].T * rows[j, :] / rho[j, j]
-        determinant *= rho[j, j]
-        rows, rho = rows - rho[:, j] * rows[j, :] / rho[j, j], _given(rho, j)
+    rows, precision, determinant, rest = sp.eye(4), sp.zeros(4), sp.S.One, covariance
+    for j in range(4):
+        precision += rows[j, :].T * rows[j, :] / rest[j, j]
+        determinant *= rest[j, j]
+        rows, rest = rows - rest[:, j] * rows[j, :] / rest[j, j], _given(rest, j)
     return precision, determinant
 
 
-def _edge(rho: sp.Matrix, j: int, k: int, elementary: int = 1) -> sp.Expr:
-    """The density of fields j and k at zero, times the chance that the others are then positive."""
-    others = [i for i in range(rho.rows) if i not in (j, k)]
-    chance = sp.Rational(elementary, 2 ** len(others))
-    if len(others) == 2:
-        precision, determinant = _inverse(rho)
-        spread = sp.sqrt(_minor(rho, j, k)) / sp.sqrt(determinant)
-        chance += sp.atan2(-precision[others[0], others[1]], spread) / (2 * sp.pi)
-    return chance / (2 * sp.pi * sp.sqrt(_minor(rho, j, k)))
+def _sign_slope(covariance: sp.Matrix, signed: tuple[int, ...], j: int, k: int) -> sp.Expr:
+    """The derivative by Σ_jk of the mean product of the signs of two or four `signed` fields.
 
-
-@cache
-def remainder_integrand() -> sp.Expr:
-    """Its integral over `shrink` from 0 to 1 is `remainder`, by Price's theorem."""
-    rho = _correlations(4, shrink)
-    return sp.Add(*(Sigma[j, k] * _edge(rho, j, k, 0) for j, k in combinations(range(4), 2)))
-
-
-@cache
-def orthant_moments(size: int) -> sp.ImmutableMatrix:
-    """⟨x xᵀ⟩ over the region where all `size` fields are positive, if each has variance 1.
-
-    Stein's lemma, used twice, leaves the chance of that region and terms from its edges.
+    By Price's theorem, it is four times the density of j and k at 0, times the others' mean there.
     """
-    rho, pairs = _correlations(size), list(combinations(range(size), 2))
-    angles = sp.Add(*(_angle(rho, j, k) for j, k in pairs))
-    chance = (1 + 2 / sp.pi * angles) / 2**size + (remainder if size == 4 else 0)
-    moments = rho * chance
-    for j, k in permutations(range(size), 2):
-        moments += rho[:, j] * _given(rho, j)[k, :] * _edge(rho, *sorted((j, k)))
-    return sp.ImmutableMatrix(moments)
+    root, mean = sp.sqrt(_minor(covariance, j, k)), sp.S.One
+    if others := tuple(i for i in signed if i not in (j, k)):
+        precision, determinant = _inverse(covariance)
+        mean = 2 / sp.pi * sp.atan2(-precision[others], root / sp.sqrt(determinant))
+    return 2 / sp.pi * mean / root
+
+
+@cache
+def four_signs_integrand() -> tuple[sp.Expr, sp.Expr]:
+    """The derivative of `four_signs` by `shrink`, and a bound on how far above 1 it is singular."""
+    scaled = sp.ImmutableMatrix(
+        4, 4, lambda i, j: Sigma[i, j] * shrink ** int((i == 3) != (j == 3))
+    )
+    slope = sp.Add(*(Sigma[j, 3] * _sign_slope(scaled, (0, 1, 2, 3), j, 3) for j in range(3)))
+    return slope, 1 / (2 * Sigma[3, 3] * _inverse(Sigma)[0][3, 3])
+
+
+@cache
+def _signed_moment(signed: tuple[int, ...]) -> sp.Expr:
+    """⟨cd times the signs of those fields⟩, by Stein's lemma. Two equal fields' signs cancel."""
+    if not signed:
+        return Sigma[2, 3]
+    moment = Sigma[2, 3] * (four_signs if signed[2:] else 2 / sp.pi * _angle(Sigma, *signed))
+    cases = []
+    for j, k in combinations(signed, 2):
+        factor = Sigma[2, j] * _given(Sigma, j)[3, k] + Sigma[2, k] * _given(Sigma, k)[3, j]
+        moment += factor * _sign_slope(Sigma, signed, j, k)
+        others = tuple(i for i in signed if i not in (j, k))
+        cases.append((_signed_moment(others), _minor(Sigma, j, k) <= 0))
+    return sp.Piecewise(*cases, (moment, True), evaluate=False)
+
+
+def _rectified(*rectifiers: Rectifier) -> sp.Expr:
+    """`quadruple`, where each factor is linear in its field's sign. Odd numbers of signs give 0."""
+    return sum(
+        sp.prod(one.part(i in signed) for i, one in enumerate(rectifiers)) * _signed_moment(signed)
+        for count in (0, 2, 4)
+        for signed in combinations(range(4), count)
+    )

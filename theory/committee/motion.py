@@ -131,6 +131,7 @@ def _rate_or_zero(system: System, name: sp.Symbol) -> sp.Expr:
     return system.right(rate_of(name)) if system.defines(rate_of(name)) else sp.S.Zero
 
 
+@cache
 def solver_rates(system: System) -> tuple[sp.Expr, ...]:
     """The rates of R_in, Q_ik and v_i, in the `MEANS`."""
     terms = p_i * y_n, p_i * h_k, h_i * p_k, p_i * p_k, V(r).diff(r) * g(h_i)
@@ -138,6 +139,7 @@ def solver_rates(system: System) -> tuple[sp.Expr, ...]:
     return tuple(_rate_or_zero(system, name).xreplace(names) for name in (R_in, Q_ik, v_i))
 
 
+@cache
 def solver_terms(system: System) -> tuple[sp.Expr, ...]:
     """The factor of F_a in the step p_i, and the term (a, b) of dc_ik/dα, in the `FACTORS`.
 
