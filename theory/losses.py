@@ -7,18 +7,20 @@ from typing import Any
 
 import sympy as sp
 
-from theory import spelling
+from theory import spelling, symbols
 from theory.effective import Potential
 from theory.errors import InputError, UnsupportedError
 from theory.spelling import assignments, require_set
-from theory.symbols import lam
+from theory.symbols import label, lam
 from theory.writing import Displayed, Equations, written
 
 h = sp.Symbol("h", real=True)
-"""The field w·ξ/√N."""
+"""The score w·ξ/√N."""
 
 sigma = sp.Symbol("sigma", real=True)
-"""The target. A `Potential` acts on σh for a label ±1, and with `of_residual` on h − σ."""
+"""The target. A loss in λ acts on σh for a label ±1, and with `of_residual` on h − σ."""
+
+BESIDE_ZERO = 1e-100
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -110,20 +112,23 @@ def _as_potential(loss: Loss, side: int = 1) -> tuple[Potential, dict[sp.Symbol,
         raise InputError(f"h and sigma are the field and the target. Set or rename them in {loss}.")
     neutral = {s: sp.Symbol(f"_{s.name}", **s.assumptions0) for s in loss.parameters}
     expr = loss.g.xreplace({h: lam}) if isinstance(loss, SquaredError) else loss.expr
-    shape = Potential(expr.xreplace({lam: side * lam} | neutral), lam if expr.has(lam) else None)
-    return shape, {new: old for old, new in neutral.items()}
+    mirrored = expr.xreplace({lam: side * lam, symbols.h: side * symbols.h} | neutral)
+    shape = Potential(mirrored, lam if expr.has(lam) else None)
+    return shape, {label: sigma} | {new: old for old, new in neutral.items()}
 
 
-def _stability(of_residual: bool) -> sp.Expr:
+def _argument(loss: Loss, of_residual: bool) -> sp.Expr:
+    """What λ stands for in V or g."""
+    if isinstance(loss, SquaredError) or loss.is_of_field:
+        return h
     return h - sigma if of_residual else sigma * h
 
 
 def loss_of(loss: Loss, of_residual: bool = False) -> sp.Expr:
     """The loss of one example, in `h` and `sigma`. It is infinite beyond a wall."""
     shape, names = _as_potential(loss)
-    if isinstance(loss, SquaredError):
-        return (sigma - shape.value.xreplace(names | {lam: h})) ** 2
-    return shape.value.xreplace(names | {lam: _stability(of_residual)})
+    value = shape.value.xreplace(names | {lam: _argument(loss, of_residual)})
+    return (sigma - value) ** 2 if isinstance(loss, SquaredError) else value
 
 
 def epsilon(loss: Loss, of_residual: bool = False) -> sp.Expr:
@@ -136,30 +141,45 @@ def epsilon(loss: Loss, of_residual: bool = False) -> sp.Expr:
     if _as_potential(loss, side)[0].slope.subs(lam, 0).is_zero:
         side = -side
     shape, names = _as_potential(loss, side)
-    argument = side * (h if isinstance(loss, SquaredError) else _stability(of_residual))
+    argument = side * _argument(loss, of_residual)
     derivative = shape.slope.xreplace(names | {lam: argument}) * argument.diff(h)
     if isinstance(loss, Potential):
-        return -derivative / 2
+        return -(_leaving_zero(derivative) if loss.has_label else derivative) / 2
     output = sp.Dummy("output")
     outer = -sp.diff((sigma - output) ** 2, output) / 2
     return outer.xreplace({output: shape.value.xreplace(names | {lam: argument})}) * derivative
 
 
+def _leaving_zero(slope: sp.Expr) -> sp.Expr:
+    """A slope that depends on the label, with the side at h = 0 that a loss of σh would take."""
+    tests = slope.atoms(sp.core.relational.Relational)
+    left, right = (
+        slope.xreplace({test: test.subs(h, side * BESIDE_ZERO) for test in tests}).subs(h, 0)
+        for side in (-1, 1)
+    )
+    if left == right:
+        return slope
+    is_left = sp.Eq(right, 0) | (sp.Ne(left, 0) & (sigma >= 0))
+    return sp.Piecewise((slope, sp.Ne(h, 0)), (left, is_left), (right, True))
+
+
 def error_of(loss: Loss, of_residual: bool = False) -> sp.Expr:
-    """The test error of one example: the squared error, or for a potential of σh a wrong sign."""
-    if isinstance(loss, SquaredError):
-        return loss_of(loss)
-    if of_residual:
-        return _stability(of_residual) ** 2
-    return sp.Piecewise((1, sigma * h < 0), (0, sigma * h > 0), (sp.S.Half, True))
+    """The test error of one example. For a potential and labels ±1, it counts a wrong sign.
+
+    Otherwise it is the squared error, or the loss itself if that is written in h.
+    """
+    if isinstance(loss, Potential) and not of_residual:
+        return sp.Piecewise((1, sigma * h < 0), (0, sigma * h > 0), (sp.S.Half, True))
+    argument = _argument(loss, of_residual)
+    return loss_of(loss) if argument == h else argument**2
 
 
 def gain(loss: Loss, of_residual: bool = False) -> sp.Expr | None:
     """−∂ε/∂h if that is a positive constant: the loss then trains like a linear unit at η·gain."""
-    if _as_potential(loss)[0].breakpoints:
+    if any(V.breakpoints for V in _as_potential(loss)[0].for_labels()):
         return None
     slope = -sp.expand_mul(epsilon(loss, of_residual).diff(h))
-    slope = slope.subs(sigma**2, 1) if isinstance(loss, Potential) else slope
+    slope = slope.subs(sigma**2, 1) if isinstance(loss, Potential) and not of_residual else slope
     return slope if slope.is_number and slope.is_positive else None
 
 
@@ -168,7 +188,8 @@ def trainable(loss: Loss, parameters: Mapping[str, Any]) -> Loss:
     loss = _checked(loss).subs(**parameters) if parameters else _checked(loss)
     require_set(loss.parameters)
     shape = _as_potential(loss)[0]
-    if shape.has_jump or not any(piece.expr.has(lam) for piece in shape.pieces):
+    pieces = (piece for V in shape.for_labels() for piece in V.pieces)
+    if shape.has_jump or not any(piece.expr.has(lam) for piece in pieces):
         raise UnsupportedError(
             f"{loss} has a jump or no slope, so a gradient step cannot follow it. "
             "Use a continuous loss, such as a ramp or a sigmoid in place of a step."

@@ -225,7 +225,8 @@ class LinearTheory(Result):
     selection: Selection = selections.SITEWISE
 
     def __post_init__(self) -> None:
-        training_set("data", self.data)
+        if not training_set("data", self.data).has_labels:
+            raise InputError("Least squares needs labels, and this set has none.")
         if not selections.selection_of(self.selection).is_random:
             raise UnsupportedError(
                 "Cyclic() is not random, so it has a limit cycle and no stationary law. "

@@ -55,7 +55,9 @@ SOLVERS = {
     "learn": Solver(LEARNER, takes_data=True),
     'learn(covariance="diagonal")': Solver(LEARNER | OF_EACH_WEIGHT, takes_data=True),
     "learn(epochs=...)": Solver(LEARNER | {Feature.PRIOR}, takes_data=True),
-    "train": Solver({Feature.PENALTY, Feature.INTERCEPT}, takes_data=True),
+    "train": Solver(
+        {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True
+    ),
     "message_passing": Solver(OF_WEIGHT, takes_data=True),
     "state_evolution": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
     "simulate_message_passing": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),

@@ -35,7 +35,7 @@ class TrainingSet(Result):
 
     Args:
         X: The inputs, one row per example.
-        y: The targets.
+        y: The targets, or None if there are none. They then read 0, and `has_labels` is False.
         teacher, teacher_weights, seed: How a random set was drawn. `random` fills these in.
 
     Example:
@@ -47,13 +47,16 @@ class TrainingSet(Result):
 
     X: Floats
     y: Floats
+    has_labels: bool = field(default=True, init=False)
     _: KW_ONLY
     teacher: AnyTeacher | None = field(default=None, compare=False)
     teacher_weights: Floats | None = field(default=None, compare=False)
     seed: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        X, y = checks.examples(self.X, self.y)
+        has_labels = self.y is not None and getattr(self.teacher, "has_labels", True)
+        object.__setattr__(self, "has_labels", has_labels)
+        X, y = checks.examples(self.X, self.y if has_labels else np.zeros(np.shape(self.X)[:1]))
         if not len(y):
             raise InputError("X has no rows. Give at least one example.")
         object.__setattr__(self, "X", _frozen(X))
@@ -156,7 +159,7 @@ class TrainingSet(Result):
         return hash(self.X.shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        names = ("X", "y", "teacher", "teacher_weights", "seed")
+        names = ("X", "y", "has_labels", "teacher", "teacher_weights", "seed")
         return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -169,7 +169,8 @@ class Stepper:
         return UnstableRateError(
             f"The run diverged by time {when:g}: {what}. {self.optimiser} is unstable with "
             f"{self.selection} for this loss and these data, or a step left the range where the "
-            "loss is finite. Use a smaller eta, or scale the inputs down."
+            "loss is finite. Use a smaller eta, or scale the inputs down. A loss with no lower "
+            "bound needs norm=."
         )
 
     def _snapshots(self, rng: Generator, advance: Advance, start: Floats) -> Iterator[Floats]:

@@ -17,10 +17,10 @@ from numerics.finite.selections import SITEWISE, Selection, selection_of, whole_
 from numerics.finite.training.stepper import CompiledLoss, Stepper, compile_loss, fields_of
 from numerics.functions.schedule import Schedule
 from numerics.model.model import build_model
-from numerics.model.task import CLASSIFICATION, REGRESSION, TASKS
+from numerics.model.task import CLASSIFICATION, REGRESSION, TASKS, row_map
 from numerics.model.training_set import TrainingSet, initial_weights, training_set
 from theory import Potential, losses
-from theory.errors import InputError
+from theory.errors import InputError, UnsupportedError
 from theory.losses import Loss, SquaredError
 
 LINEAR = SquaredError()
@@ -81,7 +81,10 @@ class Training(FixedSetResult, Measurement):
 
     @property
     def test_error(self) -> Floats:
-        """The mean squared error per test example, or for a potential of σh the share wrong."""
+        """The share of wrong signs for a potential and labels ±1, or else the mean squared error.
+
+        For a loss in `h` and other labels, it is the mean loss.
+        """
         return self._summary(self.test_errors)[0]
 
     @property
@@ -140,6 +143,19 @@ def _with_constant(data: TrainingSet) -> TrainingSet:
     return TrainingSet(X * np.sqrt(1 + 1 / data.dim), data.y)
 
 
+def _start(start: ArrayLike | None, dim: int, optimiser: Optimiser, seed: int) -> Floats:
+    weights = initial_weights(start, dim)
+    if not optimiser.norm:
+        return weights
+    if optimiser.penalty:
+        raise UnsupportedError("train takes a penalty or a norm, and not both.")
+    if start is None:  # The plain seed would draw the teacher of a random set.
+        weights = np.random.default_rng([checks.integer("seed", seed, 0), 1]).standard_normal(dim)
+    if not weights.any():
+        raise InputError("With norm=, start must give a direction, so it cannot be zero.")
+    return weights * optimiser.norm * np.sqrt(dim) / np.linalg.norm(weights)
+
+
 def _require_moving(data: TrainingSet, loss: Loss, compiled: CompiledLoss, start: Floats) -> None:
     (energy,), (noise,), _ = compiled.sums(fields_of(data, start), data.y)
     if not np.isfinite(energy + noise):
@@ -168,6 +184,7 @@ def train(
     ridge: float = 0.0,
     penalty: Potential | None = None,
     intercept: bool = False,
+    norm: float | None = None,
     average_from: float | None = None,
     runs: int = 32,
     seed: int = 0,
@@ -194,7 +211,7 @@ def train(
         selection: How a step picks its examples. The default is the paper's site-wise rule;
             the SGD of libraries is `Shuffled`.
         loss: A `SquaredError`, or a `Potential`. The error signal is ε = −½ ∂loss/∂h.
-        task: A potential acts on σh for "classification", and on h − y for "regression". The
+        task: A loss in `lam` acts on σh for "classification", and on h − y for "regression". The
             default is the task of a random set's teacher, and otherwise the first.
         momentum: The share of the velocity that a step keeps, below 1.
         nesterov: Whether the momentum is Nesterov's and not the heavy ball's.
@@ -202,10 +219,12 @@ def train(
         penalty: Adds U(wᵢ) for each weight, which the recorded energies leave out too.
         intercept: Whether the field is h = w·ξ/√N + b. The intercept b starts at zero, moves by
             η Σ ε/N, and bears no ridge or penalty.
+        norm: A value to which ``|w|/√N`` is scaled back after each step.
         average_from: After this time, results are those of the mean of the iterates since then.
         runs: The number of independent runs on this set.
         seed: It decides all the picks, whatever `threads` is.
-        start: The initial weights of every run, by default w = 0.
+        start: The initial weights of every run, by default w = 0, or with `norm` a direction
+            that `seed` draws.
         test: A set whose error is recorded too.
         keep_weights: Whether to keep the weights of each run at each time.
         threads: How many runs go at once, by default one per core.
@@ -223,15 +242,22 @@ def train(
     task = checks.choice("task", task or getattr(data.teacher, "task", CLASSIFICATION), TASKS)
     loss, test = losses.trainable(loss, parameters), held_out(test, data)
     sets = [data] if test is None else [data, test]
-    potential_task = task if isinstance(loss, Potential) else None  # A squared error has no task.
-    if potential_task == CLASSIFICATION:
-        for examples in sets:
-            checks.signs(examples.y)
+    is_potential = isinstance(loss, Potential)  # A squared error has no task.
+    is_of_field = isinstance(loss, Potential) and loss.is_of_field
+    if is_of_field:
+        task = CLASSIFICATION if all(np.all(abs(one.y) == 1) for one in sets) else REGRESSION
+    for one in sets:
+        if not (one.has_labels or (is_of_field and not loss.has_label)):  # type: ignore[union-attr]
+            raise InputError("This loss needs labels. Without them, write it in the score h alone.")
+        if isinstance(loss, Potential):
+            row_map(loss, one.y, task)
     terms: dict[str, Any] = {"ridge": ridge, "penalty": penalty, "intercept": intercept}
-    model = build_model("train", loss, {}, **terms, task=potential_task, effective=False)
-    optimiser = Optimiser(eta, momentum, nesterov, ridge, average_from, penalty, model.intercept)
+    terms |= {"norm": norm, "task": task if is_potential else None, "effective": False}
+    model = build_model("train", loss, {}, **terms)
+    rule = eta, momentum, nesterov, ridge, average_from
+    optimiser = Optimiser(*rule, penalty, model.intercept, model.norm)
     optimiser.require_steps(selection, data.size)
-    runs, start = checks.integer("runs", runs), initial_weights(start, data.dim)
+    runs, start = checks.integer("runs", runs), _start(start, data.dim, optimiser, seed)
     times = whole_steps(checks.grid("times", times), selection.time_per_step(data.size))
     kept = data.dim if keep_weights else 0
     remedy = "Pass keep_weights=False, or ask for fewer times or runs."
