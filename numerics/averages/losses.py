@@ -61,7 +61,7 @@ class Shape:
         )
 
     def kinks(self, labels: Floats | float, x: float) -> Floats:
-        """V's breakpoints, and the t from which a step of size x leads to them, for each label."""
+        """For each label, the t from which a step of size x leads to a breakpoint of V."""
         points, slopes = self._corners(np.ravel(labels)) if self.V.has_label else self._fixed
         return points + x * slopes if points.size else points
 
@@ -74,7 +74,7 @@ class Shape:
         return kernel_of(self.V.slope)
 
     def _corners(self, labels: Floats) -> tuple[Floats, Floats]:
-        """Each breakpoint three times, and for those a slope of 0 and V's slope on either side."""
+        """Each breakpoint twice, and V's slope on either side of it, or 0 for a wall."""
         points = kinks(self.V, labels)
         if not points.size:
             return points, points
@@ -84,9 +84,7 @@ class Shape:
             0
         ]
         slopes = np.where(np.isfinite(slopes), slopes, 0.0).reshape(labels.size, -1)
-        return np.hstack([points, points.repeat(2, axis=1)]), np.hstack(
-            [np.zeros(points.shape), slopes]
-        )
+        return points.repeat(2, axis=1), slopes
 
 
 shape_of = lru_cache(maxsize=256)(Shape)

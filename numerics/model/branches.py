@@ -24,8 +24,8 @@ LEAST_SINE = 1e-30
 """This stands for the zero angle of a perfect student."""
 LEAST_TABLE_SINE = 1e-13
 """Below this angle, a table's slope is lost to rounding."""
-PANEL = 3.5
-"""The standard deviations of a normal density that a first panel should span."""
+PANEL, WIDEST_PANEL = 3.5, 6.0
+"""The standard deviations of a normal density that a first panel should span, and may span."""
 NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
 BESIDE, GROWTH = np.arange(-3.0, 4.0), 8.0
 """A feature has these cuts about it, in panels, and then one on each side at growing distances."""
@@ -63,7 +63,12 @@ def graded_cuts(ends: Floats, features: Features) -> Floats:
     The cuts lie on grids whose steps are powers of two, so that nearby features share them.
     """
     low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
-    centres, steps = features.centres[..., None], np.exp2(np.rint(np.log2(PANEL * features.widths)))
+    if features.centres.shape[1] == 1 and (high - low <= (2 * REACH + 1) * features.widths).all():
+        return (low + high) / 2 + (high - low) / (2 * REACH) * NORMAL_CUTS  # One normal peak.
+    centres, steps = (
+        features.centres[..., None],
+        np.exp2(np.floor(np.log2(WIDEST_PANEL * features.widths))),
+    )
     levels = math.ceil(math.log((high - low).max() / (2 * steps.min(initial=np.inf)) + 1, GROWTH))
     offsets = np.array([*BESIDE, *[-1, 0, 1] * (levels - 1)])
     growth = [1.0] * BESIDE.size + [GROWTH ** (1 + i // 3) for i in range(3 * levels - 3)]
@@ -223,19 +228,20 @@ class Branches(NamedTuple):
         return per_panel(self.shift, rows) + per_panel(self.scale, rows) * z
 
 
-def likelihood_cuts(features: Features, angle: Angle) -> Floats:
-    """The cuts of `Branches.of_likelihood`, for a likelihood that has these features."""
+def likelihood_cuts(features: Features, angle: Angle, usual: Floats = NORMAL_CUTS) -> Floats:
+    """The cuts of `Branches.of_likelihood`: the `usual` ones, and those for these features."""
     _, cosine, sine = angle
-    if sine > BROAD * abs(cosine) and not (np.abs(features.centres) > REACH).any():
-        return NORMAL_CUTS
+    peaks = features.centres * cosine
+    # The examples of a rare label may all lie beyond the usual range.
+    is_far = np.abs(peaks) > REACH - 1
+    if sine > BROAD * abs(cosine) and not is_far.any():
+        return usual
     stretch = math.copysign(1 / max(abs(cosine), 1 / REACH), cosine)
     widths = np.minimum(np.hypot(features.widths, sine) * abs(stretch), 1.0)
     narrow = np.where(widths < BROAD, features.centres * stretch, np.nan)
-    # The examples of a rare label may all lie beyond the usual range.
-    peaks = np.nan_to_num(features.centres * cosine)
-    ends = side_by_side(NORMAL_CUTS, peaks + np.sign(peaks) * (REACH * sine + 1))
+    ends = side_by_side(usual, np.where(is_far, peaks + np.sign(peaks) * (REACH * sine + 1), 0.0))
     cuts = graded_cuts(ends, Features(narrow, widths))
-    return side_by_side(cuts[:, :1], NORMAL_CUTS[:, 1:-1], cuts[:, 1:])
+    return side_by_side(cuts[:, :1], usual, cuts[:, 1:])
 
 
 class Continuum(NamedTuple):

@@ -25,6 +25,8 @@ from theory.symbols import label, y
 QUARTILES = np.array([[0.25], [0.5], [0.75]])
 NORMAL_SPREAD = 1.35
 """The distance between a normal law's quartiles, in deviations."""
+BEYOND = 1.25
+"""The first panels reach this much beyond the rarest count, since its square may be averaged."""
 FIRST_BLOCK = 16
 """The least number of counts in the first panel."""
 
@@ -234,11 +236,11 @@ class ConditionalLabels(RealLabels):
         if self.is_discrete:
             lower, median, upper = np.quantile(usual, QUARTILES.ravel()).round()
             ends, unit = (
-                (self._extremes.min(), self._extremes.max() + 1),
+                (self._extremes.min(), self._extremes.max() * BEYOND + 1),
                 max(upper - lower, FIRST_BLOCK),
             )
             centre = ends[0] if median - ends[0] < unit else median
-            distances = unit * 2.0 ** np.arange(math.floor(math.log2(np.ptp(ends) / unit)))
+            distances = unit * 2.0 ** np.arange(round(math.log2(np.ptp(ends) / unit)))
             return np.unique(
                 np.clip([*ends, centre, *(centre - distances), *(centre + distances)], *ends)
             )

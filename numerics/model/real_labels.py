@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.model.branches import PANEL, Angle, Branches, likelihood_cuts
+from numerics.model.branches import NORMAL_CUTS, PANEL, Angle, Branches, likelihood_cuts
 from numerics.model.channel import Channel, Errors
 from numerics.model.field_function import FARTHEST, FINEST
 from numerics.model.smoothing import Features, Smoothable, Tabulated
@@ -25,6 +25,8 @@ GRID = np.union1d(np.linspace(-10, 10, 81), EDGES)
 BISECTIONS = 58
 NEGLIGIBLE = 1e-14
 """The error of a likelihood's table, as a share of its greatest value."""
+NEEDED_FROM = np.array([0, 1e-4, 1e-9, 1e-6, 0])
+"""A label that is rarer than the commonest by these factors does without each of the usual cuts."""
 RAREST = 7.3
 """The deviations of the field and the noise within which the labels are first looked for."""
 
@@ -82,18 +84,23 @@ class RealLabels(Channel):
         return Errors(centred + (self.mean - intercept) ** 2, noisy)
 
     def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
-        return self.likelihoods(labels)[0]
+        return self._cached_likelihoods(labels.tobytes())[0]
+
+    @cached_property
+    def _cached_likelihoods(self) -> Callable[[bytes], tuple[Smoothable, Features, Floats]]:
+        """`likelihoods`, with first cuts. The passes of a solver come back to the same labels."""
+
+        @lru_cache(maxsize=64)
+        def found(labels: bytes) -> tuple[Smoothable, Features, Floats]:
+            likelihood, features = self.likelihoods(values := np.frombuffer(labels))
+            shares = likelihood.smoothed(np.arange(values.size), np.zeros((values.size, 1)), 1.0)[0]
+            is_needed = shares.clip(0) >= NEEDED_FROM * shares.max()
+            return likelihood, features, np.where(is_needed, NORMAL_CUTS, NORMAL_CUTS[0, 0])
+
+        return found
 
     def likelihoods(self, labels: Floats) -> tuple[Smoothable, Features]:
         """The `density` of each label as a function of the field, and its features."""
-        return self._cached_tables(labels.tobytes())
-
-    @cached_property
-    def _cached_tables(self) -> Callable[[bytes], tuple[Smoothable, Features]]:
-        """The passes of a solver come back to the same labels."""
-        return lru_cache(maxsize=64)(lambda labels: self._tables(np.frombuffer(labels)))
-
-    def _tables(self, labels: Floats) -> tuple[Smoothable, Features]:
         marks = solutions(self.landmarks, labels, self.corners)
         marks = np.hstack([marks, np.tile(self.corners, (labels.size, 1))])
         edges = np.hstack(
@@ -117,6 +124,6 @@ class RealLabels(Channel):
 
     def given_labels(self, labels: Floats, angle: Angle) -> Branches:
         """A branch for each label, weighted by its probability or its density."""
-        likelihood, features = self.likelihoods(labels)
-        found = Branches.of_likelihood(likelihood, angle, likelihood_cuts(features, angle))
+        likelihood, features, usual = self._cached_likelihoods(labels.tobytes())
+        found = Branches.of_likelihood(likelihood, angle, likelihood_cuts(features, angle, usual))
         return found._replace(labels=labels, count=labels.size)

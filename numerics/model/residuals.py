@@ -1,17 +1,17 @@
 """The law of the residual t = h − label, for labels that are an output plus a noise."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import NORMAL_FACTOR, POINTS, WEIGHTS
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
-from numerics.model.field_function import FieldFunction
+from numerics.model.field_function import FINEST, FieldFunction
 from numerics.model.noise import Noise
-from numerics.model.smoothing import Features
-from numerics.model.tables import ranges
+from numerics.model.smoothing import WIDEST_MERGED, Features, compiled, polynomial
+from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
 
 LEAST_LENGTH = 1e-100
 """This stands for the zero distance of a perfect student from its teacher."""
@@ -19,10 +19,12 @@ LEAST_BLUR = 1e-5
 """A noiseless output's law is blurred by this share of its width, lest its peaks be infinite."""
 COARSE, FINE, NARROW = 32, 1024, 1e-2
 """The steps in each panel of an output's grid. A blur below this share of its width needs more."""
-WIDEST_PIECE = 4.0
+WIDEST_PIECE = 5.0
 """The deviations of the blurred noise that one Gauss rule over the field spans."""
-MOST_SHARED = 24
+MOST_SHARED = 40
 """Up to this many such pieces, all t share them. Otherwise each t takes those near it."""
+BESIDE = np.arange(-4, 5)[:, None]
+"""The panels of a blurred noise's table on either side of a feature."""
 
 
 def linear_residuals(noise: Noise, length: float) -> Branches:
@@ -51,13 +53,31 @@ class OutputGrid:
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:
         self.output, self.edges = output, edges
-        self._grid = cache(self._make_grid)
+        self.corners = np.append(output.breakpoints[:, None] + [-FINEST, FINEST], [-3, 3])
+        self._grid, self._shared = cache(self._make_grid), lru_cache(self._make_shared)
 
     def _make_grid(self, steps: int) -> tuple[Floats, Floats]:
-        """The fields and the outputs. Each panel has a line, whose ends lie just inside it."""
+        """The fields and the outputs. The ends of each panel lie just inside it."""
         shares = np.linspace(1e-12, 1 - 1e-12, steps + 1)
-        fields = self.edges[:-1, None] + np.diff(self.edges)[:, None] * shares
+        fields = np.ravel(self.edges[:-1, None] + np.diff(self.edges)[:, None] * shares)
         return fields, self.output(fields)
+
+    def _rule(self, lows: Floats, highs: Floats) -> tuple[Floats, Floats, Floats]:
+        """The Gauss points on these pieces, their weights in a normal average, and the outputs."""
+        half = (highs - lows)[:, None] / 2
+        fields = lows[:, None] + half * (1 + POINTS)
+        return (
+            fields,
+            NORMAL_FACTOR * half * WEIGHTS * np.exp(-0.5 * fields**2),
+            self.output(fields),
+        )
+
+    def _make_shared(self, counts: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
+        """That rule, for so many equal pieces of each panel."""
+        panels, places = ranges(0, np.array(counts))
+        lengths = (np.diff(self.edges) / counts)[panels]
+        lows = self.edges[panels] + places * lengths
+        return self._rule(lows, lows + lengths)
 
     def residuals(
         self, noise: Noise, excess: float, D: float, mean: float, deviation: float
@@ -68,80 +88,119 @@ class OutputGrid:
         width = max(across, LEAST_BLUR * deviation)
         scale = math.hypot(width, deviation, mean, noise.size)
         ends, (centres, widths) = noise.law.outline(1.0, width)
-        fields, outputs = self._grid(FINE if widths.min() < NARROW * deviation else COARSE)
+        steps = FINE if widths.min() < NARROW * deviation else COARSE
+        fields, outputs = self._grid(steps)
         u = excess * fields - outputs
-        # Only a narrow noise leaves the peaks of u's density standing. The bulk is always there.
-        peaks, is_narrow = self._peaks(fields, u), widths < deviation / 4
-        features = Features(
-            np.append(peaks[:, None] - centres[is_narrow], mean - centres)[None],
-            np.append(np.tile(widths[is_narrow], peaks.size), np.hypot(widths, deviation))[None],
-        )
-        cuts = graded_cuts(np.array([[u.min() - ends.max(), u.max() - ends.min()]]), features)
-        variation = np.abs(np.diff(u, prepend=u[:, :1])).cumsum()
-        pieces = math.ceil(variation[-1] / (WIDEST_PIECE * widths.min()))
+        slopes = np.abs(np.diff(u.reshape(-1, steps + 1))).max(axis=1) * steps
+        counts = np.maximum(np.ceil(slopes / (WIDEST_PIECE * widths.min())), 1)
+
+        # The noise at the bulk of u is a feature. Only a narrow noise leaves u's peaks standing.
+        features = Features(mean - centres, np.hypot(widths, deviation))
+        if (is_narrow := widths < deviation / 4).any():
+            peaks = self._peaks(fields, u)[:, None] - centres[is_narrow]
+            narrow = peaks.reshape(1, -1), np.tile(widths[is_narrow], (1, len(peaks)))
+            features = Features(*map(np.hstack, zip(features, narrow, strict=True)))
+        least, most = u.min(), u.max()
+        cuts = graded_cuts(np.array([[least - ends.max(), most - ends.min()]]), features)
+        edges = _blurred_edges(noise, Features(centres, widths), width)
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             t = scale * z.ravel()
-            if pieces <= MOST_SHARED * (1 + 2 * noise.is_tabulated):
-                levels = np.linspace(0, variation[-1], pieces + 1)[1:-1]
-                edges = np.union1d(self.edges, np.interp(levels, variation, fields.ravel()))
-                y, weights = map(np.ravel, _normal_rule(edges[:-1], edges[1:]))
-                needed = excess * y - self.output(y) - t[:, None]
-                found = noise.law.smoothed(np.zeros(t.size, int), needed, width)
-                sums = (found @ (weights * y ** np.arange(3)[:, None]).T).transpose(0, 2, 1)
+            first, last = np.searchsorted(edges, [least - t.max(), most - t.min()])
+            used = edges[max(first - 2, 0) : last + 2].copy()
+            points = used[:-1, None] + np.diff(used)[:, None] / 2 * (1 + POINTS)
+            values = noise.law.smoothed(np.zeros(len(points), int), points, width)
+            powers = values.transpose(1, 0, 2) @ TO_LEGENDRE @ TO_POWERS
+            if counts.sum() <= MOST_SHARED:
+                y, weights, output = self._shared(tuple(counts.astype(int).tolist()))
+                firsts, lasts = np.zeros(t.size), np.full(t.size, float(len(y)))
             else:
-                owners, lows, highs = self._pieces(fields.ravel(), u.ravel(), t, noise, width)
-                y, weights = _normal_rule(lows, highs)
-                needed = excess * y - self.output(y) - t[owners, None]
-                found = noise.law.smoothed(np.zeros(owners.size, int), needed, width)
-                terms = np.einsum("ipn,jpn->ijp", found, [weights, weights * y, weights * y * y])
-                sums = np.array(
-                    [[np.bincount(owners, each, t.size) for each in line] for line in terms]
-                )
-            # In the order of `Law.joint`, whose z is minus the student's.
-            factors = scale * (-across / width) ** np.array([0, 1, 2, 0, 1, 0])
-            joint = sums[[0, 1, 2, 0, 1, 0], [0, 0, 0, 1, 1, 2]] * factors[:, None]
-            return joint.reshape(6, *z.shape)
+                owners, *pieces = self._pieces(fields, u, t, used)
+                y, weights, output = self._rule(*pieces)
+                bounds = np.searchsorted(owners, np.arange(t.size + 1)).astype(float)
+                firsts, lasts = bounds[:-1], bounds[1:]
+            sums, rule = np.empty((6, *z.shape)), (y, weights, excess * y - output)
+            compiled(_over_fields)(sums, t, t.size, firsts, lasts, *rule, used, used.size, powers)
+            return sums
 
-        matrix = turning(angle.cosine, angle.sine, 1.0, angle.sine) @ FROM_JOINT
+        # The z of `Law.joint` is minus the student's, which is a share of the blur.
+        factors = scale * (-across / width) ** np.array([0, 1, 2, 0, 1, 0])
+        matrix = turning(angle.cosine, angle.sine, 1.0, angle.sine) @ (FROM_JOINT * factors)
         return Branches(law, cuts / scale, scale).mapped(matrix)
 
     def _peaks(self, fields: Floats, u: Floats) -> Floats:
         """The values of u at which its density has a pole or a jump, or its bulk ends."""
-        steps = np.diff(u.ravel())
-        rising = np.sign(steps) * (np.abs(steps) > 1e-15 * np.abs(u).max())
-        moving = np.flatnonzero(rising)
-        turns = moving[1:][np.diff(rising[moving]) != 0]
-        beside = np.ravel(self.output.breakpoints[:, None] + [-1e-9, 1e-9])
-        return np.append(u.ravel()[turns], np.interp([*beside, -3, 3], fields.ravel(), u.ravel()))
+        steps = np.diff(u)
+        moving = np.flatnonzero(np.abs(steps) > 1e-15 * np.abs(u).max())
+        turns = moving[1:][np.diff(steps[moving] > 0)]
+        return np.append(u[turns], np.interp(self.corners, fields, u))
 
     def _pieces(
-        self, fields: Floats, u: Floats, t: Floats, noise: Noise, width: float
+        self, fields: Floats, u: Floats, t: Floats, edges: Floats
     ) -> tuple[np.ndarray, Floats, Floats]:
-        """Ranges of y on which the blurred noise at u − t is smooth and not zero, with their t."""
-        marks = noise.cuts(width)[0]
-        if noise.is_tabulated:
-            edges = noise.table.edges.clip(*noise.bulk)
-            marks = np.append(marks, np.rint(edges / (WIDEST_PIECE * width)) * WIDEST_PIECE * width)
-        marks = np.unique(marks.clip(marks[0], marks.max()))
-        targets = np.ravel(t[:, None] + marks)
+        """Ranges of y on which u − t stays between two of `edges`, in the order of their t."""
+        targets = np.ravel(t[:, None] + edges)
         order = np.argsort(targets)
         passed = np.searchsorted(targets[order], u)
         steps, places = ranges(np.minimum(passed[:-1], passed[1:]), np.abs(np.diff(passed)))
         shares = (targets[order[places]] - u[steps]) / (u[steps + 1] - u[steps])
         crossings = fields[steps] + shares * (fields[steps + 1] - fields[steps])
         ends = np.ravel(np.arange(t.size)[:, None] + 1j * self.edges)
-        keys = np.sort(np.append(ends, order[places] // marks.size + 1j * crossings))
+        keys = np.sort(np.append(ends, order[places] // edges.size + 1j * crossings))
         owners, lows, highs = keys.real[1:].astype(np.intp), keys.imag[:-1], keys.imag[1:]
-        is_kept = lows < highs
-        if not noise.is_tabulated:
-            needed = np.interp((lows + highs) / 2, fields, u) - t[owners]
-            is_kept &= (marks[0] <= needed) & (needed <= marks[-1])
+        needed = np.interp((lows + highs) / 2, fields, u) - t[owners]
+        is_kept = (lows < highs) & (edges[0] <= needed) & (needed <= edges[-1])
         return owners[is_kept], lows[is_kept], highs[is_kept]
 
 
-def _normal_rule(lows: Floats, highs: Floats) -> tuple[Floats, Floats]:
-    """A line of Gauss points on each piece, and their weights in a standard normal average."""
-    half = (highs - lows)[:, None] / 2
-    points = lows[:, None] + half * (1 + POINTS)
-    return points, NORMAL_FACTOR * half * WEIGHTS * np.exp(-0.5 * points**2)
+def _blurred_edges(noise: Noise, features: Features, width: float) -> Floats:
+    """The ends of panels on which the noise, blurred by `width`, is as good as a polynomial."""
+    steps = WIDEST_MERGED * features.widths
+    edges = (np.rint(features.centres / steps) + BESIDE) * steps
+    if noise.is_tabulated:
+        step, own = WIDEST_MERGED * width, noise.table.edges[1:-1]
+        beyond = own[[0, -1]] + BESIDE * step
+        edges = np.concatenate(
+            [edges, np.rint(own / step) * step, np.rint(beyond / step) * step], axis=None
+        )
+    return np.unique(edges)
+
+
+def _over_fields(
+    sums: Floats,
+    t: Floats,
+    size: int,
+    firsts: Floats,
+    lasts: Floats,
+    y: Floats,
+    weights: Floats,
+    u: Floats,
+    edges: Floats,
+    count: int,
+    powers: Floats,
+) -> float:
+    """The sums of `Law.joint` at each t, over its pieces. `powers` has three lines for a panel."""
+    panel = 0
+    for index in range(size):
+        one = of_z = of_zz = of_y = of_yz = of_yy = 0.0
+        for i in range(ORDER * firsts[index], ORDER * lasts[index]):
+            needed = u[i] - t[index]
+            if not edges[0] <= needed < edges[count - 1]:
+                continue
+            for _ in range(count):  # The next point is mostly in the same panel, or close by.
+                if edges[panel] <= needed < edges[panel + 1]:
+                    break
+                panel += 1 if edges[panel] <= needed else -1
+            own = powers[3 * ORDER * panel :]
+            local = 2 * (needed - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
+            value, first = (
+                weights[i] * polynomial(own, local),
+                weights[i] * polynomial(own[ORDER:], local),
+            )
+            one, of_y, of_yy = one + value, of_y + value * y[i], of_yy + value * y[i] * y[i]
+            of_z, of_yz = of_z + first, of_yz + first * y[i]
+            of_zz += weights[i] * polynomial(own[2 * ORDER :], local)
+        found = max(one, 0.0), of_z, of_zz, of_y, of_yz, of_yy
+        for line in range(6):
+            sums[line * size + index] = found[line]
+    return 0.0

@@ -187,7 +187,7 @@ class Normals(Law):
         return ends, Features(centres, widths)
 
 
-def _polynomial(powers: Floats, point: float) -> float:
+def polynomial(powers: Floats, point: float) -> float:
     """A panel's value at a point of its own coordinate. Four short sums are quicker than one."""
     square = point * point
     first = second = third = fourth = 0.0
@@ -245,7 +245,7 @@ def _by_pieces(
         for piece in range(count):
             for i in range(ORDER):
                 a = start + half * (2 * piece + 1 + POINTS[i])
-                z, value = (a - centre) * gain, _polynomial(own, (a - low) * stretch - 1)
+                z, value = (a - centre) * gain, polynomial(own, (a - low) * stretch - 1)
                 weight = NORMAL_FACTOR * half / width * WEIGHTS[i] * math.exp(-z * z / 2)
                 _add(sums, size, weight * value, origin + a, z)
         if not (high < centre + reach and edges[panel + 1] < BEYOND):
@@ -296,7 +296,7 @@ def _over_table(
             elif own[0] or own[1]:
                 for j in range(ORDER / 2 + 1):
                     step = HERMITE_POINTS[j] * width / slope
-                    value = _polynomial(own, 2 * (centre - low + step) / (high - low) - 1)
+                    value = polynomial(own, 2 * (centre - low + step) / (high - low) - 1)
                     weight = NORMAL_FACTOR * HERMITE_WEIGHTS[j] / abs(slope)
                     _add(sums[i:], size, weight * value, centre + step, HERMITE_POINTS[j])
     return 0.0
