@@ -82,6 +82,7 @@ class Averager:
         has_curvature: False for a kernel that gives no K.
         has_energy: False if ⟨E⟩ is infinite.
         shape: What is known of the loss. None means a loss in λ with these `breakpoints`.
+        beta: The β at which the kernel rounds the loss's kinks.
 
     Example:
         ``Averager.of(E, teacher)(0.8, 0.5, 0.5).FF`` is ⟨F²⟩ at R = 0.8, D = 0.5 and x = 0.5.
@@ -94,6 +95,7 @@ class Averager:
     has_curvature: bool = True
     has_energy: bool = True
     shape: Shape | None = None
+    beta: float = math.inf
     channel: Channel = field(init=False)
 
     def __post_init__(self) -> None:
@@ -111,8 +113,9 @@ class Averager:
         """The averages of an effective potential, or of descent on a V that has this `kernel`."""
         is_effective = isinstance(rule, EffectivePotential)
         shape = shape_of(rule.potential if is_effective else rule, as_teacher(teacher))
+        beta = float(rule.beta) if is_effective else math.inf
         options = tolerance, is_effective, has_energy(rule, teacher) and is_effective
-        return cls(kernel or bind(rule), np.empty(0), teacher, *options, shape)
+        return cls(kernel or bind(rule), np.empty(0), teacher, *options, shape, beta)
 
     def __call__(self, R: float, D: float, x: float, intercept: float | None = None) -> Averages:
         excess, intercept = self._shifted(R, intercept)
@@ -211,4 +214,5 @@ class Averager:
         kinks = self.breakpoints[None]
         if self.shape:
             kinks = self.shape.kinks(branches.labels if in_h else 0.0, x * self.has_curvature)
-        return Loss(self.kernel, float(x), kinks, self.has_curvature, self.has_energy, in_h)
+        options = self.has_curvature, self.has_energy, in_h, math.sqrt(x / self.beta)
+        return Loss(self.kernel, float(x), kinks, *options)

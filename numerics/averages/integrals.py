@@ -23,9 +23,11 @@ from numerics.averages.panels import (
     ROW,
     SIZE,
     SUM,
+    TAIL,
     WEIGHTS,
     Integrand,
     Measured,
+    apply_rule,
     first_panels,
     integrate,
     measured,
@@ -47,6 +49,8 @@ BLOCK = 16
 MASS, OF_E, OF_SLOPE, OF_K, RATIO, OF_FF, OF_KK, ALONG, TILT, OF_T, JUMP, SIGNED = range(12)
 """The integrals of a kernel. ALONG, TILT, OF_T and SIGNED are those of ∂E/∂t times f₁, f₂/sin θ, t
 and σ. JUMP is the part of ⟨−∂F/∂t⟩ that no value of K shows."""
+LONG = 1.7
+"""A feature of E needs cuts of its own if the deviation of t is this many times its width."""
 SLACK = 1e4
 """The goal for ⟨K²⟩ is this much wider: it diverges as F starts to jump, and is not solved for."""
 KERNEL_ERROR = 1e-11
@@ -63,11 +67,13 @@ class OverBranches(Integrand):
     Attributes:
         kinks: The t at which panels should end, on a line for each branch or on one for all.
         elsewhere: The sizes of the integrals over other branches, to which these will be added.
+        is_inner: Whether the branches belong to a continuum.
     """
 
     def __init__(self, branches: Branches, kinks: Floats, tolerance: float) -> None:
         self.branches, self.kinks, self.tolerance = branches, kinks, tolerance
         self.elsewhere: Any = 0.0
+        self.is_inner = False
 
     @abstractmethod
     def floors(self, sizes: Floats) -> Floats:
@@ -122,7 +128,9 @@ class OverContinuum(Integrand):
 
     def branches(self, values: Floats, weights: Floats) -> OverBranches:
         """The integrand on the branches at these values, with these weights."""
-        return self.make(self.continuum.at(values).weighted(weights))
+        inner = self.make(self.continuum.at(values).weighted(weights))
+        inner.is_inner = True
+        return inner
 
     def _integrals(self, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The integrals on each branch, and their sizes."""
@@ -220,7 +228,7 @@ def average(
     for part in examples:
         is_plain = isinstance(part, Branches)
         found = make(part).run() if is_plain else OverContinuum(part, make, cells).run(tolerance)
-        totals = totals + found.integrals[SUM].sum(axis=1)
+        totals = totals + np.add.reduce(found.integrals[SUM], 1)
     require_all(totals[MASS], tolerance)
     return totals
 
@@ -243,6 +251,7 @@ class Loss(NamedTuple):
         has_curvature: False for a kernel that gives no K.
         has_energy: False if ⟨E⟩ is infinite, so that its tail is not to be followed.
         has_label: Whether the kernel is given each branch's label.
+        blur: The width √(x/β) over which the kinks are rounded.
     """
 
     kernel: Kernel
@@ -251,6 +260,7 @@ class Loss(NamedTuple):
     has_curvature: bool = True
     has_energy: bool = True
     has_label: bool = False
+    blur: float = 0.0
 
     def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
         """E, ∂E/∂t, K and 1 − xK at each t."""
@@ -270,12 +280,14 @@ class Loss(NamedTuple):
             raise_failure(self.kernel, failed, x, label * self.has_label)
 
 
+INTEGRALS = SIGNED + 1
+TERMS = INTEGRALS * SIZE
 SHIFT, SCALE, X, LABEL, SIGN, SETTINGS = range(6)
 """What the compiled loops know of each branch, and the number of those."""
 
 
-def _kernel_terms(
-    terms: Floats,
+def _measure_kernel(
+    integrals: Floats,
     nodes: Floats,
     panels: Floats,
     count: int,
@@ -284,32 +296,59 @@ def _kernel_terms(
     settings: Floats,
     address: int,
     data: Floats,
+    orders: int,
 ) -> float:
-    """Evaluate the kernel into the first four lines of `nodes`, and form the integrands."""
-    values = scratch(4)
+    """Fill `integrals`, and the first five lines of `nodes` with the kernel and the density."""
     size = count * SIZE
+    values = scratch(4)
+    values[2] = values[3] = 0.0  # A kernel of descent leaves these alone.
+    terms = scratch(TERMS)
     for panel in range(count):
         own = settings[SETTINGS * panels[panel] :]
-        for i in range(panel * SIZE, (panel + 1) * SIZE):
-            term = terms[i:]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        for node in range(SIZE):
+            i = panel * SIZE + node
             t, density = own[SHIFT] + own[SCALE] * z[i], moments[i]
             invoke(address, t, own[X], data, values, own[LABEL])
-            for line in (0, 1, 2, 3):
-                nodes[i + line * size], term[(OF_E + line) * size] = (
-                    values[line],
-                    density * values[line],
-                )
-            slope, k, nodes[i + 4 * size] = values[1], values[2], density
-            term[MASS], term[JUMP * size] = density, 0.0
-            term[OF_FF * size], term[OF_KK * size] = density * slope * slope, density * k * k
-            term[ALONG * size], term[TILT * size] = (
+            for line in range(4):
+                nodes[i + line * size] = values[line]
+            nodes[i + 4 * size], slope, k = density, values[1], values[2]
+            pull = density * slope
+            found = (
+                density,
+                density * values[0],
+                pull,
+                density * k,
+                density * values[3],
+                pull * slope,
+                density * k * k,
                 moments[i + size] * slope,
                 moments[i + 2 * size] * slope,
+                pull * t,
+                0.0,
+                pull * own[SIGN],
             )
-            term[OF_T * size], term[SIGNED * size] = (
-                density * slope * t,
-                density * slope * own[SIGN],
+            for line in range(INTEGRALS):
+                terms[line * SIZE + node] = found[line]
+        for line in range(INTEGRALS):
+            apply_rule(
+                integrals[line * count + panel :],
+                INTEGRALS * count,
+                terms[line * SIZE :],
+                panels[panel:],
+                count,
+                False,
             )
+        # Compare ∫F dt with the change of E across the panel, and then ∫K dt with that of F.
+        reach = abs(own[SHIFT]) + abs(own[SCALE]) * max(-low, high) + 100 * math.sqrt(own[X])
+        for order in range(orders):
+            rising = nodes[order * size + panel * SIZE :]
+            missed = abs(_unexplained(rising, rising[size:], own[SCALE] * (high - low) / 2))
+            missed -= KERNEL_ERROR * (abs(rising[0]) + abs(rising[SIZE - 1]))
+            if missed > 0 and own[SCALE]:
+                missed = max(missed - ROUNDING * reach * _largest(rising[size:]), 0.0)
+                place = (ERROR * INTEGRALS + OF_SLOPE + order) * count + panel
+                integrals[place] += _largest(terms) * missed / abs(own[SCALE])
     return 0.0
 
 
@@ -326,29 +365,6 @@ def _largest(values: Floats) -> float:
     for i in range(SIZE):
         found = max(found, abs(values[i]))
     return found
-
-
-def _add_missed(
-    errors: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats, orders: int
-) -> float:
-    """Compare ∫F dt with the change of E across each panel, and then ∫K dt with that of F."""
-    size = count * SIZE
-    for panel in range(count):
-        own = settings[SETTINGS * panels[panel] :]
-        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
-        blur = ROUNDING * (
-            abs(own[SHIFT]) + abs(own[SCALE]) * max(-low, high) + 100 * math.sqrt(own[X])
-        )
-        for order in range(orders):
-            values = nodes[order * size + panel * SIZE :]
-            missed = abs(_unexplained(values, values[size:], own[SCALE] * (high - low) / 2))
-            missed -= KERNEL_ERROR * (abs(values[0]) + abs(values[SIZE - 1])) + blur * _largest(
-                values[size:]
-            )
-            if missed > 0 and own[SCALE]:
-                density = _largest(nodes[4 * size + panel * SIZE :])
-                errors[(OF_SLOPE + order) * count + panel] += density * missed / abs(own[SCALE])
-    return 0.0
 
 
 def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats) -> float:
@@ -399,16 +415,24 @@ class KernelIntegrals(OverBranches):
             branches.labels * loss.has_label,
             branches.signs,
         )
-        self.settings = np.empty((branches.count, SETTINGS))
-        for column, values in enumerate(given):
-            self.settings[:, column] = values
-        self.length, self.root = (
-            float(np.abs(each).max()) if isinstance(each, np.ndarray) else abs(each)
-            for each in (branches.scale, loss.x**0.5)
-        )
+        if np.ndarray not in map(type, given) and branches.count == 1:
+            self.settings, self.length, self.root = (
+                np.array(given, float),
+                abs(branches.scale),
+                loss.x**0.5,
+            )
+        else:
+            self.settings = np.empty((branches.count, SETTINGS))
+            for column, values in enumerate(given):
+                self.settings[:, column] = values
+            self.length, self.root = np.abs(self.settings[:, SCALE]).max(), np.max(loss.x) ** 0.5
         kinks = loss.kinks
-        if self.length > 2:
-            kinks = side_by_side(kinks, _unit_cuts(math.ceil(math.log(self.length, 6))))
+        if kinks.size and self.length > LONG * loss.blur > 0:
+            beside = kinks[..., None] + loss.blur * _cuts_about(self.length / loss.blur)
+            kinks = beside.reshape(len(kinks), -1)
+        if self.length > LONG:  # V itself is expected to vary over t of order one.
+            unit = _cuts_about(self.length)
+            kinks = side_by_side(kinks, unit) if kinks.size else unit
         super().__init__(branches, kinks, tolerance)
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
@@ -417,26 +441,25 @@ class KernelIntegrals(OverBranches):
     def measure(self, panels: Floats) -> Measured:
         (rows, _, z), (address, data) = nodes_of(panels), self.loss.kernel
         moments = np.ascontiguousarray(self.branches.law(rows, z, self.with_nodes))
-        terms, nodes = (
-            np.empty((SIGNED + 1, *z.shape)),
+        integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
+        nodes, orders = (
             np.empty((10 if self.with_nodes else 5, *z.shape)),
+            1 + self.loss.has_curvature,
         )
-        compiled(_kernel_terms)(
-            terms, nodes, panels, rows.size, z, moments, self.settings, address, data
+        compiled(_measure_kernel)(
+            integrals, nodes, panels, rows.size, z, moments, self.settings, address, data, orders
         )
         if self.with_nodes:
             nodes[4:] = moments
-        found, orders = measured(panels, terms, nodes, with_ends=False), 1 + self.loss.has_curvature
-        compiled(_add_missed)(
-            found.integrals[ERROR], nodes, panels, rows.size, self.settings, orders
-        )
-        return found
+        return Measured(panels, integrals, nodes)
 
     def floors(self, sizes: Floats) -> Floats:
         mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
         least_f, least_k = LOW_FLOOR * k * self.root, FLOOR * f / max(self.length, self.root)
         e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
         squares = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
+        if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.
+            squares, k = (squares[0], math.inf), SLACK * k
         weighted = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
         return np.array(
             [mass, e, f + least_f, k + least_k, math.inf, *squares, *weighted, *[math.inf] * 3]
@@ -459,10 +482,14 @@ class KernelIntegrals(OverBranches):
         )
 
 
+def _cuts_about(length: float) -> Floats:
+    """Cuts about a feature of width 1 at 0, which first panels of this length would hide."""
+    return _graded(math.ceil(math.log(length / LONG / 1.5, 6)))
+
+
 @lru_cache
-def _unit_cuts(levels: int) -> Floats:
-    """V is expected to vary over t of order one, which a long student's first panels would hide."""
-    distances = 4 * 6.0 ** np.arange(levels)
+def _graded(levels: int) -> Floats:
+    distances = 6.0 ** np.arange(1, levels + 1)
     return np.concatenate([-distances, [0.0], distances])[None]
 
 

@@ -63,7 +63,14 @@ class Shape:
     def kinks(self, labels: Floats | float, x: float) -> Floats:
         """For each label, the t from which a step of size x leads to a breakpoint of V."""
         points, slopes = self._corners(np.ravel(labels)) if self.V.has_label else self._fixed
+        if x and self._may_jump_at_zero:
+            return np.c_[points + x * slopes, np.zeros(len(points))]
         return points + x * slopes if points.size else points
+
+    @cached_property
+    def _may_jump_at_zero(self) -> bool:
+        """An even V that is not convex has two minima there, between which F jumps."""
+        return self.V.in_lam.xreplace({lam: -lam}) == self.V.in_lam and not self.V.is_convex
 
     @cached_property
     def _fixed(self) -> tuple[Floats, Floats]:

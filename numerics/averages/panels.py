@@ -88,12 +88,13 @@ def first_panels(cuts: Floats, extra: Floats, count: int = 1) -> Floats:
 
     Both have a line for each row, or one for all. An extra point may be NaN or out of range.
     """
-    panels = np.empty((count * (cuts.shape[1] + extra.shape[1]) + 1, 5))
-    arguments = (
-        (np.ascontiguousarray(cuts), cuts.shape[1], len(cuts) > 1),
-        (np.ascontiguousarray(extra), extra.shape[1], len(extra) > 1),
+    width, extra_width = cuts.shape[1], extra.shape[1]
+    panels = np.empty((count * (width + extra_width) + 1, 5))
+    cuts, extra = np.ascontiguousarray(cuts), np.ascontiguousarray(extra)
+    steps = width * (len(cuts) > 1), extra_width * (len(extra) > 1)
+    made = compiled(_cut)(
+        panels, np.empty(len(panels)), count, cuts, width, extra, extra_width, *steps
     )
-    made = compiled(_cut)(panels, np.empty(len(panels)), count, *arguments[0], *arguments[1])
     return panels[: int(made)].T.copy()
 
 
@@ -103,15 +104,15 @@ def _cut(
     count: int,
     cuts: Floats,
     width: int,
-    cuts_vary: bool,
     extra: Floats,
     extra_width: int,
-    extra_varies: bool,
+    step: int,
+    extra_step: int,
 ) -> float:
     made = 0
     for row in range(count):
-        own = cuts[row * width * cuts_vary :]
-        others = extra[row * extra_width * extra_varies :]
+        own = cuts[row * step :]
+        others = extra[row * extra_step :]
         low, high, known = own[0], own[width - 1], 1
         edges[0] = low
         for i in range(1, width + extra_width):
@@ -141,36 +142,39 @@ def nodes_of(panels: Floats) -> tuple[np.ndarray, Floats, Floats]:
     return panels[ROW].astype(np.intp), half, panels[LOW, :, None] + half[:, None] * STEPS
 
 
-def measured(panels: Floats, terms: Floats, nodes: Floats, *, with_ends: bool = True) -> Measured:
-    """Apply the rule to the integrands' values, which may also be checked at the panels' ends."""
+def measured(panels: Floats, terms: Floats, nodes: Floats) -> Measured:
+    """Apply the rule to the integrands' values, which are checked at the panels' ends too."""
     integrals = np.empty((TAIL + 2, *terms.shape[:2]))
-    compiled(_apply_rule)(
-        integrals, np.ascontiguousarray(terms), panels, *terms.shape[:2], with_ends
-    )
+    compiled(_apply_to_all)(integrals, np.ascontiguousarray(terms), panels, *terms.shape[:2])
     return Measured(panels, integrals, nodes)
 
 
-def _apply_rule(
-    integrals: Floats, terms: Floats, panels: Floats, lines: int, count: int, with_ends: bool
+def _apply_to_all(
+    integrals: Floats, terms: Floats, panels: Floats, lines: int, count: int
 ) -> float:
-    size = lines * count
-    for index in range(size):
-        values = terms[index * SIZE :]
-        panel = panels[index % count :]
-        found = integrals[index:]
-        half = (panel[HIGH * count] - panel[LOW * count]) / 2
-        total = absolute = excess = at_low = at_high = 0.0
-        for i in range(SIZE):
-            total, excess = total + WEIGHTS[i] * values[i], excess + EXCESS[i] * values[i]
-            absolute += WEIGHTS[i] * abs(values[i])
-        for i in range(SIZE * with_ends):
-            at_low += END_WEIGHTS[i] * values[i]
-            at_high += END_WEIGHTS[SIZE + i] * values[i]
-        found[SUM * size], found[ABSOLUTE * size] = half * total, half * absolute
-        found[ERROR * size] = half * (abs(excess) + abs(at_low) + abs(at_high))
-        found[TAIL * size] = abs(values[0]) * panel[BELOW * count]
-        found[(TAIL + 1) * size] = abs(values[SIZE - 1]) * panel[ABOVE * count]
+    for i in range(lines * count):
+        apply_rule(
+            integrals[i:], lines * count, terms[i * SIZE :], panels[i % count :], count, True
+        )
     return 0.0
+
+
+def apply_rule(
+    found: Floats, step: int, values: Floats, panel: Floats, count: int, with_ends: bool
+) -> None:
+    """Fill SUM to the tails, which lie `step` apart, for one of `count` panels. It is compiled."""
+    half = (panel[HIGH * count] - panel[LOW * count]) / 2
+    total = absolute = excess = at_low = at_high = 0.0
+    for i in range(SIZE):
+        total, excess = total + WEIGHTS[i] * values[i], excess + EXCESS[i] * values[i]
+        absolute += WEIGHTS[i] * abs(values[i])
+    for i in range(SIZE * with_ends):
+        at_low += END_WEIGHTS[i] * values[i]
+        at_high += END_WEIGHTS[SIZE + i] * values[i]
+    found[SUM * step], found[ABSOLUTE * step] = half * total, half * absolute
+    found[ERROR * step] = half * (abs(excess) + abs(at_low) + abs(at_high))
+    found[TAIL * step] = abs(values[0]) * panel[BELOW * count]
+    found[(TAIL + 1) * step] = abs(values[SIZE - 1]) * panel[ABOVE * count]
 
 
 class Integrand(ABC):
@@ -207,7 +211,7 @@ def integrate(integrand: Integrand, panels: Floats, tolerance: float) -> Measure
     """
     found, first = integrand.measure(panels), panels.shape[1]
     for turn in range(MOST_ROUNDS):
-        totals = found.integrals.sum(axis=2)
+        totals = np.add.reduce(found.integrals, 2)
         units = 1 / integrand.scales(totals[ABSOLUTE] + TINY)
         total = sum((totals[ERROR:] @ units).tolist())
         if not turn and total <= tolerance:

@@ -27,6 +27,8 @@ LEAST_TABLE_SINE = 1e-13
 PANEL, WIDEST_PANEL = 3.5, 6.0
 """The standard deviations of a normal density that a first panel should span, and may span."""
 NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
+NEEDED_FROM = np.array([0, 1e-5, 1e-10, 1e-6, 0])
+"""A branch that is rarer than the commonest by these factors does without each of those cuts."""
 BESIDE, GROWTH = np.arange(-3.0, 4.0), 8.0
 """A feature has these cuts about it, in panels, and then one on each side at growing distances."""
 BROAD = 0.6
@@ -55,6 +57,11 @@ class Angle(NamedTuple):
                 "the averages lose their digits. Ask for smaller α."
             )
         return self
+
+
+def normal_cuts(shares: Floats) -> Floats:
+    """The cuts for a standard normal z, on branches with these shares of the examples."""
+    return np.where(shares[:, None].clip(0) >= NEEDED_FROM * shares.max(), NORMAL_CUTS, -REACH)
 
 
 def graded_cuts(ends: Floats, features: Features) -> Floats:
@@ -195,7 +202,9 @@ class Branches(NamedTuple):
             return NORMAL_FACTOR * density * np.array(factors)
 
         shifts = length * cosine * fields
-        return cls(law, NORMAL_CUTS, length * sine, shifts, count=fields.size, fields=fields)
+        return cls(
+            law, normal_cuts(weights), length * sine, shifts, count=fields.size, fields=fields
+        )
 
     def mapped(self, matrix: Floats) -> "Branches":
         """The same with a matrix applied to the moments. The first three depend on no others."""

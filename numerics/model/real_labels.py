@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.model.branches import NORMAL_CUTS, PANEL, Angle, Branches, likelihood_cuts
+from numerics.model.branches import PANEL, Angle, Branches, likelihood_cuts, normal_cuts
 from numerics.model.channel import Channel, Errors
 from numerics.model.field_function import FARTHEST, FINEST
 from numerics.model.smoothing import Features, Smoothable, Tabulated
@@ -25,8 +25,6 @@ GRID = np.union1d(np.linspace(-10, 10, 81), EDGES)
 BISECTIONS = 58
 NEGLIGIBLE = 1e-14
 """The error of a likelihood's table, as a share of its greatest value."""
-NEEDED_FROM = np.array([0, 1e-4, 1e-9, 1e-6, 0])
-"""A label that is rarer than the commonest by these factors does without each of the usual cuts."""
 RAREST = 7.3
 """The deviations of the field and the noise within which the labels are first looked for."""
 
@@ -94,8 +92,7 @@ class RealLabels(Channel):
         def found(labels: bytes) -> tuple[Smoothable, Features, Floats]:
             likelihood, features = self.likelihoods(values := np.frombuffer(labels))
             shares = likelihood.smoothed(np.arange(values.size), np.zeros((values.size, 1)), 1.0)[0]
-            is_needed = shares.clip(0) >= NEEDED_FROM * shares.max()
-            return likelihood, features, np.where(is_needed, NORMAL_CUTS, NORMAL_CUTS[0, 0])
+            return likelihood, features, normal_cuts(shares[:, 0])
 
         return found
 
