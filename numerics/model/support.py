@@ -26,8 +26,7 @@ OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.R
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
 OF_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
 OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
-OF_EACH_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
-ONE_PASS = DRAWN | {Feature.NORM}
+ONE_PASS = DRAWN | {Feature.LOSS_OF_FIELD, Feature.UNLABELLED, Feature.NORM}
 LEARNER = {Feature.LOSS_OF_FIELD, Feature.INTERCEPT}
 
 
@@ -42,9 +41,9 @@ SOLVERS = {
     "equilibrium": Solver(OF_TEACHER | OF_FIT),
     "simulate_equilibrium": Solver(OF_TEACHER | OF_FIT),
     "learning_curve": Solver(ONE_PASS),
-    'learning_curve(covariance="diagonal")': Solver(ONE_PASS | OF_EACH_WEIGHT),
+    'learning_curve(covariance="diagonal")': Solver(ONE_PASS | OF_WEIGHT),
     "simulate": Solver(ONE_PASS),
-    'simulate(covariance="diagonal")': Solver(ONE_PASS | OF_EACH_WEIGHT),
+    'simulate(covariance="diagonal")': Solver(ONE_PASS | OF_WEIGHT),
     "training_curve": Solver({Feature.REAL_LABELS}),
     "effective_temperature": Solver(set()),
     "batch_minimum": Solver(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
@@ -53,7 +52,7 @@ SOLVERS = {
         takes_data=True,
     ),
     "learn": Solver(LEARNER, takes_data=True),
-    'learn(covariance="diagonal")': Solver(LEARNER | OF_EACH_WEIGHT, takes_data=True),
+    'learn(covariance="diagonal")': Solver(LEARNER | OF_WEIGHT, takes_data=True),
     "learn(epochs=...)": Solver(LEARNER | {Feature.PRIOR}, takes_data=True),
     "train": Solver(
         {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True

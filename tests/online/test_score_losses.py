@@ -4,14 +4,32 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from numerics import CollapseError, InputError, Teacher, batch_minimum, learn
+from numerics import (
+    CollapseError,
+    Conditional,
+    GradientDescent,
+    InputError,
+    Mixture,
+    Teacher,
+    Unlabelled,
+    batch_minimum,
+    compare,
+    learn,
+    learning_curve,
+    simulate,
+)
 from numerics.online.failures import StuckError
 from theory import Potential, catalog
-from theory.symbols import h, label, lam
+from theory.symbols import h, label, lam, y
 
 KINDS = ["full", "diagonal", "scalar"]
-POISSON = catalog.poisson()
+POISSON, VARIANCE = catalog.poisson(), Potential(-(h**2) / 2)
+SPIKED, COUNTS = (
+    Unlabelled(stats.norm(0, 2**0.5)),
+    Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2))),
+)
 
 
 def in_score(V, argument=label * h):
@@ -64,3 +82,71 @@ def test_the_learner_finds_two_clusters_without_labels():
     for even, labels in ((V, None), (Potential((h**2 - label) ** 2), X[:, 0] ** 2)):
         with pytest.raises(StuckError):
             learn(even, X, labels, beta=sp.oo, ridge=4)
+
+
+@pytest.mark.parametrize(
+    ("V", "argument", "teacher", "covariance"),
+    [
+        *((catalog.hinge(), label * h, Teacher(flip=0.1), kind) for kind in [*KINDS, None]),
+        (catalog.rosenblatt(), label * h, Teacher(spectrum=[0.5, 1.5]), None),
+        (catalog.huber(0), h - label, Teacher(output=y, noise=0.5), "diagonal"),
+    ],
+)
+def test_either_spelling_has_the_same_curve_and_runs(V, argument, teacher, covariance):
+    def results(V):
+        rule = V.effective(beta=1) if covariance else GradientDescent(V)
+        model = {"teacher": teacher, "covariance": covariance or "full"}
+        return learning_curve(rule, 2, **model), simulate(rule, 2, dim=10, runs=2, **model)
+
+    (curve, runs), (same_curve, same_runs) = results(V), results(in_score(V, argument))
+    for name in ("R", "q", "x", "error"):
+        assert_allclose(getattr(same_curve, name), getattr(curve, name), rtol=1e-6)
+    if covariance == "full":  # The Markov chain spends its random numbers on other variables.
+        assert_allclose(same_runs.R, runs.R)
+
+
+def test_descent_on_the_sphere_has_its_known_overlaps():
+    oja = GradientDescent(VARIANCE, rate=0.5)
+    curve = learning_curve(oja, [2, 5], teacher=SPIKED, norm=1, initial_overlap=0.1)
+    assert_allclose(curve.R, [0.20581274, 0.50130226], rtol=1e-7)
+    assert_allclose(curve.error, np.arccos(curve.R) / np.pi)
+    assert_allclose(curve.test_error, -(1 + curve.R**2) / 2)
+    phases = GradientDescent(Potential((h**2 - label) ** 2 / 4), rate=0.04)
+    model = {"teacher": Teacher(output=y**2), "norm": 1, "initial_overlap": 0.3}
+    assert_allclose(learning_curve(phases, [5, 15], **model).R, [0.40821478, 0.6706425], rtol=2e-7)
+
+
+def test_no_overlap_is_an_answer_only_where_it_is_stable():
+    assert not learning_curve(GradientDescent(VARIANCE, rate=3), 5, teacher=SPIKED, norm=1).R.round(
+        9
+    )
+    with pytest.raises(StuckError, match="initial_overlap"):
+        learning_curve(GradientDescent(VARIANCE, rate=0.5), 5, teacher=SPIKED, norm=1)
+    for function in (learning_curve, simulate):
+        with pytest.raises(StuckError):
+            function(GradientDescent(VARIANCE), 5, teacher=SPIKED)
+
+
+PAIR = Unlabelled(Mixture((0.5, stats.norm(-1.5, 1)), (0.5, stats.norm(1.5, 1))))
+MIXED = Potential(-sp.log(sp.cosh(h)))
+START = {"teacher": PAIR, "initial_overlap": 0.4, "ridge": 2}
+
+
+@pytest.mark.parametrize(
+    ("rule", "model", "dim"),
+    [
+        (POISSON.effective(beta=sp.oo), {"teacher": COUNTS, "covariance": "diagonal"}, 200),
+        (GradientDescent(POISSON, rate=0.2), {"teacher": COUNTS}, 2000),
+        (GradientDescent(MIXED, rate=0.7), {**START, "norm": 1}, 2000),
+        (MIXED.effective(beta=sp.oo), {**START, "norm": 1, "covariance": "scalar"}, 2000),
+        (Potential(h**2 / 2 + MIXED.expr).effective(beta=sp.oo), {**START, "initial_norm": 1}, 100),
+    ],
+    ids=["counts", "counts by descent", "clusters by descent", "clusters", "clusters, full"],
+)
+def test_the_curve_agrees_with_its_simulation(rule, model, dim):
+    curve, runs = (
+        learning_curve(rule, [1, 3], **model),
+        simulate(rule, [1, 3], dim=dim, runs=16, **model),
+    )
+    for quantity in ("error", "test_error", "mse"):
+        compare(curve, runs, quantity=quantity).check()

@@ -64,10 +64,7 @@ class Flow(ABC):
         self.first = EARLIEST * float(shortest)
         self.rate: SampledRate | None = None
         if isinstance(rule, GradientDescent):
-            points = np.array(rule.potential.breakpoints, dtype=float)
-            self.average = Averager(
-                rule.kernel(), points, teacher, has_curvature=False, has_energy=False
-            )
+            self.average = Averager.of(rule.potential, teacher, kernel=rule.kernel())
             self.rate = SampledRate(rule, self.first, float(alphas.max()))
         else:
             self.average = Averager.of(rule, teacher)
@@ -134,7 +131,7 @@ def _resting_excess(flow: Flow, alpha: float, student: Path) -> float | None:
     """
     (excess, D, x), scenario, rate = map(float, student), flow.scenario, flow.rate
     baseline = flow.average.channel.baseline
-    if rate and baseline:
+    if rate and baseline and not scenario.model.potential.is_of_field:
         goal, is_near = 0.0, excess**2 + D < flow.arrived * baseline**2
     else:
         spread = D if rate else D + x / float(scenario.model.loss.beta)

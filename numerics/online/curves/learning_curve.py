@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from numerics.averages import Averager
+from numerics.averages import Averager, errors
 from numerics.core.checks import Floats
 from numerics.core.results import Prediction, public
 from numerics.model.any_teacher import AnyTeacher
@@ -151,10 +151,10 @@ def learning_curve(
     else:
         flow = OneStepSize if scenario.teacher.modes.is_isotropic else ModeByMode
         path = follow(flow(scenario, _system(scenario)), progress)
-    channel = scenario.teacher.channel
-    overlap, errors = channel.baseline + path.excess, channel.errors(path.excess, path.D)
+    overlap = scenario.teacher.channel.baseline + path.excess
+    found = errors(scenario.model.potential, scenario.teacher, path.excess, path.D)
     R, q = math.sqrt(scenario.teacher.modes.variance) * overlap, overlap**2 + path.D
-    return LearningCurve(**scenario.arguments(), **errors._asdict(), R=R, q=q, x=path.x, D=path.D)
+    return LearningCurve(**scenario.arguments(), **found._asdict(), R=R, q=q, x=path.x, D=path.D)
 
 
 def _system(scenario: Scenario) -> System:

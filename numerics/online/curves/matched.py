@@ -16,7 +16,6 @@ from numpy.polynomial import Legendre, legendre
 
 from numerics.averages import Averager, Nodes
 from numerics.codegen.equations import as_function
-from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.online.curves.flow import Path
 from theory import symbols
@@ -68,17 +67,10 @@ class _Examples(NamedTuple):
         return cls(nodes.weight, *tables)
 
 
-@cached_jit(fastmath={"reassoc", "contract"}, error_model="numpy")
 def _mean(weight: Floats, table: Floats, xs: Floats) -> Floats:
     """The weighted sum of an integrand over the nodes, at each of these later x."""
-    means = np.empty(xs.size)
-    for j, x in enumerate(xs):
-        total = 0.0
-        for i in range(weight.size):
-            above = table[0, i] + x * (table[1, i] + x * table[2, i])
-            total += weight[i] * above / (table[3, i] + x * (table[4, i] + x * table[5, i]))
-        means[j] = total
-    return means
+    powers = np.vander(xs, 3, increasing=True)
+    return (powers @ table[:3]) / (powers @ table[3:]) @ weight
 
 
 def state(depth: Floats, beta: float, ridge: float) -> Path:

@@ -137,7 +137,7 @@ def _draw(
     experiment: Experiment, first: int, last: int, size: int, rng: np.random.Generator
 ) -> _Block:
     """The examples from `first` to `last`, out of `size` that are drawn."""
-    fields, limits = rng.standard_normal(size), NOTHING
+    fields, limits = experiment.channel.draw_fields(size, rng), NOTHING
     rows = experiment.rows(experiment.channel.draw(fields, rng)[: last - first])
     if experiment.walls:
         limits = most_violations(np.arange(first + 1.0, last + 1), experiment.dim)

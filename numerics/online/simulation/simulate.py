@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from numerics.averages import errors
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
@@ -153,7 +154,7 @@ def simulate(
     _check_range(table["R"], table["D"], scenario)
     if experiment.schedule:
         measured["x"][:] = experiment.schedule(scenario.alphas)
-    errors = experiment.channel.errors(table["excess"], table["D"])
+    found = errors(scenario.model.potential, scenario.teacher, table["excess"], table["D"])
     return Simulation(
         **scenario.arguments(),
         dim=dim,
@@ -161,8 +162,8 @@ def simulate(
         seed=seed,
         explicit=explicit,
         examples=examples,
-        errors=errors.error,
-        test_errors=errors.test_error,
+        errors=found.error,
+        test_errors=found.test_error,
         **measured,
     )
 
