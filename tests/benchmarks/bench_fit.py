@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import sympy as sp
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 from sklearn.svm import LinearSVC, LinearSVR
 
 from numerics import Teacher, batch_minimum
@@ -59,6 +59,15 @@ def problems(X, targets):
         lambda w: np.logaddexp(0, -signs * (A @ w)).sum() + w @ w / 2,
         solvers,
     )
+    counts = np.random.default_rng(1).poisson(np.exp(targets / 2))
+    yield (
+        "Poisson",
+        catalog.poisson(),
+        counts,
+        {},
+        lambda w: np.sum(np.exp(A @ w) - counts * (A @ w)) + w @ w / 2,
+        [PoissonRegressor(alpha=1 / len(X), solver=name) for name in ("lbfgs", "newton-cholesky")],
+    )
     yield (
         "Hinge",
         catalog.hinge(),
@@ -81,7 +90,7 @@ def loosest(peer, A, labels, energy, least):
     """The peer's fit at the loosest tolerance that comes within `SAME_ENERGY` of the `least`."""
     for tolerance in TOLERANCES:
         peer.set_params(tol=tolerance, max_iter=10**6, fit_intercept=False)
-        excess = energy(peer.fit(A, labels).coef_.ravel()) / least - 1
+        excess = (energy(peer.fit(A, labels).coef_.ravel()) - least) / abs(least)
         assert excess > -1e-10, f"{peer} found a lower energy"
         if excess < SAME_ENERGY:
             return partial(peer.fit, A, labels)
@@ -96,12 +105,7 @@ def minima(size, dim):
         np.testing.assert_allclose(found.energy, energy(found.weights), rtol=1e-10)
         fits = [loosest(peer, X / np.sqrt(dim), labels, energy, found.energy) for peer in peers]
         own, *theirs = cpu_times(ours, *fits)
-        has_target = (size, dim) == SHAPES[0] and name in (
-            "Lasso",
-            "Weak lasso",
-            "Logistic",
-            "Hinge",
-        )
+        has_target = name == "Poisson" or ((size, dim) == SHAPES[0] and name != "Elastic net")
         yield Row(
             f"Cost of batch_minimum: {name}, {size} × {dim}",
             f"{type(peers[0]).__name__} to 10⁻⁸ of the energy",

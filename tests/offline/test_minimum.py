@@ -256,11 +256,12 @@ def test_basis_pursuit(kind):
     assert np.count_nonzero(found.weights[1:]) <= 25
 
 
-def test_basis_pursuit_recovers_a_sparse_teacher():
-    X, _, A = regression(30, 60)
-    truth = np.append([1, -2, 0.5], np.zeros(57))
-    found = fit(SQUARE, X, A @ truth, ridge="0+", penalty=L1)
-    assert_allclose(found.weights, truth, rtol=1e-9)
+@pytest.mark.parametrize("shift", [0, 100])
+def test_basis_pursuit_recovers_a_sparse_teacher(shift):
+    X = regression(30, 60)[0] + shift
+    truth = np.append([1, -2, 1e-3], np.zeros(57))
+    found = fit(SQUARE, X, X @ truth / 60**0.5, ridge="0+", penalty=L1)
+    assert_allclose(found.weights, truth, rtol=1e-9 * (1 + shift))
 
 
 @pytest.mark.parametrize("name", ["logistic", "exponential", "probit", "hinge", "adatron"])

@@ -16,7 +16,9 @@ Inverse = Callable[[Floats], Floats]
 SIZE_PER_STEP = 40
 """Conjugate gradients must gain a digit within one step for each so many rows of the Hessian."""
 FEWEST_STEPS = 4
-"""A matrix that is allowed fewer steps than this is simply factorised."""
+"""They are allowed at least so many."""
+SMALL = 1e7
+"""A Hessian that takes fewer products to form is simply factorised."""
 WORN = 0.4
 """A preconditioner that needs more than this share of those steps is not used again."""
 ROUGHEST, FINEST = 0.25, 1e-4
@@ -42,7 +44,7 @@ class Hessian:
         self.last: Inverse | None = None
         self.factorised_at = np.empty(0)  # the curvatures for which `last` is exact
         self.is_diagonal, self.is_worn, self.is_collinear = True, False, False
-        self.is_exact = len(ridge) < FEWEST_STEPS * SIZE_PER_STEP
+        self.is_exact = rows.matrix.size * len(ridge) < SMALL
         self.single = self.matrix if self.is_exact else rows.single
 
     def solve(self, curvatures: Floats, gradient: Floats, residual: float) -> Floats | None:

@@ -18,25 +18,21 @@ from numerics.offline.sample.rows import ROUNDING, Rows, times, typical_size
 from numerics.offline.sample.terms import Term
 from theory.errors import ConvergenceError, NoSolutionError
 
+# The accuracy of a result.
 TOLERANCE = 1e-11  # relative, in the forces
 SAFETY = 100  # the errors that a solution reports, over the tolerance that it met
-MOST_ROUNDS = 120
-MOST_NEWTON_STEPS = 600
-MOST_ROUGH_STEPS = 50  # a round that needs more is crossing many kinks, and gets exact steps
-LEAST_SHIFT = 1e-5  # x·F, as a share of the fields; a smaller x would cost digits of the forces
-STALLED, STALLED_SHIFT = 0.5, 1e-11  # a gap that keeps this share of itself is worth those digits
-FIRST_DAMPING, LEAST_DAMPING = 1e-6, 1e-12  # extra curvature, in units of 1/x, the most that E has
-SUFFICIENT_FALL = 1e-4  # the share of the predicted fall that a step must achieve (Armijo's rule)
 ENERGY_ROUNDING = 1e-13  # relative to the sum of the sizes of its terms
-SOFTEST = 1e-4  # the first x, as a share of the ridge's own; with less, kinks are crossed singly
-OVERSHOOT = 0.8  # the slope at the end of a step, as a share of the fall at its start
-SHORTEST_STEP, LEAST_CUT = 1e-30, 0.2  # of a Newton step, and of one trial to the next
-SHRINK = 3  # of x, where rounds end early; tenfold would throw the examples off their kinks
-FAR = 1e-7  # relative; multipliers that will change by less get an exact minimum
-ROUGHNESS = 0.9  # the energy that a round may leave, as a share of what new multipliers bring
-SHORT_STEP = 0.01  # a step that is cut to this share has met much more curvature than it assumed
 ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| for a rough minimum
 ROUGH_ERROR = 0.04  # its estimated error in the stabilities, as a share of their size
+
+# The others decide only how long it takes.
+MOST_ROUNDS, MOST_NEWTON_STEPS = 120, 600
+SOFTEST = 1e-4  # the first x, as a share of the ridge's own; with less, kinks are crossed singly
+SHRINK = 3  # of x, in a round that gains less than two digits
+FAR = 1e-7  # relative; multipliers that will change by less get an exact minimum
+DAMPING = 1e-6  # the first extra curvature, in units of 1/x, which is the most that E has
+OVERSHOOT = 0.8  # the slope at the end of a step, as a share of the fall at its start
+SHORT_STEP = 0.01  # a step that is cut to this share has met much more curvature than it assumed
 
 
 class Point(NamedTuple):
@@ -89,20 +85,18 @@ class Lagrangian:
         self.offset = float(typical_size(self.rows.offsets))
         self.hessian = Hessian(self.rows, ridge)
         self.multipliers = np.zeros(sum(sizes))
-        length = float(np.sum(terms[0].rows.lengths ** 2)) / sizes[0]
-        x = length / ridge.max() if ridge.max() > length > 0 else 1.0
-        self.is_gentle = ridge.any() and len(terms) == 1
-        if convex and ridge.any():  # An x above a margin of 1 makes the first Hessian regular.
-            x = max(
-                x * SHRINK if self.is_gentle else x,
-                min(SOFTEST * length / ridge.max(), 1 / SOFTEST**2),
-            )
+        self.known = self.multipliers.copy(), np.zeros(len(ridge))  # forces, and their `_pulls`
+        # Under the ridge alone, a unit force would move its row by this much.
+        give = np.sum(terms[0].rows.lengths ** 2) / sizes[0] / ridge.max() if ridge.any() else 0.0
+        x = give if 0 < give < 1 else 1.0
+        if convex and give:  # An x above a margin of 1 makes the first Hessian regular.
+            x = max(SHRINK * x, min(SOFTEST * give, 1 / SOFTEST**2))
         # Gentle smoothing keeps the start's basin, where the energy is not convex.
         self.x = x if convex else x / 100
-        is_smoothed = [not term.is_smooth for term in terms]
-        self.shares = 1.0 * np.repeat(is_smoothed, sizes)  # each row's own x, as a share of `x`
+        self.shares = np.repeat([0.0 if term.is_smooth else 1.0 for term in terms], sizes)
+        """Each row's own x, as a share of `x`."""
         # Several terms can have tied minima, among which an undamped step would be all rounding.
-        self.least_damping = LEAST_DAMPING if len(terms) > 1 and not ridge.any() else 0.0
+        self.least_damping = DAMPING**2 if len(terms) > 1 and not ridge.any() else 0.0
 
     def resume(self, near: Solution) -> None:
         """Begin with the forces and the preconditioner of a similar problem."""
@@ -124,44 +118,61 @@ class Lagrangian:
             # Rows that take V itself have no shift, but their forces count towards the tolerance.
             usual_x = np.where(own_x, own_x, self.x)
             shift = max(shifts.max(), min((usual_x * np.abs(point.forces)).max(), reach))
-            gap, last_gap = gaps.max(), last_gaps.max()
             # A row on a straight piece, such as one with a wild target, passes on no rounding.
             felt = np.minimum(usual_x * np.abs(point.curvatures) / TOLERANCE, 1.0)
-            rounding = self._rounding(weights, tight=is_exact and not self.is_rough)
+            rounding = self._rounding(weights, tight=is_exact and not self.is_rough and own_x.any())
             error = TOLERANCE * shift + (felt * rounding).max()
             # Newton's method may itself leave a row off by its rounding, so twice that is allowed.
-            is_met = gaps <= precision * error + 2 * rounding
+            # More rows on kinks than there are weights can disagree by more, and their gaps stay.
+            allowed = np.where(gaps > last_gaps / 2, SAFETY, 2) * rounding
+            is_met = gaps <= precision * error + allowed
             # Where kinks hold every field at zero, there is no scale for x to meet.
-            has_scale = shift <= 10 * reach or largest_field <= error
-            if is_exact and (self.is_rough or (is_met.all() and has_scale)):
-                if not self.is_convex and self._is_saddle(point):
-                    raise NoSolutionError(
-                        "Descent from this start ended on a saddle or a plateau of the energy, not "
-                        "in a minimum. Try another start, or a larger ridge."
-                    )
-                values = point.values - own_x * point.forces**2 / 2  # CO eq. 16
-                totals = [float(values[own].sum()) for own in self.spans]
-                forces, error = [point.forces[own] for own in self.spans], SAFETY * error
-                force_error, largest = error / self.x, np.abs(point.forces).max()
-                if force_error < largest:  # A loose bound would make ties of unequal minima.
-                    force_error = min(force_error, FAR * largest)
-                bends = (point.curvatures / point.ratios)[self.spans[0]]
-                inverse = self.hessian.last
-                return Solution(
-                    weights, forces, totals, bends, self.is_convex, inverse, force_error, error
-                )
+            is_soft = shift > 10 * reach and largest_field > error
+            if is_exact and (self.is_rough or (is_met.all() and not is_soft)):
+                return self._solution(point, SAFETY * error)
             # A smaller x follows V more closely, which speeds the multipliers up.
-            least = reach * (STALLED_SHIFT if gap > STALLED * last_gap else LEAST_SHIFT)
-            is_slow = gap > last_gap / 10 and shift > max(least, 10 * SAFETY * error)
-            if shift > 10 * reach or is_slow:
-                self.x /= SHRINK if self.is_gentle and shift <= 10 * reach else 10
+            if is_soft or (gaps.max() > last_gaps.max() / 100 and shift > 10 * SAFETY * error):
+                self.x /= SHRINK if self.ridge.any() and not is_soft else 10
             # A row that needs more precision than the others gets a smaller x of its own.
-            is_soft = (gaps > STALLED * last_gaps) | (shifts > LEAST_SHIFT * precision * reach)
-            self.shares[~is_met & (precision < 1) & is_soft] /= 10
+            self.shares[~is_met & (precision < 1) & (gaps > last_gaps / 10)] /= 10
+            if self.is_convex and self.ridge.any():
+                weights = weights + self._foreseen(point, own_x)
+                fields = times(self.rows.matrix, weights)
             self.multipliers, last_gaps = point.forces, gaps
         raise ConvergenceError(
             f"The minimum was not reached in {MOST_ROUNDS} rounds; the stabilities are still "
-            f"uncertain by {gap:.1g}. Standardise the features or use a larger ridge."
+            f"uncertain by {gaps.max():.1g}. Standardise the features or use a larger ridge."
+        )
+
+    def _foreseen(self, point: Point, last_x: Floats) -> Floats | float:
+        """The step to the next round's minimum, if every row keeps its kink or its piece.
+
+        At the old weights, the new multipliers would throw many rows off their kinks.
+        """
+        curvatures = point.curvatures / (point.ratios + self.x * self.shares * point.curvatures)
+        forces = point.forces + curvatures * last_x * (point.forces - self.multipliers)
+        pull = self._pulls(forces, afresh=False) - self.ridge * point.weights
+        step = self.hessian.solve(curvatures, pull, residual=1 / 10)
+        return 0.0 if step is None else step
+
+    def _solution(self, point: Point, field_error: float) -> Solution:
+        if not self.is_convex and self._is_saddle(point):
+            raise NoSolutionError(
+                "Descent from this start ended on a saddle or a plateau of the energy, not in a "
+                "minimum. Try another start, or a larger ridge."
+            )
+        values = point.values - self.x * self.shares * point.forces**2 / 2  # CO eq. 16
+        force_error, largest = field_error / self.x, np.abs(point.forces).max()
+        return Solution(
+            weights=point.weights,
+            forces=[point.forces[own] for own in self.spans],
+            values=[float(values[own].sum()) for own in self.spans],
+            curvatures=(point.curvatures / point.ratios)[self.spans[0]],
+            is_global=self.is_convex,
+            inverse=self.hessian.last,
+            # A loose bound would make ties of unequal minima.
+            force_error=min(force_error, FAR * largest) if force_error < largest else force_error,
+            field_error=field_error,
         )
 
     def _is_saddle(self, point: Point) -> bool:
@@ -169,7 +180,7 @@ class Lagrangian:
 
     def _rounding(self, weights: Floats, *, tight: bool) -> Floats:
         """A bound on the rounding error of each row's stability. A tight one costs a pass."""
-        if tight or self.rows.precision.min() < 1:
+        if tight or self.rows.has_outliers:
             return self.rows.rounding(weights)
         # No entry exceeds the length of its column.
         return ROUNDING * (self.rows.lengths @ np.abs(weights) + np.abs(self.rows.offsets))
@@ -191,40 +202,56 @@ class Lagrangian:
         will bring, it ends early and returns False (Rockafellar's rule).
         """
         damping, length, steepest, own_x = 0.0, 1.0, 0.0, self.x * self.shares
-        roughness = ROUGHNESS * self.ridge.max() * self.is_convex
+        ridge, has_plain = self.ridge.max() * self.is_convex, not own_x.all()
         for count in range(MOST_NEWTON_STEPS):
-            is_stuck = length < SHORT_STEP or count == MOST_ROUGH_STEPS
-            if not own_x.all() and (is_stuck or not np.isfinite(point.curvatures @ point.values)):
+            is_late = count == MOST_NEWTON_STEPS // 10  # The steps are crossing many kinks.
+            if has_plain and (
+                is_late or length < SHORT_STEP or not np.isfinite(point.curvatures @ point.values)
+            ):
                 self.shares[own_x == 0] = 1.0
                 return self._minimise(self._at(point.weights, point.fields))
-            gradient = self.ridge * point.weights - times(self.rows.matrix.T, point.forces)
-            rounding = self._rounding(point.weights, tight=False)
-            change, square = point.forces - self.multipliers, float(gradient @ gradient)
-            brought = own_x @ change**2
-            if count and self._is_least(point, gradient, rounding, brought):
-                return point, True
+            change = point.forces - self.multipliers
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()
-            if count and is_far and square < roughness * brought:
+            gradient = self.ridge * point.weights - self._pulls(point.forces, afresh=not is_far)
+            square, brought = float(gradient @ gradient), own_x @ change**2
+            has_stepped = bool(count or (ridge and self.hessian.last))
+            is_enough = has_stepped and is_far and square < ridge * brought
+            if is_enough and not self.is_rough:
                 return point, False
-            self.hessian.is_exact |= count == MOST_ROUGH_STEPS
+            rounding = self._rounding(point.weights, tight=False)
+            is_least = has_stepped and self._is_least(point, gradient, rounding, brought)
+            if is_least or is_enough:
+                return point, is_least
+            self.hessian.is_exact |= is_late
             damping, steepest = max(damping, self.least_damping / self.x), max(steepest, square)
             # Steps get more exact as the gradient falls, which keeps the convergence quadratic.
             residual = 1.0 if self.is_rough or not square else (square / steepest) ** 0.5
             newton = partial(self.hessian.solve, gradient=-gradient, residual=residual)
             while (step := newton(point.curvatures + damping)) is None:
-                if (damping := max(4 * damping, FIRST_DAMPING / self.x)) * self.x > 1 / ROUNDING:
+                if (damping := max(4 * damping, DAMPING / self.x)) * self.x > 1 / ROUNDING:
                     raise ConvergenceError(
                         "Some columns of X are equal but for rounding. Centre them, or drop some."
                     )
             point, length = self._search(point, step, float(gradient @ step), rounding)
             if length == 1:
-                damping = damping / 10 if damping * self.x > LEAST_DAMPING else 0.0
-            elif length < SHORT_STEP and (damping or not roughness):  # A ridge is mostly enough.
-                damping = max(4 * damping, FIRST_DAMPING / self.x)
+                damping = damping / 10 if damping * self.x > DAMPING**2 else 0.0
+            elif length < SHORT_STEP and (damping or not ridge):  # A ridge is mostly enough.
+                damping = max(4 * damping, DAMPING / self.x)
         raise ConvergenceError(
             f"The minimum was not reached in {MOST_NEWTON_STEPS} Newton steps; the energy may "
             "have none. Standardise the features or use a larger ridge."
         )
+
+    def _pulls(self, forces: Floats, *, afresh: bool) -> Floats:
+        """The force on each weight. Mostly only the few rows near a kink have changed theirs."""
+        before, pulls = self.known
+        changed = np.flatnonzero(forces != before)
+        if afresh or self.hessian.is_exact or 5 * changed.size > forces.size:
+            pulls = times(self.rows.matrix.T, forces)
+        else:
+            pulls = pulls + times(self.rows.matrix[changed].T, (forces - before)[changed])
+        self.known = forces, pulls
+        return pulls
 
     def _is_least(self, point: Point, gradient: Floats, rounding: Floats, brought: float) -> bool:
         """Whether rounding accounts for the gradient, and for the gain of a Newton step.
@@ -267,18 +294,15 @@ class Lagrangian:
         length, end = 1.0, point.weights + step
         trial = self._at(end, times(self.rows.matrix, end))
         shift = trial.fields - point.fields
-        # A kink that lies within the rounding of a row must not stop the step.
-        grain = ROUNDING * (np.abs(point.fields) + np.abs(self.rows.offsets)) * np.abs(shift)
-        while length >= SHORTEST_STEP:
-            excess = trial.energy - point.energy - SUFFICIENT_FALL * length * slope
+        while not (gain := point.energy - trial.energy) > noise and length > ROUNDING**2:
             rise = float(length * self.ridge * step @ step - (trial.forces - point.forces) @ shift)
-            rise -= float(trial.curvatures @ grain)
-            if excess < -noise or (excess <= noise and rise <= (1 + OVERSHOOT) * abs(slope)):
+            # A kink that lies within the rounding of a row must not stop the step.
+            grain = ROUNDING * (np.abs(point.fields) + np.abs(self.rows.offsets))
+            rise -= float(trial.curvatures @ (grain * np.abs(shift)))
+            if gain >= -noise and rise <= (1 + OVERSHOOT) * abs(slope):
                 break
             # The secant of a convex energy's slope tells roughly where it is least.
-            length *= (
-                min(max(-slope / rise, LEAST_CUT), 0.5) if self.is_convex and rise > 0 else 0.5
-            )
+            length *= min(max(-slope / rise, 0.2), 0.5) if self.is_convex and rise > 0 else 0.5
             trial = self._at(point.weights + length * step, point.fields + length * shift)
         if length < SHORT_STEP:  # The rounding of interpolated fields may be what stops the steps.
             trial = self._at(trial.weights, times(self.rows.matrix, trial.weights))

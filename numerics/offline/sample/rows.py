@@ -30,6 +30,8 @@ CLEAR_RANK = 1e-10  # relative; an eigenvalue of a Gram matrix above this is no 
 
 def times(matrix: Floats, vector: Floats) -> Floats:
     """Their product, formed in the precision of the matrix."""
+    if not vector.any():
+        return np.zeros(len(matrix))
     return (matrix @ vector.astype(matrix.dtype, copy=False)).astype(float, copy=False)
 
 
@@ -73,6 +75,10 @@ class Rows:
     def lengths(self) -> Floats:
         """The norm of each column."""
         return np.sqrt(np.einsum("ij,ij->j", self.matrix, self.matrix), dtype=float)
+
+    @cached_property
+    def has_outliers(self) -> bool:
+        return bool(self.precision.min() < 1)
 
     @cached_property
     def single(self) -> np.ndarray:

@@ -103,7 +103,7 @@ def solve(objective: Objective, start: Floats | None, near: Solution | None = No
         if objective.penalty:
             found = found._replace(weights=snapped(objective.penalty, found))
     elif is_vanishing:
-        found = vanishing_ridge(objective)
+        found = vanishing_ridge(objective, objective.start(None))
     elif U and corners(U) and objective.is_convex and objective.loss.is_smooth:
         found = WorkingSet(objective, U).minimum(weights, _minimum)
     else:

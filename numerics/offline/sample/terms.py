@@ -98,7 +98,7 @@ class Cost:
     @cached_property
     def is_smooth(self) -> bool:
         """Whether Newton's method applies to V itself. To an outlier, every bend is a kink."""
-        return self.rows.precision.min() == 1 and not self.has_corners
+        return not (self.rows.has_outliers or self.has_corners)
 
     @cached_property
     def far_slopes(self) -> Floats:

@@ -14,7 +14,7 @@ from numerics.core.checks import Floats
 from numerics.offline.limits import far_form, hard_constraint
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.objective import Objective
-from numerics.offline.sample.rows import ROUNDING, Rows
+from numerics.offline.sample.rows import OUTLIER, ROUNDING, Rows
 from numerics.offline.sample.terms import Bounds, Cost, Term, corners, restricted
 from theory import Potential
 from theory.errors import NoSolutionError, UnsupportedError
@@ -27,7 +27,7 @@ FREE = Potential(0)
 SQUARE = Potential(lam**2 / 2)
 
 
-def vanishing_ridge(objective: Objective) -> Solution:
+def vanishing_ridge(objective: Objective, start: Floats) -> Solution:
     """The least ΣV, then the least ΣU, then the least norm. Forces and values are those of V."""
     loss, penalty = objective.loss, objective.penalty or objective.on_weights(FREE)
     goal, walls = loss.least(), penalty.walls()
@@ -39,10 +39,10 @@ def vanishing_ridge(objective: Objective) -> Solution:
     is_met = False
     if diverges or np.isfinite(sides).all():  # Springs tell if every example can be at its goal.
         springs = Lagrangian([replace(goal, softness=1.0), room], objective.ridges)
-        found = springs.solve(objective.start(None))
+        found = springs.solve(start)
         is_met = np.abs(found.forces[0]).max() <= found.field_error
     if not is_met:
-        found = _least_loss(objective, walls, np.isinf(sides).any())
+        found = _least_loss(objective, walls, start, np.isinf(sides).any())
         ties, value = _ties([loss, walls], found), found.values[0]
     else:
         if diverges:
@@ -56,6 +56,10 @@ def vanishing_ridge(objective: Objective) -> Solution:
     if objective.penalty is not None:
         best, ties = _within(ties, penalty, best)
     best, _ = _within(ties, objective.on_weights(SQUARE), best)
+    if not start.any() and 0 < OUTLIER * np.abs(best.weights).max() < np.abs(found.weights).max():
+        return vanishing_ridge(
+            objective, best.weights
+        )  # A far first minimum passes on its rounding.
     weights, here = snapped(penalty, best), loss.rows.stabilities(best.weights)
     found = found._replace(weights=weights, values=[float(value)], field_error=best.field_error)
     missed = here - here.clip(aim.low, aim.high)
@@ -132,7 +136,7 @@ def _require_margin(loss: Cost, sides: Floats) -> None:
             )
 
 
-def _least_loss(objective: Objective, walls: Bounds, diverges: bool) -> Solution:
+def _least_loss(objective: Objective, walls: Bounds, start: Floats, diverges: bool) -> Solution:
     """One minimum of ΣV within the walls of the penalty."""
     terms: list[Term] = [objective.loss, walls]
 
@@ -145,7 +149,7 @@ def _least_loss(objective: Objective, walls: Bounds, diverges: bool) -> Solution
             )
 
     problem = Lagrangian(terms, objective.ridges)
-    return objective.solved(problem, objective.start(None), require_attained)
+    return objective.solved(problem, start, require_attained)
 
 
 def _ties(terms: Sequence[Term], found: Solution) -> list[Bounds]:

@@ -19,15 +19,16 @@ from numerics.core.checks import Floats
 from numerics.offline.sample.hessian import inverse_of
 from numerics.offline.sample.lagrangian import OVERSHOOT, SHORT_STEP, TOLERANCE, Solution
 from numerics.offline.sample.objective import Objective, require_memory
-from numerics.offline.sample.rows import ROUNDING, Flags
+from numerics.offline.sample.rows import CLEAR_RANK, ROUNDING, Flags
 from numerics.offline.sample.terms import corners
 from theory import Potential
 
 FEWEST_NEW = 50  # a step may take up this many weights, or as many as it has already
 NEARLY = 1.25  # a weight is taken up if this many times its gradient would move it
-MOST_STEPS, MOST_CYCLES, SWEEPS = 40, 30, 10  # steps of the fit, cycles in one, sweeps in a cycle
+MOST_STEPS, MOST_CYCLES, SWEEPS = 40, 30, 3  # steps of the fit, cycles in one, sweeps in a cycle
+STALE = 0.03  # relative; the Hessian is formed anew once the curvatures have changed by this much
 MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is not held
-CLEAR = 1e-5  # relative; single precision resolves a curvature above this
+LARGE = 256  # With so many examples and weights, the Hessian is formed in single precision.
 UNBOUNDED = np.array([[-np.inf], [np.inf]])
 
 _compiled = cache(for_python)
@@ -42,6 +43,27 @@ class _Alone(NamedTuple):
     is_held: Flags
 
 
+class _Gram:
+    """matrixᵀ·diag(curvatures)·matrix for the `chosen` columns, to which more can be added."""
+
+    def __init__(self, matrix: Floats, curvatures: Floats) -> None:
+        self.matrix, self.curvatures, self.blocks = matrix, curvatures, list[Floats]()
+        self.chosen, self.values = np.empty(0, int), np.empty((0, 0))
+
+    def extend(self, wanted: Flags) -> None:
+        wanted, known = wanted.copy(), self.chosen.size
+        wanted[self.chosen] = False
+        if (new := np.flatnonzero(wanted)).size:
+            self.chosen = np.append(self.chosen, new)
+            require_memory(size := self.chosen.size, size)
+            self.blocks.append(block := self.matrix.take(new, axis=1))
+            block *= np.sqrt(self.curvatures).astype(block.dtype)[:, None]
+            values = np.empty((size, size))
+            values[known:] = np.hstack([block.T @ other for other in self.blocks])
+            values[:known, :known], values[:known, known:] = self.values, values[known:, :known].T
+            self.values = values
+
+
 class WorkingSet:
     """An objective with a smooth V and a convex U that has corners."""
 
@@ -50,7 +72,10 @@ class WorkingSet:
         self.kernel, self.corners = bind(U.effective(beta=sp.oo)), np.array(corners(U))
         self.edges = np.concatenate([[-np.inf], self.corners, [np.inf]])
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
-        self.sizes = self.rows.lengths / np.sqrt(len(self.rows.offsets))  # of each column's entries
+        self.columns = (
+            self.rows.single if min(self.rows.matrix.shape) >= LARGE else self.rows.matrix
+        )
+        self.resolution = max(CLEAR_RANK, 100 * float(np.finfo(self.columns.dtype).eps))
         self.stiffness = np.where(self.rows.lengths, self.rows.lengths**2, 1.0) + objective.ridges
 
     @np.errstate(all="ignore")  # An overflow only ends the descent.
@@ -73,7 +98,7 @@ class WorkingSet:
             free |= loose | (here.weights != weights)
 
     def _nearest(self, weights: Floats) -> Floats:
-        return self.corners[np.abs(weights[:, None] - self.corners).argmin(axis=1)]
+        return self.corners[np.searchsorted(self.corners[1:] + self.corners[:-1], 2 * weights)]
 
     def _alone(self, weights: Floats, gradient: Floats, stiffness: Floats) -> _Alone:
         t = weights - gradient / stiffness
@@ -98,36 +123,39 @@ class WorkingSet:
     def _descend(self, weights: Floats) -> tuple[Floats, Floats, Solution | None]:
         """Proximal Newton steps in a growing set of weights, and the solution if they reach it."""
         loss, ridges, matrix = self.objective.loss, self.objective.ridges, self.rows.matrix
-        t, no_x = self.rows.stabilities(weights), np.zeros(1)
+        t, no_x, lengths = self.rows.stabilities(weights), np.zeros(1), self.rows.lengths
         values, slopes, curvatures, _ = loss.smoothed(t, no_x)
-        stiffness, waits = self.stiffness, self.is_weight & (weights == self._nearest(weights))
-        chosen, gram, columns = np.empty(0, int), np.empty((0, 0)), np.empty(matrix.shape, "f4")
-        is_clear, rounding = False, 0.0
+        gram, is_clear = _Gram(self.columns, curvatures), False
+        waits = self.is_weight & (weights == self._nearest(weights))
         for _ in range(MOST_STEPS):
             gradient = ridges * weights + slopes @ matrix
-            here = self._alone(weights, gradient, stiffness)
+            here = self._alone(weights, gradient, self.stiffness)
+            rounding = ROUNDING * float(np.abs(weights) @ lengths) / np.sqrt(len(t))
             slack = TOLERANCE / 100 * np.linalg.norm(slopes) + rounding * np.linalg.norm(curvatures)
-            is_balanced = np.abs(gradient + here.slopes) <= slack * self.rows.lengths
-            if np.where(here.is_held, here.weights == weights, is_balanced).all():
+            is_balanced, moves = (
+                abs(gradient + here.slopes) <= slack * lengths,
+                here.weights != weights,
+            )
+            if np.where(here.is_held, ~moves, is_balanced).all():
                 totals = [float(values.sum()), float(here.values.sum())]
                 found = Solution(weights, [-slopes], totals, curvatures, True, None, 0.0, rounding)
                 return weights, -slopes, found if is_clear or here.is_held.all() else None
-            taken = ~waits
-            if (here.weights != weights)[waits].any():
-                hoped = self._alone(weights, NEARLY * gradient, stiffness).weights
-                hopes = stiffness * (hoped - weights) ** 2 * waits
-                best = np.argsort(-hopes)[: max(FEWEST_NEW, chosen.size)]
-                taken[best[hopes[best] > 0]] = True
-            waits, taken[chosen] = ~taken, False
-            chosen = np.append(chosen, new := np.flatnonzero(taken))
-            require_memory(size := chosen.size, size)
-            columns[:, size - new.size : size] = matrix.take(new, axis=1)
-            gram = _extended(gram, columns[:, :size], curvatures)
-            hessian, end = gram + np.diag(ridges[chosen]), weights[chosen]
-            is_clear = self._minimise(hessian, gradient[chosen], end, self.is_weight[chosen])
+            if grows := (moves & waits).any():
+                hoped = self._alone(weights, NEARLY * gradient, self.stiffness).weights
+                hopes = self.stiffness * (hoped - weights) ** 2 * waits
+                best = np.argsort(-hopes)[: max(FEWEST_NEW, gram.chosen.size)]
+                waits[best[hopes[best] > 0]] = False
+            if np.linalg.norm(curvatures - gram.curvatures) > STALE * np.linalg.norm(curvatures):
+                gram = _Gram(self.columns, curvatures)
+            gram.extend(~waits)
+            hessian, end = gram.values + np.diag(ridges[chosen := gram.chosen]), weights[chosen]
+            cycles = 1 if (moves & waits).any() else MOST_CYCLES  # More weights are still to come.
+            is_clear = self._minimise(
+                hessian, gradient[chosen], end, self.is_weight[chosen], cycles
+            )
             step, length = np.zeros(len(weights)), 1.0
             step[chosen] = change = end - weights[chosen]
-            shift, rounding = matrix @ step, ROUNDING * float(np.abs(end) @ self.sizes[chosen])
+            shift = matrix @ step
             most = (1 + OVERSHOOT) * change @ hessian @ change + slack * np.linalg.norm(shift)
             # A step is halved while it meets much more curvature than the Hessian has.
             while (
@@ -135,26 +163,27 @@ class WorkingSet:
             ):
                 if (length := length / 2) < SHORT_STEP:
                     return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
-            gram = gram if np.array_equal(trial[2], curvatures) else np.empty((0, 0))
             weights[chosen] = end - (1 - length) * change
             t, (values, slopes, curvatures, _) = t + length * shift, trial
-            if not (is_clear or new.size):  # The columns are too alike for single precision.
+            if not (is_clear or grows):  # Some columns are too alike, or minima are tied.
                 break
         return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
 
-    def _minimise(self, hessian: Floats, gradient: Floats, w: Floats, is_weight: Flags) -> bool:
+    def _minimise(
+        self, hessian: Floats, gradient: Floats, w: Floats, is_weight: Flags, cycles: int
+    ) -> bool:
         """Minimise a quadratic plus ΣU in place. Tell whether a clear minimum was reached."""
-        (address, data), outputs = self.kernel, np.tile([0.0, 0.0, 0.0, 1.0], (len(w), 1))
-        settled, block = None, hessian
-        for _ in range(MOST_CYCLES):
+        (address, data), outputs = self.kernel, np.zeros((len(w), 4))
+        settled, block, outputs[:, 3] = None, hessian, 1.0
+        for _ in range(cycles):
             _compiled(_sweep)(hessian, gradient, w, 1.0 * is_weight, outputs, data, address, len(w))
             _, slopes, bends, ratios = outputs.T
             free, pieces = np.flatnonzero(ratios), np.searchsorted(self.edges, w)
-            w[ratios == 0] = self._nearest(w[ratios == 0])
+            np.copyto(w, self._nearest(w), where=ratios == 0)
             if not free.size or np.array_equal(settled, pieces * (ratios > 0)):
-                return not free.size or bool(inverse_of(block, -CLEAR * block.diagonal()))
+                return not free.size or bool(inverse_of(block, -self.resolution * block.diagonal()))
             block = hessian[free].take(free, axis=1) + np.diag(bends[free] / ratios[free])
-            if not (inverse := inverse_of(block.copy(), CLEAR / 100 * block.diagonal())):
+            if not (inverse := inverse_of(block.copy(), self.resolution / 100 * block.diagonal())):
                 continue
             # Newton's step is cut off at the next corners, and halved until the energy falls.
             pull, ends = (gradient + slopes)[free], self.edges[[pieces[free] - 1, pieces[free]]]
@@ -165,14 +194,6 @@ class WorkingSet:
             w[free] += change
             gradient += change @ hessian[free]
         return False
-
-
-def _extended(gram: Floats, columns: Floats, curvatures: Floats) -> Floats:
-    """columnsᵀ·diag(curvatures)·columns, of which `gram` is the part for the first columns."""
-    known, whole = len(gram), np.empty((columns.shape[1],) * 2)
-    whole[known:] = (columns[:, known:].T * curvatures.astype(columns.dtype)) @ columns
-    whole[:known, :known], whole[:known, known:] = gram, whole[known:, :known].T
-    return whole
 
 
 def _sweep(
