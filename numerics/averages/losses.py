@@ -94,7 +94,7 @@ class Shape:
         return points.repeat(2, axis=1), slopes
 
 
-shape_of = lru_cache(maxsize=256)(Shape)
+shape_of = lru_cache(maxsize=32)(Shape)
 
 
 @lru_cache

@@ -53,6 +53,8 @@ EXPONENT_ERROR = 1e-14
 """The relative error of E."""
 FIELD_BLUR = 1e-6
 """The angle of the student whose field stands for y. The error is its square."""
+LEAST_ANGLE = 1e-12
+"""The angle to the teacher that stands for 0, at which a table could not be smoothed."""
 MOST_ROWS = 2048
 """The inner integrals that are done at a time."""
 PROBES = np.geomspace(1e-2, 10, 30)
@@ -295,6 +297,8 @@ def mean_of(
     is_of_residual = task == REGRESSION and not expr.has(y)
     is_of_residual &= of_residual(expr, lam) if in_h else not expr.has(label)
     is_of_residual &= not (learning and in_h and not learning.shape.is_of_residual)
+    if not is_of_residual:
+        D = max(D, (LEAST_ANGLE * (channel.baseline + excess)) ** 2)
     has_y = expr.has(y)
     by_powers = bool(has_y and expr.is_polynomial(y) and expr.diff(y, 3) == 0)
     deviation = math.sqrt(teacher.modes.variance)
@@ -361,7 +365,7 @@ def mean_of(
     return float(sum(term * deviation**power for power, term in enumerate(sums)))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def is_even(V: Potential, teacher: AnyTeacher) -> bool:
     """Whether the loss or the examples leave the sign of the student's overlap open."""
     labels = teacher.channel.typical_labels()[:, None]

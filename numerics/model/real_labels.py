@@ -88,7 +88,7 @@ class RealLabels(Channel):
     def _cached_likelihoods(self) -> Callable[[bytes], tuple[Smoothable, Features, Floats]]:
         """`likelihoods`, with first cuts. The passes of a solver come back to the same labels."""
 
-        @lru_cache(maxsize=64)
+        @lru_cache(maxsize=32)
         def found(labels: bytes) -> tuple[Smoothable, Features, Floats]:
             likelihood, features = self.likelihoods(values := np.frombuffer(labels))
             shares = likelihood.smoothed(np.arange(values.size), np.zeros((values.size, 1)), 1.0)[0]
@@ -122,5 +122,7 @@ class RealLabels(Channel):
     def given_labels(self, labels: Floats, angle: Angle) -> Branches:
         """A branch for each label, weighted by its probability or its density."""
         likelihood, features, usual = self._cached_likelihoods(labels.tobytes())
-        found = Branches.of_likelihood(likelihood, angle, likelihood_cuts(features, angle, usual))
+        found = Branches.of_likelihood(
+            likelihood, angle, likelihood_cuts(features, angle.for_tables(), usual)
+        )
         return found._replace(labels=labels, count=labels.size)
