@@ -226,6 +226,7 @@ def integrate(integrand: Integrand, panels: Floats, tolerance: float) -> Measure
         goal = tolerance * (RELAXATION if errors.size > 3 * first + MANY_PANELS else 1)
         is_finest = highs - lows < FINEST * np.abs(lows)
         errors[is_finest] *= UNRESOLVED
+        shares[1:] *= goal / tolerance  # Noise is no reason to leave out more of the tails.
         if shares.sum() <= goal:
             return found.chosen(np.lexsort((lows, found.panels[ROW])))
         if errors[is_finest].sum() > goal or errors.size > 10 * first + MOST_PANELS:
