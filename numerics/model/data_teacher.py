@@ -37,6 +37,7 @@ class _Fitted(NamedTuple):
     root: Floats
     mean: Floats
     scores: np.ndarray
+    left_out: Floats
 
 
 @public
@@ -155,6 +156,23 @@ class DataTeacher(AnyTeacher):
         labels = self.labels[rows]
         return np.mean((fields - labels) ** 2) if self.is_regression else _wrong(fields, labels)
 
+    def test_stderr(self, test_errors: Floats) -> Floats:
+        """How far predicted test errors would scatter between data sets of this size.
+
+        That is the standard error of a mean over the rows. An error below that of the teacher's
+        own left-out scores is known no better than theirs.
+
+        Args:
+            test_errors: The predictions.
+        """
+        rows, scores = len(self.X), self._fitted.left_out
+        if self.is_regression:
+            own = (scores - self.labels) ** 2
+            return np.maximum(test_errors / own.mean(), 1) * own.std() / math.sqrt(rows)
+        # One more wrong row keeps the doubt above zero where no row is wrong.
+        shares = np.maximum(test_errors, (rows * _wrong(scores, self.labels) + 1) / (rows + 1))
+        return np.sqrt(shares * (1 - shares) / rows)
+
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(self.X.tobytes() + self.labels.tobytes()).hexdigest()
@@ -248,7 +266,7 @@ def _fit(teacher: DataTeacher) -> _Fitted:
     spectrum, weights, means = (np.pad(each, (0, dim))[:dim] for each in (spectrum, weights, means))
     modes, truth = Modes(spectrum, weights, means=means), weights[:rank] @ axes.directions
     scores = np.ascontiguousarray(axes.scores / math.sqrt(dim), np.float32)
-    return _Fitted(modes, channel, truth, root, mean, scores)
+    return _Fitted(modes, channel, truth, root, mean, scores, fit.left_out)
 
 
 def _regression(

@@ -7,6 +7,7 @@ tell a gap within `SAFE_GAP` from one beyond `WRONG_GAP`. Between those, `LARGES
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, cast
@@ -17,7 +18,9 @@ from scipy import stats
 from scipy.special import stdtrit
 
 from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
 from numerics.core.runs import progress_bar
+from numerics.model.any_teacher import AnyTeacher
 from numerics.model.data_teacher import FEW_ROWS, DataTeacher
 from numerics.model.model import VANISHING, Model
 from numerics.model.task import stability_map
@@ -143,6 +146,21 @@ def misses(model: Model, table: Solution, test_errors: Floats, progress: bool) -
     fragile = sizes[table.instability[trained].argmax()]
     with progress_bar(np.unique(sizes).size, "Refits", progress) as bar:
         return search(sizes, fragile, judged)
+
+
+def with_error_bars(declared: Declaration, teacher: AnyTeacher) -> Declaration:
+    """For real data, add `test_stderr` to a prediction's table, and as a band to its plot.
+
+    `compare` must not count it, since a simulation uses the same rows.
+    """
+    if not isinstance(teacher, DataTeacher):
+        return declared
+    (line,), quantities = declared.series("test_error"), list(declared.quantities)
+    stderr = teacher.test_stderr(np.asarray(line.values))
+    place = quantities.index(declared.offered["test_error"]) + 1
+    quantities.insert(place, Quantity("test_stderr", stderr, plot=False, format=".2g"))
+    figures = {**declared.figures, "test_error": lambda: [replace(line, stderr=stderr)]}
+    return replace(declared, quantities=quantities, figures=figures)
 
 
 def resolution_of(teacher: DataTeacher) -> float:
