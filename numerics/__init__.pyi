@@ -4,6 +4,7 @@ from .analysis.asymptotes import NoPowerLawError as NoPowerLawError
 from .analysis.asymptotes import asymptote as asymptote
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
+from .analysis.fit_tuning import TunedFit as TunedFit
 from .analysis.tuned import TunedSimulation as TunedSimulation
 from .analysis.tuned import Tuning as Tuning
 from .analysis.tuning import tune as tune
@@ -61,6 +62,8 @@ from .offline import effective_temperature as effective_temperature
 from .offline import equilibrium as equilibrium
 from .offline import gibbs_sample as gibbs_sample
 from .offline import simulate_equilibrium as simulate_equilibrium
+from .offline.sample.one_fit.inference import Inference as Inference
+from .offline.sample.one_fit.left_out import LeftOut as LeftOut
 from .online.curves.learning_curve import LearningCurve as LearningCurve
 from .online.curves.learning_curve import learning_curve as learning_curve
 from .online.failures import CollapseError as CollapseError

@@ -1,5 +1,6 @@
 """The ridge, β, rate or free parameters that give the least error at each α."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numerics.analysis.fit_tuning import tune_fit
 from numerics.analysis.line_search import Axis, LineSearch, Minimum
 from numerics.analysis.predictions import Predict, accuracy_of, chosen_quantity, require_function
 from numerics.analysis.tunable import Tunable
@@ -16,7 +18,7 @@ from numerics.core import checks
 from numerics.core.runs import progress_bar
 from numerics.model.model import VANISHING
 from numerics.model.task import REGRESSION
-from numerics.offline import Equilibrium
+from numerics.offline import Equilibrium, batch_minimum
 from numerics.online.curves.learning_curve import LearningCurve
 from numerics.online.rules import Rule
 from theory import Potential
@@ -159,22 +161,27 @@ def tune(
     predict: Predict,
     rule: Rule | Potential,
     alphas: ArrayLike,
+    labels: ArrayLike | None = None,
     *,
     over: str | Sequence[str] = "ridge",
     quantity: str | None = None,
     progress: bool = True,
     **options: Any,
-) -> Tuning:
+) -> Any:
     """Find the parameters that give the least predicted error, at each α.
 
     The search needs no bounds. It goes up to 15 decades from its start, and keeps to
     where the theory is valid. The result says where an optimum is a limit or is not unique. If
     `predict` refuses its arguments just where the error would fall further, that error is raised.
 
+    ``tune(batch_minimum, V, X, labels)`` minimises the left-out loss on your own examples instead,
+    or the left-out "error" if a parameter of V is tuned. It returns a `TunedFit`, not a `Tuning`.
+
     Args:
         predict: `equilibrium` or `learning_curve`, or a function of your own that calls one.
         rule: An effective potential or a `GradientDescent`. A `Potential` will do if β is tuned.
-        alphas: Numbers of examples per weight. Each gets its own optimum.
+        alphas: Numbers of examples per weight. Each gets its own optimum. For a fit, X.
+        labels: For a fit, the labels of X.
         over: The names to vary: "ridge", "beta", "rate", free parameters of the potential or the
             penalty, or positive keywords of your own function. For a schedule, "rate" is a factor.
         quantity: What to minimise. The default is "error", and for real data "test_error".
@@ -195,6 +202,10 @@ def tune(
         raise InputError(
             f'over must hold distinct names, such as ["ridge", "kappa"], not {over!r}.'
         )
+    if inspect.unwrap(predict) is batch_minimum:
+        return tune_fit(Tunable(predict, rule, names, options), alphas, labels, quantity, progress)
+    if labels is not None:
+        raise InputError("Only batch_minimum takes labels. Give the other arguments by keyword.")
     model, alphas = Tunable(predict, rule, names, options), checks.grid("alphas", alphas)
     falling = np.unique(alphas)[::-1].tolist()
     objective, rows = _Objective(predict, model, falling, quantity), {}

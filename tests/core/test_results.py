@@ -48,6 +48,11 @@ EXAMPLES = {
         V.effective(beta=sp.oo), ALPHAS, dim=8, runs=3
     ),
     "Stabilities": lambda: example("Equilibrium").stabilities(),
+    "LeftOut": lambda: nm.batch_minimum(V, DATA.X, DATA.y).left_out,
+    "TunedFit": lambda: nm.tune(nm.batch_minimum, V, DATA.X, DATA.y),
+    "Inference": lambda: nm.batch_minimum(
+        catalog.quadratic(), *nm.Teacher().sample(3, 99)[:2], ridge=0
+    ).inference(),
     "BatchMinimum": lambda: nm.batch_minimum(V, DATA.X, DATA.y),
     "GibbsSample": lambda: nm.gibbs_sample(E, DATA.X, DATA.y),
     "EffectiveTemperature": lambda: nm.effective_temperature(V, 3, [0.1, 0.2]),

@@ -1,6 +1,7 @@
 """The minimum of the total energy on a finite sample."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from numerics.core.results import Result, public
 from numerics.model.model import Model, build_model
 from numerics.offline.potential_values import STABILITY
 from numerics.offline.sample.objective import Objective
+from numerics.offline.sample.one_fit.inference import Inference, inference
+from numerics.offline.sample.one_fit.left_out import LeftOut, left_out
 from numerics.offline.sample.solved import Solved, solve
 from numerics.offline.sample.terms import corners
 from theory import EffectivePotential, Potential
@@ -69,6 +72,15 @@ class BatchMinimum(Result):
         if self._problem is None:
             raise InputError("A stored fit does not keep its examples. Fit them again.")
         return self._problem
+
+    @cached_property
+    def left_out(self) -> LeftOut:
+        """Leave-one-out cross-validation of this fit: its `fields`, `loss` and `error`."""
+        return left_out(self.problem)
+
+    def inference(self) -> Inference:
+        """Standard errors, intervals and p-values of the weights, for ridge=0 and no penalty."""
+        return inference(self.problem, self.intercept)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_problem": None}

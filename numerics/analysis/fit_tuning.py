@@ -1,0 +1,244 @@
+"""The ridge, or parameters of the loss or the penalty, that best predict left-out examples."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
+
+from numerics.analysis.line_search import REACH
+from numerics.analysis.tunable import Tunable
+from numerics.codegen import evaluate_many
+from numerics.core import checks
+from numerics.core.checks import Floats
+from numerics.core.declaration import Declaration, Quantity
+from numerics.core.results import Result, public
+from numerics.core.runs import progress_bar
+from numerics.model.leverage import Axes, RidgePath
+from numerics.model.model import Prior
+from numerics.model.task import row_map
+from numerics.offline.potential_values import kernel_of
+from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
+from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular
+from theory import Potential
+from theory.errors import EquilearnError, InputError
+
+CLEARLY_WORSE = 0.05
+"""A scan ends where the quantity exceeds the least so far by this share."""
+LEVEL, SETTLED = 1e-3, 0.1
+"""It also ends at a step that changes this share of the quantity and of its range, or less."""
+ROUNDING = 1e-5
+"""Trials whose quantities differ by a smaller share are equal."""
+REFINEMENTS = 3
+"""The most trials between the decades. The quantity is flat there, and has sampling error."""
+USUAL_TRIALS = 12
+"""The length of the progress bar, for each parameter."""
+AGREEMENT = 0.02
+"""If refits change the quantity at the optimum by a larger share, they are made at each trial."""
+
+
+@public
+@dataclass(frozen=True, eq=False, repr=False)
+class TunedFit(Result):
+    """The fit whose parameters predict left-out examples best. Its table lists the trials.
+
+    Attributes:
+        fit: That `BatchMinimum`.
+        values: The best value of each parameter.
+        quantity: What was minimised, as a mean over the left-out examples.
+        trials: For each parameter and for the quantity, its value in each trial.
+        notes: A sentence for each parameter whose best value is at an end of those that were tried.
+
+    Example:
+        >>> from numerics import Teacher, batch_minimum, tune
+        >>> from theory import catalog
+        >>> X, labels, _ = Teacher(flip=0.1).sample(dim=50, size=200)
+        >>> best = tune(batch_minimum, catalog.logistic(), X, labels, over="ridge")
+        >>> round(best.values["ridge"], 1), round(best.fit.left_out.loss, 2)
+        (0.2, 0.53)
+    """
+
+    fit: BatchMinimum
+    values: dict[str, float]
+    quantity: str
+    trials: dict[str, Floats]
+    notes: tuple[str, ...]
+
+    def declaration(self) -> Declaration:
+        return Declaration(
+            next(iter(self.values)) if len(self.values) == 1 else "trial",
+            [Quantity(name, values) for name, values in self.trials.items()],
+            settings=self.values,
+            title="left out",
+            main=self.quantity,
+            notes=self.notes,
+        )
+
+
+def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float, bool]:
+    """The place of the least error, and whether the error rises on both sides of it.
+
+    Places count decades. From the `core`, the scan goes both ways, and parabolas refine its best.
+    Unlike a prediction, a fit is costly and its error is noisy, so this takes few trials.
+    """
+    seen = {place: error(place) for place in core}
+
+    def has_ended(end: float, way: int) -> bool:
+        errors = [each for each in seen.values() if each < math.inf] or [0.0]
+        least, size = min(errors), abs(min(errors))
+        if seen[end] > least + CLEARLY_WORSE * size or min(abs(end - at) for at in core) >= REACH:
+            return True
+        # Where nothing has changed yet, the scan may have begun on a plateau.
+        level = min(LEVEL * size, SETTLED * (max(errors) - least - ROUNDING * size))
+        return abs(seen[end] - seen.get(end - way, math.inf)) < level
+
+    ends = {-1: min(core), 1: max(core)}
+    while ends := {way: end + way for way, end in ends.items() if not has_ended(end, way)}:
+        seen |= {end: error(end) for end in ends.values()}
+    for _ in range(REFINEMENTS):
+        places, best = sorted(seen), min(seen, key=seen.__getitem__)
+        near = places[places.index(best) - 1 :][:3]
+        rises = np.array([seen[at] for at in near]) - seen[best]
+        if len(near) < 3 or not 0 < rises.max() < math.inf:
+            break
+        parabola = np.polynomial.Polynomial.fit(near, rises, 2)
+        (vertex,) = parabola.deriv().roots().tolist()
+        short, long = sorted((near[0] - best, near[2] - best), key=abs)
+        if abs(long) > 3 * abs(short):  # Parabolas would creep into the long side.
+            vertex = best + long / 3
+        elif vertex in seen:
+            break
+        seen[vertex] = error(vertex)
+    best = min(seen, key=seen.__getitem__)
+    worse = [at for at in seen if ROUNDING * abs(seen[best]) < seen[at] - seen[best] < math.inf]
+    return best, min(worse, default=best) < best < max(worse, default=best)
+
+
+class _Trial(NamedTuple):
+    error: float
+    values: dict[str, float]
+    notes: tuple[str, ...] = ()
+
+
+class _Search:
+    """Fits of the examples of `fit`. That is the best so far, and the next starts from it."""
+
+    def __init__(self, model: Tunable, fit: BatchMinimum, quantity: Any) -> None:
+        self.model, self.fit, self.quantity = model, fit, quantity
+        self.trials: list[_Trial] = []
+        # Kinks make the Newton step unreliable at every trial.
+        self.is_checked = fit.problem.objective.loss.has_corners
+        self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
+
+    def fitted(self, values: dict[str, float]) -> BatchMinimum:
+        V, options = self.model.arguments(values)
+        prior = Prior.checked(options.get("ridge", self.fit.ridge), options.get("penalty"))
+        model = self.fit.problem.objective.model
+        wanted = replace(model, loss=V.effective(beta=sp.oo), prior=prior)
+        return self.fit if wanted == model else refit(self.fit, wanted)
+
+    def measured(self, left_out: LeftOut) -> float:
+        if isinstance(self.quantity, str):
+            return float(getattr(left_out, self.quantity))
+        labels = self.fit.problem.objective.examples.labels
+        signs, offsets, _ = row_map(self.quantity, labels, self.fit.task)
+        kernel, arguments = kernel_of(self.quantity.value), signs * left_out.fields + offsets
+        return float(evaluate_many(kernel, arguments, np.ones(1), labels)[0].mean())
+
+    def trial(self, values: dict[str, float]) -> _Trial:
+        try:
+            fit = self.fit if self.path else self.fitted(values)
+            require_regular(objective := fit.problem.objective)
+            if self.path:
+                left_out = LeftOut.of(objective, self.path(values["ridge"]))
+            elif self.is_checked:
+                left_out = fit.left_out
+            else:
+                left_out = LeftOut.of(objective, one_step(fit.problem.local_form(), rough=True).t)
+        except EquilearnError:
+            return _Trial(math.inf, values)
+        error = self.measured(left_out)
+        if all(error < other.error for other in self.trials):
+            self.fit = fit
+        self.trials.append(_Trial(error, values))
+        return self.trials[-1]
+
+    def best(self, values: dict[str, float], count: Callable[[], Any]) -> _Trial:
+        """The best trial with these values. Each value of a parameter gets the best later ones."""
+        if len(values) == len(self.model.axes):
+            count()
+            return self.trial(values)
+        name, axis = list(self.model.axes.items())[len(values)]
+        inner, core = dict[float, _Trial](), [axis.origin]
+        if name == "ridge":  # Columns in different units can each make a minimum of their own.
+            objective = self.fit.problem.objective
+            lengths = objective.rows.lengths[: objective.dim]
+            decades = np.log10(lengths[lengths > 0] ** 2 / axis.start).round().tolist() or core
+            core = np.arange(max(decades), min(decades) - 1, -1).tolist()
+
+        def error(place: float) -> float:
+            inner[place] = self.best(values | {name: axis.value(place)}, count)
+            return inner[place].error
+
+        place, is_inside = _scan(error, core)
+        note = f"The best {name} is at an end: beyond it the fit fails, or predicts no better."
+        return inner[place]._replace(notes=(note,) * (not is_inside) + inner[place].notes)
+
+
+def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:
+    """If V is a parabola, the left-out margins as a function of the ridge, which needs no fit."""
+    objective, pieces = fit.problem.objective, fit.potential.pieces
+    if fit.penalty or len(pieces) > 1 or not pieces[0].is_quadratic:
+        return None
+    form, signs = fit.problem.local_form(), objective.examples.signs
+    if np.ptp(form.curvatures) or not (curvature := form.curvatures[0]):
+        return None
+    offsets, intercept = objective.examples.offsets, objective.model.intercept
+    inputs = form.matrix[:, : objective.dim] * signs[:, None]
+    inputs -= intercept * inputs.mean(axis=0)
+    targets = signs * (form.stabilities + form.forces / curvature - offsets)
+    path = RidgePath(Axes.of(inputs).scores, targets, intercept=intercept)
+    return lambda ridge: signs * path(ridge / curvature)[2] + offsets
+
+
+def tune_fit(
+    model: Tunable, X: ArrayLike, labels: ArrayLike | None, quantity: Any, progress: bool
+) -> TunedFit:
+    """`tune` for `batch_minimum`."""
+    own = {symbol.name for symbol in model.rule.parameters}
+    known = {"ridge", *own, *(symbol.name for symbol in getattr(model.penalty, "parameters", ()))}
+    for name in model.axes:
+        checks.choice("over", name, sorted(known))
+    V, options = model.arguments({name: a.value(a.origin) for name, a in model.axes.items()})
+    fit = batch_minimum(V, X, labels, **options)
+    require_regular(objective := fit.problem.objective)
+    varies = bool(own & model.axes.keys())
+    if quantity is None or isinstance(quantity, str):
+        quantity = checks.choice(
+            "quantity", quantity or ["loss", "error"][varies], ["loss", "error"]
+        )
+        has_error = has_classes(objective) or objective.examples.offsets.any()
+        if varies and not (quantity == "error" and has_error):
+            raise InputError(
+                "Losses with different parameters cannot be compared with each other. Give a "
+                "fixed quantity, such as quantity=(h - label)**2."
+            )
+    elif not isinstance(quantity, Potential):
+        quantity = Potential(quantity)
+    search = _Search(model, fit, quantity)
+    with progress_bar(USUAL_TRIALS ** len(model.axes), "Tuning", progress) as bar:
+        best = search.best({}, bar.update)
+        if not (search.path or search.is_checked):
+            checked = search.measured(search.fit.left_out)
+            if not math.isclose(checked, best.error, rel_tol=AGREEMENT):
+                search.is_checked, search.trials = True, []
+                best = search.best({}, bar.update)
+    if best.error == math.inf:
+        raise InputError("The left-out quantity is never finite. Choose another, such as 'error'.")
+    name = quantity if isinstance(quantity, str) else "quantity"
+    table = np.array(sorted([*trial.values.values(), trial.error] for trial in search.trials))
+    trials = dict(zip([*best.values, name], table.T, strict=True))
+    return TunedFit(search.fitted(best.values), best.values, name, trials, best.notes)

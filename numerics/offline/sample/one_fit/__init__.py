@@ -1,0 +1,1 @@
+"""Cross-validation and p-values from a single fit."""
