@@ -13,6 +13,7 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Prediction, Result, RunErrors, public
 from numerics.offline.replica.equilibrium import Equilibrium
+from numerics.offline.replica.refits import stderr_of, with_error_bars
 from numerics.offline.simulation import simulate_equilibrium
 from numerics.online.rules import Rule
 from numerics.online.simulation.simulate import simulate
@@ -115,6 +116,11 @@ class Tuning(_Tuned, Prediction):
         return self.predicted("test_error")
 
     @property
+    def test_stderr(self) -> Floats:
+        """For real data, the uncertainty of `test_error` from their finite number of rows."""
+        return stderr_of(self.test_error, self.states[0].teacher)
+
+    @property
     def at_limit(self) -> NDArray[np.bool_]:
         """Whether, at each α, some parameter is at a limit or at the edge of the theory."""
         return np.logical_or.reduce([np.isin(s, ["limit", "edge"]) for s in self.status.values()])
@@ -130,7 +136,7 @@ class Tuning(_Tuned, Prediction):
             for name, kinds in self.status.items()
         )
         joined = self._joined([self.quantity, "error", "test_error"], *status, plot=True)
-        return replace(joined, notes=self.notes)
+        return with_error_bars(replace(joined, notes=self.notes), joined.model.get("teacher"))
 
     def simulate(self, **options: Any) -> "TunedSimulation":
         """Simulate each α at its own best parameters. `compare` takes the result.

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import sympy as sp
+from matplotlib.figure import Figure
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 from sklearn.linear_model import Ridge
 
@@ -20,6 +21,7 @@ from numerics import (
     learning_curve,
     simulate,
     simulate_equilibrium,
+    tune,
 )
 from numerics.offline.replica import refits
 from numerics.offline.simulation import minimum_of
@@ -110,6 +112,23 @@ def test_the_simulator_measures_what_scikit_learn_does():
         fit = Ridge(10.0).fit(X[train], targets[train])
         errors.append(np.mean((fit.predict(X[test]) - targets[test]) ** 2))
     assert abs(runs.test_error[0] - np.mean(errors)) < 4 * np.sqrt(2) * runs.test_stderr[0]
+
+
+@pytest.mark.parametrize("E", [LOGISTIC, SQUARE], ids=["logistic", "square"])
+def test_the_error_bar_is_the_scatter_between_data_sets(E):
+    X, targets = gaussian(20 * 300, 8)
+    labels, task = (targets > 0.5, "classification") if E is LOGISTIC else (targets, "regression")
+    model = {"intercept": True, "allow_inaccurate": True}
+    teachers = (Teacher.from_data(X[k::20], labels[k::20], task) for k in range(20))
+    states = [equilibrium(E, [10, 300], teacher=teacher, **model) for teacher in teachers]
+    scatter = np.std([state.test_error for state in states], axis=0, ddof=1)
+    # The deviation of 20 values is known to 16%.
+    assert scatter == pytest.approx(np.mean([s.test_stderr for s in states], axis=0), rel=0.5)
+    for state in (states[0], tune(equilibrium, E, [10, 300], teacher=states[0].teacher)):
+        assert np.array_equal(state.columns()["test_stderr"], state.test_stderr)
+        (band,) = state.plot(ax=Figure().subplots()).collections
+        top = band.get_paths()[0].vertices[:, 1].max()
+        assert top == pytest.approx(max(state.test_error + state.test_stderr))
 
 
 def test_a_miss_is_an_error_that_holds_the_prediction():

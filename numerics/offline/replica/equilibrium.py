@@ -19,7 +19,14 @@ from numerics.model.model import Model, Prior
 from numerics.model.task import REGRESSION
 from numerics.offline.model import offline_declaration, offline_model
 from numerics.offline.replica.fixed_point import Solution
-from numerics.offline.replica.refits import LARGEST_GAP, Verdict, misses, require_checkable
+from numerics.offline.replica.refits import (
+    LARGEST_GAP,
+    Verdict,
+    misses,
+    require_checkable,
+    stderr_of,
+    with_error_bars,
+)
 from numerics.offline.replica.solutions import solutions
 from numerics.offline.replica.solver import NEARLY_EXACT
 from numerics.offline.replica.stabilities import Stabilities
@@ -159,7 +166,7 @@ class Equilibrium(StudentMeans, Prediction):
         return Stabilities(self.rule, self.teacher, *self._student(index), self.alphas[index])
 
     def declaration(self) -> Declaration:
-        return offline_declaration(
+        declared = offline_declaration(
             self.model,
             self.alphas,
             *self._declare("error", "test_error", "gibbs_error", "R", "q", "x"),
@@ -169,6 +176,12 @@ class Equilibrium(StudentMeans, Prediction):
             *self._declare("stable", plot=False),
             *self._declare("Q", "mse", "training_energy", table=False),
         )
+        return with_error_bars(declared, self.teacher)
+
+    @property
+    def test_stderr(self) -> Floats:
+        """For real data, the uncertainty of `test_error` from their finite number of rows."""
+        return stderr_of(self.test_error, self.teacher)
 
 
 class SeveralSolutionsError(NoSolutionError):

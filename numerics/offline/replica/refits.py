@@ -148,7 +148,14 @@ def misses(model: Model, table: Solution, test_errors: Floats, progress: bool) -
         return search(sizes, fragile, judged)
 
 
-def with_error_bars(declared: Declaration, teacher: AnyTeacher) -> Declaration:
+def stderr_of(test_errors: Floats, teacher: AnyTeacher) -> Floats:
+    """The uncertainty of predicted test errors. It is 0 unless the teacher comes from data."""
+    if isinstance(teacher, DataTeacher):
+        return teacher.test_stderr(test_errors)
+    return np.zeros_like(test_errors)
+
+
+def with_error_bars(declared: Declaration, teacher: AnyTeacher | None) -> Declaration:
     """For real data, add `test_stderr` to a prediction's table, and as a band to its plot.
 
     `compare` must not count it, since a simulation uses the same rows.
