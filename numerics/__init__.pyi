@@ -47,6 +47,7 @@ from .model.clusters import Clusters as Clusters
 from .model.conditional import Conditional as Conditional
 from .model.data_teacher import DataTeacher as DataTeacher
 from .model.laws import Mixture as Mixture
+from .model.random_features import RandomFeatures as RandomFeatures
 from .model.teacher import Teacher as Teacher
 from .model.unlabelled import Unlabelled as Unlabelled
 from .offline import ApproximationError as ApproximationError

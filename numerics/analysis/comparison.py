@@ -290,7 +290,7 @@ def compare(
     prediction: Any,
     simulation: Any,
     *,
-    quantity: str | None = None,
+    quantity: Any = None,
     across: str | Collection[str] = (),
     stderr: ArrayLike | None = None,
     at: ArrayLike | None = None,
@@ -304,8 +304,9 @@ def compare(
         simulation: A simulated result, an array of samples with one row per run, or an array of
             means. A list of results or a dict ``{N: samples}`` is extrapolated to N = ∞ along a
             straight line in 1/N.
-        quantity: What to compare, such as "test_error" or "R". By default it is the error, or for
-            `train` the energy, which is taken per example for a list of results.
+        quantity: What to compare, such as "test_loss", "class_errors[1]" or "R", or an expression
+            in h, label and y for its test mean. By default it is the error, or for `train` the
+            objective, which is taken per example for a list of results.
         across: The names of the settings that may differ, such as "covariance". "learning" lets
             on-line learning meet an off-line equilibrium. Any other difference prevents agreement.
         stderr: The standard errors of an array of means.
@@ -329,11 +330,17 @@ def compare(
     measured = found.declared
     if isinstance(prediction, EnergyCurve) and prediction.curve and measured:
         prediction = prediction.curve
-    declared = prediction.declaration() if isinstance(prediction, Prediction) else None
-    if declared:
-        grid, predicted = declared.grid.values, _predicted(declared, found, quantity)
+    if isinstance(prediction, Prediction):
+        declared, name = prediction.offering(
+            found.quantity if quantity is None and measured else quantity
+        )
+        grid, predicted = declared.grid.values, _predicted(declared, found, name)
     else:
-        grid, predicted = found.grid, Quantity("", _plain_values(prediction, found.grid))
+        declared, grid, predicted = (
+            None,
+            found.grid,
+            Quantity("", _plain_values(prediction, found.grid)),
+        )
     positions = _positions(grid, found)
     curve_stderr = np.zeros(grid.shape) if predicted.stderr is None else predicted.stderr
     across = (across,) if isinstance(across, str) else tuple(across)
@@ -401,7 +408,7 @@ def _predicted(declared: Declaration, found: Estimate, quantity: str | None) -> 
             "The prediction is for all training sets as N → ∞, and one set differs from that by "
             "chance. Give a list of runs on several sets, best at two or more N."
         )
-    return offered(declared, found.quantity, "prediction")
+    return offered(declared, quantity, "prediction")
 
 
 def _plain_values(prediction: ArrayLike, grid: Floats) -> Floats:

@@ -45,15 +45,16 @@ class Estimate:
 
 
 def estimate(
-    simulation: Any, quantity: str | None, stderr: ArrayLike | None, at: ArrayLike | None
+    simulation: Any, quantity: Any, stderr: ArrayLike | None, at: ArrayLike | None
 ) -> Estimate:
     """Read any `simulation` that `compare` accepts."""
     listed = list(simulation) if isinstance(simulation, list | tuple) else [simulation]
     if listed and all(isinstance(result, Measurement) for result in listed):
         if stderr is not None or at is not None:
             raise InputError("A result has its own grid and standard errors. Drop stderr= and at=.")
-        return _from_results([result.declaration() for result in listed], quantity)
-    labels = "point" if at is None else "at", quantity or "value"
+        declared, names = zip(*(result.offering(quantity) for result in listed), strict=True)
+        return _from_results(declared, names[0])
+    labels = "point" if at is None else "at", "value" if quantity is None else str(quantity)
     if stderr is not None and not isinstance(simulation, Mapping):
         mean, errors = _vector("simulation", simulation), np.abs(_vector("stderr", stderr))
         return Estimate(_grid(at, len(mean), len(errors)), mean, errors, *labels)
@@ -113,6 +114,7 @@ def _from_results(results: Sequence[Declaration], quantity: str | None) -> Estim
     for each in joined:
         role = "list of simulations" if len(joined) > 1 else "simulation"
         groups.setdefault(each.settings["dim"], []).append(offered(each, quantity, role).runs)
+    for each in joined[1:]:
         aligned = grid.shape == each.grid.values.shape and np.allclose(
             grid, each.grid.values, rtol=GRID_ROUNDING, atol=0
         )

@@ -27,9 +27,10 @@ def require_function(predict: Any, caller: str) -> None:
         )
 
 
-def chosen_quantity(result: Result, quantity: str | None) -> str:
+def chosen_quantity(result: Result, quantity: Any) -> Any:
     """`quantity` if the result has it. The default is the first that the result offers."""
-    return offered(result.declaration(), quantity, "prediction").name
+    name = offered(*result.offering(quantity), "prediction").name
+    return name if quantity is None else quantity
 
 
 def accuracy_of(result: Any) -> float:

@@ -31,6 +31,8 @@ def same(first: Any, second: Any) -> bool:
     pair = first, second
     if first is second:
         return True
+    if all(isinstance(value, float) for value in pair):
+        return math.isclose(first, second, rel_tol=ROUNDING)
     if all(isinstance(value, Real | sp.Expr) and not isinstance(value, bool) for value in pair):
         return _same_expression(sp.S(first), sp.S(second))
     if all(isinstance(value, np.ndarray) for value in pair):

@@ -31,7 +31,7 @@ class _Tuned(Result):
     alphas: Floats
     values: dict[str, Floats]
     states: tuple[Any, ...]
-    quantity: str
+    quantity: Any
     rule: Rule | Potential
     penalty: Potential | None
 
@@ -44,9 +44,18 @@ class _Tuned(Result):
         """The `values`, under the names of their columns."""
         return {self._column(name): values for name, values in self.values.items()}
 
-    def _joined(self, columns: Sequence[str], *more: Quantity, plot: bool) -> Declaration:
-        """The states' quantities side by side, of which the table shows these `columns`."""
-        states, parameters = [state.declaration() for state in self.states], self._parameters()
+    def offering(self, quantity: Any) -> tuple[Declaration, Any]:
+        declared = self.declaration()
+        if quantity is None or quantity in declared.plots():
+            return declared, quantity
+        asked = self._joined(quantity, plot=False)
+        return asked, asked.main
+
+    def _joined(self, quantity: Any, *more: Quantity, plot: bool) -> Declaration:
+        """The states' quantities side by side. The table shows this one and the errors."""
+        states, (main, *_) = zip(*(state.offering(quantity) for state in self.states), strict=True)
+        parameters = self._parameters()
+        columns = [name for name in (main, "error", "test_error") if name in states[0].offered]
         names = [name for name in states[0].offered if all(name in s.offered for s in states)]
         quantities = [
             Quantity("alpha", self.alphas, label=states[0].grid.label),
@@ -70,7 +79,7 @@ class _Tuned(Result):
             settings={"over": ", ".join(self.values)} | fixed,
             model=model,
             title=f"best {' and '.join(symbols)}",
-            main=self.quantity,
+            main=main,
             varied=parameters.keys(),
             resolution=states[0].resolution,
         )
@@ -125,17 +134,12 @@ class Tuning(_Tuned, Prediction):
         """Whether, at each α, some parameter is at a limit or at the edge of the theory."""
         return np.logical_or.reduce([np.isin(s, ["limit", "edge"]) for s in self.status.values()])
 
-    def predicted(self, quantity: str) -> Floats:
-        if quantity in (parameters := self._parameters()):
-            return parameters[quantity]
-        return np.hstack([state.predicted(quantity) for state in self.states])
-
     def declaration(self) -> Declaration:
         status = (
             Quantity(f"{self._column(name)}_status", kinds, plot=False)
             for name, kinds in self.status.items()
         )
-        joined = self._joined([self.quantity, "error", "test_error"], *status, plot=True)
+        joined = self._joined(self.quantity, *status, plot=True)
         return with_error_bars(replace(joined, notes=self.notes), joined.model.get("teacher"))
 
     def simulate(self, **options: Any) -> "TunedSimulation":
@@ -180,7 +184,7 @@ class TunedSimulation(_Tuned, RunErrors):
         return np.hstack([state.test_errors for state in self.states])
 
     def declaration(self) -> Declaration:
-        return self._joined(["error", "test_error"], plot=False)
+        return self._joined(self.quantity, plot=False)
 
 
 def _side_by_side(parts: Sequence[Quantity], table: bool) -> Quantity:

@@ -85,7 +85,7 @@ class _Objective:
     """The error at an α and at a place on each axis. It is infinite where the theory fails."""
 
     def __init__(
-        self, predict: Predict, model: Tunable, alphas: list[float], quantity: str | None
+        self, predict: Predict, model: Tunable, alphas: list[float], quantity: Any
     ) -> None:
         self.predict, self.model, self.alphas, self.quantity = predict, model, alphas, quantity
         self.errors: dict[tuple[float, Places], float] = {}
@@ -127,7 +127,7 @@ class _Objective:
         self.is_curve, self.accuracy = isinstance(state, LearningCurve), accuracy_of(state)
         self.quantity = chosen_quantity(state, self.quantity)
         for at, value in zip(alphas, state.predicted(self.quantity).tolist(), strict=False):
-            self.errors[at, places] = value
+            self.errors[at, places] = math.inf if math.isnan(value) else value
 
     def ties(self, first: float, second: float) -> bool:
         """Whether two errors are equal within their accuracy."""
@@ -164,7 +164,7 @@ def tune(
     labels: ArrayLike | None = None,
     *,
     over: str | Sequence[str] = "ridge",
-    quantity: str | None = None,
+    quantity: Any = None,
     progress: bool = True,
     **options: Any,
 ) -> Any:
@@ -184,7 +184,8 @@ def tune(
         labels: For a fit, the labels of X.
         over: The names to vary: "ridge", "beta", "rate", free parameters of the potential or the
             penalty, or positive keywords of your own function. For a schedule, "rate" is a factor.
-        quantity: What to minimise. The default is "error", and for real data "test_error".
+        quantity: What to minimise, such as "test_loss", or an expression in h, label and y for its
+            test mean. The default is "error", and for real data "test_error".
         progress: Show a bar once the work has lasted two seconds.
         options: The other arguments of `predict`. A value for a name in `over` is its start.
 
@@ -214,7 +215,6 @@ def tune(
             rows[alpha] = _row(objective, alpha)
             bar.update()
     table = [rows[alpha] for alpha in alphas.tolist()]
-    assert objective.quantity
     return Tuning(
         alphas=alphas,
         values={name: np.array([row.values[name] for row in table]) for name in names},

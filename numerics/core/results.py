@@ -97,7 +97,7 @@ class Result:
 
     def plot(
         self,
-        quantity: str | None = None,
+        quantity: Any = None,
         *,
         ax: "Axes | None" = None,
         label: str | None = None,
@@ -109,8 +109,8 @@ class Result:
         simulation takes the colour of its theory. Values that span decades get logarithmic axes.
 
         Args:
-            quantity: What to draw, such as "test_error" or "R". The default is the result's main
-                quantity, and an unknown name gives the list.
+            quantity: What to draw, such as "test_error", "R", or an expression for its test mean.
+                The default is the result's main quantity, and an unknown name gives the list.
             ax: The Matplotlib axes. The default is pyplot's current one.
             label: The text in the legend, in place of the automatic one. "" leaves it out.
             **style: Properties of a Matplotlib line, such as `color` or `linestyle`.
@@ -170,13 +170,14 @@ class Result:
 class Prediction(Result):
     """A result that can be the first argument of `compare`."""
 
-    def predicted(self, quantity: str) -> Floats:
+    def predicted(self, quantity: Any) -> Floats:
         """One quantity at each point of the grid. It may be infinite.
 
         Args:
-            quantity: Its name, such as "error" or "R[0, 1]".
+            quantity: Its name, such as "error" or "R[0, 1]", or an expression for its test mean.
         """
-        return self.declaration().offered[quantity].values
+        declared, name = self.offering(quantity)
+        return declared.offered[name].values
 
 
 class Measurement(Result):

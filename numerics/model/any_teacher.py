@@ -49,6 +49,11 @@ class Trial:
         baseline = self.channel.baseline / math.sqrt(self.modes.variance)
         return Position(R, (share - baseline) * deviation, D, share * R + D)
 
+    def teacher_scores(self, X: Floats) -> Floats | None:
+        """The y of the training rows, or None if they do not show it."""
+        is_hidden = self.modes.outside or self.modes.means is not None
+        return None if is_hidden else X @ self.truth / math.sqrt(self.truth.size)
+
     def constant(self, weights: Floats, intercept: float) -> float:
         """The constant part of a student's field. Inputs with a mean would add to it."""
         return intercept

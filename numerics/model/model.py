@@ -15,6 +15,7 @@ from numerics.functions.programs import settle
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.clusters import Clusters
+from numerics.model.random_features import RandomFeatures
 from numerics.model.support import Feature, require
 from numerics.model.task import REGRESSION, require_least_at_zero
 from numerics.model.teacher import NOISELESS, as_teacher
@@ -99,8 +100,8 @@ class Model:
 
     @property
     def is_convex(self) -> bool:
-        """Whether V and U are both known to be convex."""
-        return self.potential.is_convex and self.prior.is_log_concave
+        """Whether V and U are both known to be convex. A sphere is not."""
+        return self.potential.is_convex and self.prior.is_log_concave and not self.norm
 
     def with_prior(self, ridge: float | str, penalty: Potential | None) -> "Model":
         """The same model under another prior."""
@@ -125,12 +126,13 @@ class Model:
             Feature.NORM: self.norm is not None,
         }
         if (teacher := self.teacher) is not NOISELESS:
-            is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters)
+            is_drawn = teacher.is_synthetic and not isinstance(teacher, Clusters | RandomFeatures)
             used |= {
                 Feature.REAL_LABELS: teacher.task == REGRESSION,
                 Feature.SPECTRUM: is_drawn and not teacher.is_plain,
                 Feature.CLUSTERS: isinstance(teacher, Clusters),
                 Feature.UNLABELLED: not teacher.has_labels,
+                Feature.RANDOM_FEATURES: isinstance(teacher, RandomFeatures),
                 Feature.REAL_DATA: not teacher.is_synthetic,
             }
         return {feature for feature, is_used in used.items() if is_used}

@@ -63,6 +63,7 @@ class Modes:
         law: The law of random weights, or None for a random direction with |w*|² = N.
         outside: The variance of a part of the teacher's field that the student cannot see.
         means: √N times the inputs' mean on each mode, for real data. Then N is the length.
+        shares: Unequal shares of the entries, for a quadrature rule over a continuous spectrum.
     """
 
     spectrum: Floats
@@ -70,6 +71,7 @@ class Modes:
     law: list[laws.Part] | None = None
     outside: float = 0.0
     means: Floats | None = None
+    shares: Floats | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.variance < math.inf:
@@ -93,12 +95,12 @@ class Modes:
     @cached_property
     def variance(self) -> float:
         """T, the variance of the teacher's field."""
-        return float(np.mean(self.spectrum * self.squares)) + self.outside
+        return float(np.average(self.spectrum * self.squares, weights=self.shares)) + self.outside
 
     @cached_property
     def rank(self) -> float:
         """The share of modes on which the inputs vary."""
-        return float(np.mean(self.spectrum > 0))
+        return float(np.average(self.spectrum > 0, weights=self.shares))
 
     @cached_property
     def is_isotropic(self) -> bool:

@@ -15,6 +15,7 @@ class Feature(StrEnum):
     CLUSTERS = "Clusters"
     UNLABELLED = "inputs without labels"
     REAL_DATA = "a teacher of real data"
+    RANDOM_FEATURES = "RandomFeatures"
     VANISHING_RIDGE = 'ridge="0+"'
     PENALTY = "a penalty"
     PRIOR = "a prior"
@@ -30,7 +31,7 @@ ONE_PASS = DRAWN | {Feature.LOSS_OF_FIELD, Feature.UNLABELLED, Feature.NORM}
 LEARNER = {Feature.LOSS_OF_FIELD, Feature.INTERCEPT}
 
 
-class Solver(NamedTuple):
+class Support(NamedTuple):
     """What a solver supports. One that `takes_data` is given its examples, and has no teacher."""
 
     features: set[Feature]
@@ -38,31 +39,31 @@ class Solver(NamedTuple):
 
 
 SOLVERS = {
-    "equilibrium": Solver(OF_TEACHER | OF_FIT),
-    "simulate_equilibrium": Solver(OF_TEACHER | OF_FIT),
-    "learning_curve": Solver(ONE_PASS),
-    'learning_curve(covariance="diagonal")': Solver(ONE_PASS | OF_WEIGHT),
-    "simulate": Solver(ONE_PASS),
-    'simulate(covariance="diagonal")': Solver(ONE_PASS | OF_WEIGHT),
-    "training_curve": Solver({Feature.REAL_LABELS}),
-    "effective_temperature": Solver(set()),
-    "batch_minimum": Solver(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
-    "gibbs_sample": Solver(
+    "equilibrium": Support(set(Feature)),
+    "simulate_equilibrium": Support(set(Feature)),
+    "learning_curve": Support(ONE_PASS),
+    'learning_curve(covariance="diagonal")': Support(ONE_PASS | OF_WEIGHT),
+    "simulate": Support(ONE_PASS),
+    'simulate(covariance="diagonal")': Support(ONE_PASS | OF_WEIGHT),
+    "training_curve": Support({Feature.REAL_LABELS}),
+    "effective_temperature": Support(set()),
+    "batch_minimum": Support(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
+    "gibbs_sample": Support(
         {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.PRIOR, Feature.INTERCEPT, Feature.NORM},
         takes_data=True,
     ),
-    "learn": Solver(LEARNER, takes_data=True),
-    'learn(covariance="diagonal")': Solver(LEARNER | OF_WEIGHT, takes_data=True),
-    "learn(epochs=...)": Solver(LEARNER | {Feature.PRIOR}, takes_data=True),
-    "train": Solver(
+    "learn": Support(LEARNER, takes_data=True),
+    'learn(covariance="diagonal")': Support(LEARNER | OF_WEIGHT, takes_data=True),
+    "learn(epochs=...)": Support(LEARNER | {Feature.PRIOR}, takes_data=True),
+    "train": Support(
         {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True
     ),
-    "message_passing": Solver(OF_WEIGHT, takes_data=True),
-    "state_evolution": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
-    "simulate_message_passing": Solver(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
-    "committee.learning_curve": Solver({Feature.REAL_LABELS}),
-    "committee.simulate": Solver({Feature.REAL_LABELS}),
-    "committee.learn": Solver(set(), takes_data=True),
+    "message_passing": Support(OF_WEIGHT, takes_data=True),
+    "state_evolution": Support(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
+    "simulate_message_passing": Support(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
+    "committee.learning_curve": Support({Feature.REAL_LABELS}),
+    "committee.simulate": Support({Feature.REAL_LABELS}),
+    "committee.learn": Support(set(), takes_data=True),
 }
 
 
@@ -78,8 +79,11 @@ def require(solver: str, features: set[Feature]) -> None:
 def table() -> str:
     """What works where, as the manual shows it in Markdown."""
 
-    def cell(solver: Solver, feature: Feature) -> str:
-        if solver.takes_data and feature in OF_TEACHER | {Feature.UNLABELLED}:
+    def cell(solver: Support, feature: Feature) -> str:
+        if solver.takes_data and feature in OF_TEACHER | {
+            Feature.UNLABELLED,
+            Feature.RANDOM_FEATURES,
+        }:
             return "data"
         return "yes" if feature in solver.features else "no"
 

@@ -61,7 +61,7 @@ def capacity(teacher: AnyTeacher, margin: float = 0.0, *, intercept: bool = Fals
     def log_norm(log: float) -> float:
         nonlocal last
         last = solver.root(load(log), last and Outcome(last.point))
-        return math.log(solver.describe(load(log), solver.student_at(last.point)).norm)
+        return math.log(solver.describe(load(log), solver.student_at(last.point + last.step)).norm)
 
     low = high = 0.0
     while log_norm(low) > 0:

@@ -1,6 +1,7 @@
-"""The off-line equilibrium at finite N: minima or Gibbs samples of fresh training sets."""
+"""The equilibrium at finite N: minima or Gibbs samples of fresh training sets."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,37 +9,47 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike, NDArray
 
+from numerics.averages import errors, is_even, on_examples
 from numerics.averages.losses import has_energy
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import progress_bar
-from numerics.model.any_teacher import AnyTeacher, Position, Trial
-from numerics.model.model import VANISHING, Model, Prior
-from numerics.offline.model import offline_declaration, offline_model
+from numerics.model.any_teacher import AnyTeacher, Trial
+from numerics.model.channel import Errors
+from numerics.model.data_teacher import DataTeacher
+from numerics.model.model import VANISHING, Model
+from numerics.offline.model import FullFit, offline_model
 from numerics.offline.sample.gibbs import GibbsSample, gibbs_sample
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError, NoSolutionError, UnsupportedError
+from theory.symbols import h, label
 
-MEASURED = ["errors", "test_errors", "gibbs_errors", "R", "q", "Q", "x", "intercept", "support"]
-MEASURED += ["training_energy", "free_energy"]
+KEPT_DRAWS = 8
+"""How many draws of each Gibbs chain are kept for the means over the training examples."""
 
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class EquilibriumSimulation(RunErrors):
+class EquilibriumSimulation(FullFit, RunErrors):
     """What an `Equilibrium` predicts, measured on fresh training sets at a finite N.
+
+    `error`, `test_error`, `gibbs_error` and `training_error` are means over runs. All else has a
+    row per run, as have `mse`, `test_loss`, `class_errors`, `test_mean` and `training_mean`.
 
     Attributes:
         alphas: The numbers of examples per weight that were asked for.
         examples: The sizes of the sets, which are α·dim rounded.
-        errors, test_errors, gibbs_errors: The errors of `Equilibrium`, with a row per run.
-        R, q, Q, training_energy, intercept: Its other quantities, with a row per run.
+        errors, test_errors, gibbs_errors: The errors of `Equilibrium`.
+        R, q, D, Q, training_energy, intercept: Its other quantities.
         x: The same at a finite β, and NaN otherwise.
         free_energy, support: The same at β = ∞, and NaN otherwise.
-        rule, teacher, ridge, penalty, has_intercept, dim, runs, seed: The settings.
+        T: The variance of the teacher's score.
+        fits: The mean weights and then some draws, each with its intercept at the end.
+        checksums: The sum of the inputs of each set, which is drawn again when it is needed.
+        rule, teacher, ridge, penalty, prior, has_intercept, norm, dim, runs, seed: The settings.
 
     Example:
         >>> from numerics import simulate_equilibrium
@@ -49,7 +60,6 @@ class EquilibriumSimulation(RunErrors):
         ((8, 2), array([0.28, 0.12]))
     """
 
-    alphas: Floats
     examples: NDArray[np.int64]
     errors: Floats
     test_errors: Floats
@@ -62,14 +72,18 @@ class EquilibriumSimulation(RunErrors):
     free_energy: Floats
     intercept: Floats
     support: Floats
-    rule: EffectivePotential
-    teacher: AnyTeacher
-    ridge: float | str
-    penalty: Potential | None
-    has_intercept: bool
     dim: int
     runs: int
     seed: int
+    D: Floats
+    T: Floats
+    fits: Floats
+    checksums: Floats
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases kept neither the fits nor each teacher's variance."""
+        unknown = state["R"] * math.nan
+        vars(self).update(dict.fromkeys(("D", "T", "fits", "checksums"), unknown) | state)
 
     @property
     def gibbs_error(self) -> Floats:
@@ -77,28 +91,64 @@ class EquilibriumSimulation(RunErrors):
         return self.gibbs_errors.mean(axis=0)
 
     @property
-    def model(self) -> Model:
-        """The settings."""
-        return Model(self.rule, Prior(self.ridge, self.penalty), self.teacher, self.has_intercept)
+    def training_error(self) -> Floats:
+        """The mean over runs of the `test_error` on the training examples."""
+        return self._training_errors.mean(axis=0)
+
+    def training_mean(self, expr: Any) -> Floats:
+        return self._mean_over_rows(expr, is_held_out=False)
+
+    def test_mean(self, expr: Any) -> Floats:
+        if self.teacher.is_synthetic:
+            return super().test_mean(expr)
+        return self._mean_over_rows(expr, is_held_out=True)
+
+    def _class_errors(self) -> dict[int, Floats]:
+        if self.teacher.is_synthetic:
+            return super()._class_errors()
+        wrong, shares = sp.Heaviside(-label * h), {sign: (1 + sign * label) / 2 for sign in (-1, 1)}
+        return {
+            sign: self.test_mean(wrong * share) / self.test_mean(share)
+            for sign, share in shares.items()
+        }
+
+    def _mean_over_rows(self, expr: Any, *, is_held_out: bool) -> Floats:
+        found, teacher = np.empty(self.R.shape), self.teacher
+        for run, index in np.ndindex(found.shape):
+            size = int(self.examples[index])
+            X, labels, trial = teacher.trial(
+                self.dim, size, seed := _seeds(self.seed, run, size)[0]
+            )
+            if not math.isclose(X.sum(), self.checksums[run, index], abs_tol=1e-6):
+                raise UnsupportedError("Another release made these fits. Simulate again.")
+            fits = _oriented(self.model, self.fits[run, index], trial)
+            truths = trial.teacher_scores(X)
+            if is_held_out and isinstance(teacher, DataTeacher):
+                rows = teacher.split(size, seed)[1]
+                X, labels, fits = teacher.X[rows], teacher.labels[rows], fits[:1]
+            scores = (X @ fit[:-1] / math.sqrt(self.dim) + fit[-1] for fit in fits[len(fits) > 1 :])
+            values = [on_examples(expr, teacher.task, each, labels, truths) for each in scores]
+            found[run, index] = np.mean(values)
+        return found
 
     def declaration(self) -> Declaration:
         own = ("free_energy", "support") if self.rule.beta is sp.oo else ("x",)
-        return offline_declaration(
-            self.model,
-            self.alphas,
+        return self._declaration_with(
             *self._declare("error", "test_error", "R", "q", "training_energy"),
-            *self._declare("gibbs_error", "Q", "intercept", *own, table=False),
+            *self._declare("gibbs_error", "Q", "mse", "intercept", *own, table=False),
         ).adding(**self._named("dim", "runs", "seed"))
 
 
 def simulate_equilibrium(
-    E: EffectivePotential,
+    E: EffectivePotential | Potential,
     alphas: ArrayLike,
     *,
     teacher: AnyTeacher | None = None,
     ridge: float | str = 1.0,
     penalty: Potential | None = None,
+    prior: Any = None,
     intercept: bool = False,
+    norm: float | None = None,
     dim: int | None = None,
     runs: int = 32,
     seed: int = 0,
@@ -116,9 +166,8 @@ def simulate_equilibrium(
     data gives random sets of its rows, and each fit is judged on the other rows.
 
     Args:
-        E: An effective potential, which brings V and β. At β = ∞, V and U must be convex.
-        alphas: Numbers of examples per weight.
-        teacher, ridge, penalty, intercept: As in `equilibrium`.
+        E, alphas, teacher, ridge, penalty, prior, intercept, norm: As in `equilibrium`. At β = ∞
+            the objective must be one whose minimum `batch_minimum` finds without a start.
         dim: The number of weights N. The default is that of real data, and otherwise about 200.
         runs: The number of sets at each α.
         seed: A set depends only on the seed, on its run and on its size.
@@ -137,85 +186,68 @@ def simulate_equilibrium(
         >>> compare(equilibrium(E, 2), simulate_equilibrium(E, 2, dim=50)).agrees()
         True
     """
+    parts = {"ridge": ridge, "penalty": penalty, "prior": prior, "norm": norm}
     model = offline_model(
-        "simulate_equilibrium",
-        E,
-        parameters,
-        teacher=teacher,
-        ridge=ridge,
-        penalty=penalty,
-        intercept=intercept,
+        "simulate_equilibrium", E, parameters, teacher=teacher, intercept=intercept, **parts
     )
     E, teacher, alphas = model.loss, model.teacher, checks.grid("alphas", alphas)
     dim, runs = teacher.simulated_dim(dim), checks.integer("runs", runs)
     seed = checks.integer("seed", seed, 0)
     checks.memory("The largest set", 40.0 * alphas.max() * dim * dim, "Lower α or dim.")
-    checks.memory("The results", 400.0 * runs * alphas.size, "Use fewer runs or α.")
+    checks.memory("The results", 300.0 * runs * alphas.size * dim, "Use fewer runs or α.")
     examples = np.rint(alphas * dim).astype(np.int64)
     if not examples.all():
         raise InputError("Each training set needs an example. Raise the least α, or dim.")
-    for V in (E.potential, penalty) if E.beta is sp.oo else ():
-        if V and not V.is_convex:
-            raise UnsupportedError(
-                f"{V!r} is not known to be convex, so no method here finds the global minimum. Use "
-                "a finite beta."
-            )
     sizes, places = np.unique(examples, return_inverse=True)
-    parts: dict[str, Any] = {"ridge": model.prior.ridge, "penalty": penalty}
-    parts |= {"intercept": intercept, "task": teacher.task}
-    chains: dict[str, Any] = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
-    tables = {name: np.full((runs, sizes.size), math.nan) for name in MEASURED}
+    chains = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
+    columns = defaultdict(list)
     with progress_bar(runs * sizes.size, "Simulation", progress) as bar:
         for run, index in np.ndindex(runs, sizes.size):
             size = int(sizes[index])
-            seeds = np.random.SeedSequence([seed, run, size]).generate_state(2, np.uint64).tolist()
-            X, labels, trial = teacher.trial(dim, size, seeds[0])
+            of_set, of_chains = _seeds(seed, run, size)
+            X, labels, trial = teacher.trial(dim, size, of_set)
             try:
                 if E.beta is sp.oo:
-                    measured = _of_minimum(minimum_of(model, X, labels), trial)
+                    measured = _of_minimum(model, minimum_of(model, X, labels), trial)
                 else:
-                    sample = gibbs_sample(E, X, labels, seed=seeds[1], **parts, **chains)
-                    measured = _of_sample(sample, trial)
+                    options = _options(model) | chains | {"seed": of_chains}
+                    measured = _of_sample(model, gibbs_sample(E, X, labels, **options), trial)
             except EquilearnError as error:
                 error.add_note(f"That is run {run} at α = {size / dim:g} and dim = {dim}.")
                 raise
-            for name, value in measured.items():
-                tables[name][run, index] = value
+            for name, value in (measured | {"checksums": X.sum()}).items():
+                columns[name].append(value)
             bar.update()
-    if not has_energy(E, teacher):  # Each set has a finite energy, but their mean does not exist.
+    tables = {
+        name: np.reshape(column, (runs, sizes.size, *np.shape(column[0])))[:, places]
+        for name, column in columns.items()
+    }
+    if not has_energy(E, teacher):  # Each set has a finite loss, but their mean does not exist.
         tables["training_energy"][:] = math.inf
         tables["free_energy"] += math.inf
-    return EquilibriumSimulation(
-        alphas=alphas,
-        examples=examples,
-        **{name: table[:, places] for name, table in tables.items()},
-        rule=E,
-        teacher=teacher,
-        ridge=model.prior.ridge,
-        penalty=penalty,
-        has_intercept=model.intercept,
-        dim=dim,
-        runs=runs,
-        seed=seed,
-    )
+    settings = EquilibriumSimulation._settings_of(model) | {"dim": dim, "runs": runs, "seed": seed}
+    return EquilibriumSimulation(alphas=alphas, examples=examples, **tables, **settings)
+
+
+def _seeds(seed: int, run: int, size: int) -> list[int]:
+    """Those of one set and of its chains."""
+    return np.random.SeedSequence([seed, run, size]).generate_state(2, np.uint64).tolist()
+
+
+def _options(model: Model) -> dict[str, Any]:
+    """The model as the keywords of a fit."""
+    settings = model.settings() | {"task": model.teacher.task, "rule": None, "teacher": None}
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     """The model's minimum on one set. Weights on which no input varies are zero, as in theory."""
     teacher, V = model.teacher, model.potential
     rank = teacher.modes.rank
-    has_idle = (
-        model.prior.ridge == 0 and not model.prior.penalty and rank < min(1, len(X) / X.shape[1])
-    )
-    found = batch_minimum(
-        model.loss,
-        X,
-        labels,
-        ridge=VANISHING if has_idle else model.prior.ridge,
-        penalty=model.prior.penalty,
-        intercept=model.intercept,
-        task=teacher.task,
-    )
+    is_free = model.prior.ridge == 0 and not (model.prior.penalty or model.norm)
+    has_idle = is_free and rank < min(1, len(X) / X.shape[1])
+    options = _options(model) | ({"ridge": VANISHING} if has_idle else {})
+    found = batch_minimum(model.loss, X, labels, **options)
     if has_idle and 0 in V.asymptotic_slopes and not found.forces.any():
         raise NoSolutionError(
             "Without a ridge nothing holds the norm of the weights: the examples are separable. "
@@ -224,22 +256,46 @@ def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     return found
 
 
-def _of_weights(found: BatchMinimum | GibbsSample, at: Position, trial: Trial) -> dict[str, Any]:
-    """What the minimum or the thermal mean gives, under the names of the result."""
-    error, test_error = trial.errors(found.weights, at, found.intercept)
-    constant = trial.constant(found.weights, found.intercept)
-    own = {"R": at.R, "q": at.q, "intercept": constant, "training_energy": found.training_energy}
-    return own | {"errors": error, "test_errors": test_error, "gibbs_errors": error, "Q": at.q}
+def _oriented(model: Model, fits: Floats, trial: Trial) -> Floats:
+    """Where an even model leaves the sign of R open, mirror the fits or the teacher to R ≥ 0."""
+    weights = fits.reshape(-1, fits.shape[-1]).mean(axis=0)[:-1]
+    if model.is_convex or trial.position(weights).R >= 0:
+        return fits
+    if model.teacher.channel.is_even:
+        trial.truth = -trial.truth
+        return fits
+    return -fits if is_even(model.potential, model.teacher) else fits
 
 
-def _of_minimum(found: BatchMinimum, trial: Trial) -> dict[str, Any]:
+def _measured(model: Model, fits: Floats, trial: Trial) -> dict[str, Any]:
+    """What draws of shape (chains, draws, N + 1) show. A minimum is a chain of one draw."""
+    fits, beta = _oriented(model, fits, trial), float(model.loss.beta)
+    weights, mean = fits[..., :-1], fits.mean(axis=(0, 1))
+    at, constant = trial.position(*weights.mean(axis=1)), trial.constant(mean[:-1], mean[-1])
+
+    def errors_at(weights: Floats, D: float) -> Errors:
+        if not model.teacher.is_synthetic:
+            return trial.errors(weights, at._replace(D=D), mean[-1])
+        student = map(np.array, (at.excess, max(D, 0.0), constant))
+        return errors(model.potential, model.teacher, *student)
+
+    error, test_error = errors_at(mean[:-1], at.D)
+    found = {"errors": error, "test_errors": test_error, "intercept": constant, "T": trial.variance}
+    found |= {"R": at.R, "q": at.q, "D": at.D}
+    if beta == math.inf:
+        return found | {"gibbs_errors": error, "Q": at.q, "x": math.nan, "fits": [mean]}
+    Q, kept = trial.product(weights, weights), fits[:, :: math.ceil(fits.shape[1] / KEPT_DRAWS)]
+    found |= {"gibbs_errors": errors_at(weights[0, -1], at.D + Q - at.q).error, "Q": Q}
+    return found | {"x": beta * (Q - at.q), "fits": [mean, *np.vstack(kept)]}
+
+
+def _of_minimum(model: Model, found: BatchMinimum, trial: Trial) -> dict[str, Any]:
     own = {"free_energy": found.energy / found.weights.size, "support": found.support}
-    return _of_weights(found, trial.position(found.weights), trial) | own
+    fits = np.append(found.weights, found.intercept)[None, None]
+    return _measured(model, fits, trial) | own | {"training_energy": found.training_energy}
 
 
-def _of_sample(found: GibbsSample, trial: Trial) -> dict[str, Any]:
-    at = trial.position(*found.samples.mean(axis=1))
-    Q = trial.product(found.samples, found.samples)
-    one = trial.errors(found.samples[0, -1], at._replace(D=at.D + Q - at.q), found.intercept)
-    own = {"gibbs_errors": one.error, "Q": Q, "x": float(found.rule.beta) * (Q - at.q)}
-    return _of_weights(found, at, trial) | own
+def _of_sample(model: Model, found: GibbsSample, trial: Trial) -> dict[str, Any]:
+    own = {"free_energy": math.nan, "support": math.nan, "training_energy": found.training_energy}
+    intercepts = 0 * found.samples[..., 0] if found.intercepts is None else found.intercepts
+    return _measured(model, np.dstack([found.samples, intercepts]), trial) | own

@@ -9,6 +9,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize_scalar
 
+from numerics.averages import mean_of
 from numerics.core import checks
 from numerics.core.declaration import Declaration
 from numerics.core.results import Result, public
@@ -19,7 +20,6 @@ from numerics.offline.replica.equilibrium import Equilibrium, equilibrium
 from numerics.offline.replica.existence import require_force, unconfined
 from numerics.offline.replica.roots import Outcome
 from numerics.offline.replica.solver import Solver
-from numerics.offline.replica.thermal import thermal_mean
 from theory import Potential, SquaredError
 from theory.errors import DivergenceError, InputError, NoSolutionError, UnsupportedError
 from theory.losses import epsilon, h, loss_of, sigma
@@ -210,8 +210,8 @@ class _RateOfTemperature:
             E = self.V.effective(beta=math.exp(-log_temperature))
             solver = Solver(Model(E, Prior(0.0), self.teacher))
             self.last = solver.root(self.alpha, self.last and Outcome(self.last.point))
-            at = solver.student_at(self.last.point)
-            noise = thermal_mean(E, solver.example.average.rule(*at), at.x, self.noise)
+            excess, D, x, _ = solver.student_at(self.last.point + self.last.step)
+            noise = mean_of(self.noise, self.teacher, excess, D, learnt=(E, x))
             self.known[log_temperature] = log_temperature - math.log(self.alpha * noise)
         return self.known[log_temperature]
 

@@ -64,6 +64,7 @@ def structure_of(model: Model) -> Structure:
         has_free_intercept=model.intercept,
         has_tied_intercept=has_mean and not model.intercept,
         is_finite=modes.means is not None,
+        has_norm=model.norm is not None,
     )
 
 

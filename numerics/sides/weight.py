@@ -126,5 +126,5 @@ class WeightSide:
         truth: Any = modes.weights, 0.0
         if modes.weights is None:
             truth = modes.weight_law.mean, modes.weight_law.variance
-        shares = np.full(size, 1 / size)
+        shares = np.full(size, 1 / size) if modes.shares is None else modes.shares
         return self.ridges, shares, modes.spectrum, modes.means, *truth, None, None, None

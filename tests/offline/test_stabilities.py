@@ -5,9 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import simpson
 
-from numerics import ConvergenceError, InputError, Teacher, equilibrium
-from numerics.averages import Averager
-from numerics.offline.replica.thermal import thermal_mean
+from numerics import InputError, NoSolutionError, Teacher, equilibrium
 from theory import Potential, catalog
 from theory.symbols import lam
 
@@ -64,13 +62,8 @@ def test_a_cold_law_concentrates_on_the_kink():
 
 
 def test_an_infinite_mean_is_refused():
-    E = catalog.hinge().effective(beta=1)
-    nodes = Averager.of(E, Teacher()).nodes(0.5, 0.3, 0.4)
-    assert thermal_mean(E, nodes, 0.4, lam) == pytest.approx(
-        nodes.weight @ (nodes.t + 0.4 * nodes.F)
-    )
-    with pytest.raises(ConvergenceError, match="may be infinite"):
-        thermal_mean(E, nodes, 0.4, 1 / abs(lam - 1))
+    with pytest.raises(NoSolutionError, match="no finite mean"):
+        equilibrium(catalog.hinge(), 2, beta=1).training_mean(1 / abs(lam - 1))
 
 
 def test_shapes_and_bad_arguments():

@@ -29,6 +29,7 @@ from theory.macroscopic.symbols import (
     input_mean,
     k,
     m,
+    norm,
     nu,
     q,
     s,
@@ -55,6 +56,7 @@ class Structure(NamedTuple):
         has_free_intercept: The field has a constant part b of its own.
         has_tied_intercept: The weights make that part, through the mean μ/√N of the inputs.
         is_finite: N is that of a real table, where the intercept counts as one of N + 1 weights.
+        has_norm: The weights lie on a sphere, and the ridge is an unknown.
     """
 
     is_frozen: bool
@@ -63,6 +65,7 @@ class Structure(NamedTuple):
     has_free_intercept: bool = False
     has_tied_intercept: bool = False
     is_finite: bool = False
+    has_norm: bool = False
 
 
 @cache
@@ -82,6 +85,9 @@ def equilibrium(structure: Structure) -> System:
         squares = ModeMean(s**2 * c**2)
         instability = instability.xreplace({squares: squares + chi_2 / N})
         intercept += _constant_input(structure)
+    if structure.has_norm:
+        order[norm**2] = free_energy.square_norm()
+        energy += free_energy.SPHERE_TERM
     rows = [*order.items(), *conjugates.items(), *intercept, (f, energy), (Gamma, instability)]
     return _with_weights(rows, structure)
 

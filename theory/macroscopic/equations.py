@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from theory import EffectivePotential, Potential, spelling
+from theory import EffectivePotential, Potential, spelling, symbols
 from theory.macroscopic.averages import ModeMean
 from theory.macroscopic.symbols import (
     E,
@@ -17,6 +17,7 @@ from theory.macroscopic.symbols import (
     b,
     h,
     label,
+    norm,
     q,
     ridge,
     s,
@@ -44,6 +45,7 @@ class Form(NamedTuple):
     has_intercept: bool = False
     outside: float = 0.0
     penalty: Potential | None = None
+    norm: float | None = None
 
 
 def _number(value: float) -> sp.Expr:
@@ -71,24 +73,43 @@ def stated(
         system = system.where([(T, ModeMean(s * teacher_weight**2) + T_out)])
     if form.penalty:
         system = system.where([(sp.Function("U")(lam), form.penalty.expr)])
+    if form.norm:
+        system = system.where([(norm, _number(form.norm))])
     if strength is not None:
         value = sp.Symbol("0^+") if isinstance(strength, str) else _number(strength)
         system = system.where([(ridge, value)])
-    known = {T_out: _number(form.outside)} | ({sigma: sp.S.One} if form.is_regression else {})
+    is_signed = not (form.is_regression or _loss(rule).is_of_field)
+    known = {T_out: _number(form.outside)} | ({} if is_signed else {sigma: sp.S.One})
     known |= {T: sp.S.One} if form.is_isotropic else {}
-    return System.of((row.lhs.xreplace(known), row.rhs.xreplace(known)) for row in system)
+
+    def written(row: sp.Eq) -> tuple[Any, Any]:
+        # For a loss in h, σ is left only where the teacher defines it, as the label.
+        is_label = not form.is_regression and any(row.lhs == left for left, _ in teacher)
+        names = known | ({sigma: label} if is_label and not is_signed else {})
+        return row.lhs.xreplace(names), row.rhs.xreplace(names)
+
+    return System.of(map(written, system))
+
+
+def _loss(rule: EffectivePotential | Potential) -> Potential:
+    return rule if isinstance(rule, Potential) else rule.potential
 
 
 def _example(rule: EffectivePotential | Potential, form: Form) -> Rows:
-    constant = b if form.has_intercept else 0
-    field = (h, R * y / T + sp.sqrt(q - R**2 / T) * z)
-    stability = (t, h + constant - label if form.is_regression else sigma * (h + constant))
+    """F and K, and the argument t of V. A loss in h is written in λ for the score after a fit."""
+    loss, score = _loss(rule), h + b if form.has_intercept else h
+    others = (label,) if loss.expr.has(symbols.label) else ()
+    argument = score if loss.is_of_field else score - label if form.is_regression else sigma * score
+    rows = [
+        (V(lam, *others), loss.expr.xreplace({symbols.h: lam, symbols.label: label})),
+        (t, argument),
+    ]
+    rows += [(h, R * y / T + sp.sqrt(q - R**2 / T) * z)]
     if isinstance(rule, Potential):
-        return [(F, -sp.Derivative(V(t), t)), (V(lam), rule.expr), stability, field]
-    energy = V(lam) + (lam - t) ** 2 / (2 * x)
+        return [(F, -sp.Derivative(V(t, *others), t)), *rows]
+    energy = V(lam, *others) + (lam - t) ** 2 / (2 * x)
     if rule.beta is sp.oo:
         definitions = [(E, Minimum(energy, lam))]
     else:
         definitions = [(E, smoothed(energy, lam, x, beta)), (beta, rule.beta)]
-    slopes = [(F, -sp.Derivative(E, t)), (K, sp.Derivative(E, t, 2))]
-    return [*slopes, *definitions, (V(lam), rule.potential.expr), stability, field]
+    return [(F, -sp.Derivative(E, t)), (K, sp.Derivative(E, t, 2)), *definitions, *rows]

@@ -31,6 +31,7 @@ from theory.macroscopic.symbols import (
     input_mean,
     k,
     m,
+    norm,
     nu,
     q,
     ridge,
@@ -54,6 +55,8 @@ WEIGHT = Smoothed(E_U, F_U, K_U, _variance * _field, _variance)
 EXAMPLES_TERM = alpha * E
 WEIGHTS_TERM = E_U - WEIGHT.t**2 / WEIGHT.x / 2 - sp.log(2 * sp.pi * WEIGHT.x / beta) / (2 * beta)
 COUPLING = m * R + nu * b - k * q / 2 + g * x / 2 - k * x / (2 * beta)
+SPHERE_TERM = -ridge * norm**2 / 2
+"""At a fixed norm, this turns the ridge into a Lagrange multiplier."""
 
 MEAN_WEIGHT = WEIGHT.t + WEIGHT.x * F_U
 WEIGHT_VARIANCE = WEIGHT.x * (1 - WEIGHT.x * K_U)
@@ -101,6 +104,15 @@ def order_parameters() -> Rules:
         slope = ModeMean.of(slope.subs(z * w, _response()))  # by parts
         found[unknown] = solve_linear((slope + COUPLING.diff(variable)).xreplace(found), unknown)
     return found
+
+
+@cache
+def square_norm() -> sp.Expr:
+    """norm² as an average over the modes. It makes the free energy flat in the multiplier."""
+    slope = ModeMean.of(
+        _in_moments(WEIGHT.derivative(WEIGHTS_TERM, ridge)).subs(z * w, _response())
+    )
+    return solve_linear(slope + SPHERE_TERM.diff(ridge), norm**2)
 
 
 @cache

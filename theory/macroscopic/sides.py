@@ -30,6 +30,7 @@ from theory.macroscopic.symbols import (
     g,
     k,
     m,
+    norm,
     nu,
     q,
     s,
@@ -204,10 +205,16 @@ def weight_side(system: System) -> Program:
     return Program(side.steps, (step, new_D, side.averaged(new_x), shift))
 
 
+def square_norm(system: System) -> Program:
+    """The norm² that a given multiplier leads to."""
+    side = _WeightSide(system)
+    return Program(side.steps, side.averaged(system.right(norm**2)))
+
+
 def at_solution(system: System) -> Program:
     """Γ, the free energy, and the mean of w²."""
     side, variance = _WeightSide(system), R**2 / T + D
-    energy = side.averaged(system.right(f).xreplace({q: variance}))
+    energy = side.averaged(system.substituted(system.right(f), norm**2).xreplace({q: variance}))
     if not system.defines(w):
         return Program([], (side.averaged(system.right(Gamma)), _tidy(energy), variance))
     outputs = side.averaged(system.right(Gamma)), energy, side.averaged(ModeMean(w**2))

@@ -5,8 +5,11 @@ import sympy as sp
 alpha = sp.Symbol("alpha", positive=True)
 """The number of examples per weight."""
 
-ridge = sp.Symbol("ridge", nonnegative=True)
+ridge = sp.Symbol("ridge", real=True)
 """The strength of the penalty ridge·|w|²/2."""
+
+norm = sp.Symbol("norm", positive=True)
+"""The value at which |w|/√N is held. The ridge is then its multiplier, of either sign."""
 
 R = sp.Symbol("R", real=True)
 """The covariance of the student's field h with the teacher's field y."""

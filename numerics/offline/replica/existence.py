@@ -1,6 +1,7 @@
 """The cases in which the equilibrium is known in advance to have no finite solution."""
 
 import math
+import sys
 
 import numpy as np
 import sympy as sp
@@ -13,7 +14,7 @@ from numerics.model.model import Model
 from numerics.model.task import REGRESSION
 from numerics.offline.potential_values import allowed_intervals, levels_off
 from numerics.offline.separability import separable_below
-from theory.errors import NoSolutionError
+from theory.errors import InputError, NoSolutionError
 
 STIFFNESSES = np.array([1e-6, 1e-4, 1e-2, 1])
 """The x at which a force is looked for, in units of the prior's."""
@@ -27,8 +28,9 @@ class RestingError(StuckError, NoSolutionError):
 
 def require_finite(model: Model, alpha: float) -> None:
     """Refuse a hard wall beyond capacity, and weights that nothing confines."""
-    teacher = model.teacher
-    if teacher.task != REGRESSION and allowed_intervals(model.potential)[0][0] >= 0:
+    teacher, V = model.teacher, model.potential
+    is_margin = teacher.task != REGRESSION and not V.is_of_field
+    if is_margin and allowed_intervals(V)[0][0] >= 0:
         most = separable_below(teacher, intercept=model.intercept)
         if alpha >= most:
             raise NoSolutionError(
@@ -36,25 +38,39 @@ def require_finite(model: Model, alpha: float) -> None:
                 f"teacher's labels are separable only below the capacity α = {most:.5g}. Use a "
                 "potential that is finite everywhere, such as catalog.hinge()."
             )
-    if (
-        model.prior.ridge == 0
-        and (not model.prior.penalty or not alpha)
-        and (cause := unconfined(model, alpha))
-    ):
+    if model.norm and not alpha:
+        raise InputError("At a fixed norm, α must be above 0. No weights are preferred at α = 0.")
+    if model.norm or model.prior.law or (model.prior.penalty and alpha):
+        return
+    if V.is_of_field and _falls_without_bound(model):
+        raise NoSolutionError(
+            f"{V!r} is unbounded below, so the weights grow without end. Fix their norm, as in "
+            "norm=1."
+        )
+    if model.prior.ridge == 0 and (cause := unconfined(model, alpha)):
         raise NoSolutionError(
             f"At α = {alpha:g} with no ridge there is no finite solution: {cause}. Use ridge > 0, "
             'or at β = ∞ the limit ridge="0+".'
         )
 
 
+def _falls_without_bound(model: Model) -> bool:
+    """Whether a loss in h falls for every label: faster than a line, if there is a ridge."""
+    steepest = -math.inf if model.prior.ridge else -sys.float_info.min
+    losses = model.potential.for_labels(model.teacher.channel.typical_labels())
+    return all(min(-V.asymptotic_slopes[0], V.asymptotic_slopes[1]) <= steepest for V in losses)
+
+
 def unconfined(model: Model, alpha: float) -> str | None:
     """Why the examples alone do not hold the weights, if a reason is known."""
     E, teacher, rank = model.loss, model.teacher, model.teacher.modes.rank
-    left, right = E.potential.asymptotic_slopes
     if alpha <= rank:
         return "there are no more examples than weights"
     if E.beta != sp.oo and rank < 1:
         return "no example holds the weights on inputs that do not vary"
+    if E.potential.is_of_field:
+        return None
+    left, right = E.potential.asymptotic_slopes
     if left < 0 == right or right < 0:
         # Far out, real labels no longer matter, and the residuals are as random as coin flips.
         is_real = teacher.task == REGRESSION
@@ -72,6 +88,8 @@ def unconfined(model: Model, alpha: float) -> str | None:
 def require_force(model: Model) -> None:
     """Refuse an E that exerts no force on w = 0, where R = q = 0 then solves the equations."""
     E, teacher = model.loss, model.teacher
+    if model.norm or model.prior.law or E.potential.is_of_field:  # There w = 0 is an answer.
+        return
     scale = float(teacher.modes.spectrum.mean())
     stiffnesses = STIFFNESSES / max(float(model.prior.ridge) / scale, WEAKEST_RIDGE)
     if teacher.task == REGRESSION:

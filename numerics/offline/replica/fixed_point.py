@@ -5,6 +5,7 @@ the field. A pass is nearly linear in them.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +17,19 @@ from numerics.model.model import Model
 from numerics.model.outputs import Outputs
 from numerics.offline.replica.roots import Change, Map
 from numerics.sides.example import NO_WEIGHTS, ExampleSide, Student, structure_of
+from numerics.sides.sphere import SphereSide
 from numerics.sides.weight import Description, Response, WeightSide
 from theory.errors import ConvergenceError, NoSolutionError
 from theory.macroscopic import closures
 
+ANGLE, LENGTH, VARIANCE = range(3)
+"""The places of the first three variables."""
 FARTHEST = 150.0
 """The range of the variables, within which q and x can be squared."""
 UNRESOLVED = 1e-28
 """A smaller D/excess² is rounding."""
+LAST_STEP = 1e-8
+"""A search ends with a Newton step shorter than this, which leaves a far smaller error."""
 DATA_TOLERANCE = 1e-6
 """Of the averages and the roots for real data, whose theory is good to a few percent."""
 BALANCED = 1e-13
@@ -46,6 +52,7 @@ class Solution(NamedTuple):
     instability: Any
     free_energy: Any
     support: Any
+    multiplier: Any
 
 
 def least_D(excess: float) -> float:
@@ -64,12 +71,13 @@ class FixedPoint:
     ) -> None:
         self.has_wall = has_wall or model.potential.has_wall
         is_synthetic, structure = model.teacher.is_synthetic, structure_of(model)
-        self.tolerance = TOLERANCE / 10 if is_synthetic else DATA_TOLERANCE
+        self.tolerance = LAST_STEP if is_synthetic else DATA_TOLERANCE
         average = average or Averager.of(
             model.loss, model.teacher, tolerance=TOLERANCE if is_synthetic else DATA_TOLERANCE
         )
         system = closures.equilibrium(structure)
-        self.example, self.weight = ExampleSide(system, model, average), WeightSide(system, model)
+        self.example = ExampleSide(system, model, average)
+        self.weight = (SphereSide if model.norm else WeightSide)(system, model)
         self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
         self.margin = float(model.potential.support[0]) if self.has_wall else 0.0
         self.mean_variance = float(self.modes.spectrum.mean())
@@ -95,14 +103,14 @@ class FixedPoint:
         intercept = (student.intercept or 0.0) / math.hypot(length, self.label_size)
         return np.array([*logs, intercept] if self.has_intercept else logs)
 
-    def change(self, alpha: float, pinned: float | None = None) -> Map:
-        """How far a pass moves the variables. With `pinned`, the second is held at that."""
+    def change(self, alpha: float, pinned: Mapping[int, float] | None = None) -> Map:
+        """How far a pass moves the variables. Those in `pinned` go to the given values instead."""
 
         def change(point: Floats) -> Change | None:
             if not math.hypot(*point[:3].tolist()) < FARTHEST:
                 return None
             try:
-                return self._change(alpha, point, pinned)
+                return self._change(alpha, point, pinned or {})
             except (ConvergenceError, NoSolutionError) as failure:
                 self.failure = failure
                 return None
@@ -114,6 +122,10 @@ class FixedPoint:
     def respond(self, alpha: float, student: Student) -> Response:
         """One pass through the two sides."""
         given = self.example(student, alpha)
+        if self.model.intercept:
+            # An intercept that lags adds its net force to every F. That is no noise, and at a root
+            # it vanishes.
+            given = given._replace(g=max(given.g - given.force**2 / alpha, given.g / RETREAT))
         if (least := self.least_k(student, given.k)) > given.k:
             given = given._replace(k=least)
         return self.weight(given, self._intercept(student))
@@ -123,6 +135,8 @@ class FixedPoint:
 
         It is so low that x grows. A V that is linear gives k = 0, and one that is not convex less.
         """
+        if self.model.norm:  # The multiplier holds the weights at any k.
+            return k
         least = 1 / (RETREAT * self.modes.spectrum.size * student.x)
         if self.model.intercept and not self.model.teacher.is_synthetic:
             return least  # There the intercept is one more weight, and has no ridge.
@@ -141,12 +155,12 @@ class FixedPoint:
     def _intercept(self, student: Student) -> float:
         return 0.0 if student.intercept is None else student.intercept + self.channel.offset
 
-    def _change(self, alpha: float, point: Floats, pinned: float | None) -> Change | None:
+    def _change(self, alpha: float, point: Floats, pinned: Mapping[int, float]) -> Change | None:
         excess, D, x, _ = student = self.student_at(point)
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
         new_D = max(new.D, least_D(excess))
-        least_x = NO_WEIGHTS if pinned is None else LEAST_PINNED_X * math.exp(pinned)
+        least_x = LEAST_PINNED_X * math.exp(pinned[LENGTH]) if LENGTH in pinned else NO_WEIGHTS
         square = excess**2 + D
         # At large α the length changes by a part in α², which a difference of logs would lose.
         growth = (step * (2 * excess + step) + (new_D - D)) / square
@@ -157,8 +171,8 @@ class FixedPoint:
             else math.log(((excess + step) ** 2 + new_D) / square) / 2,
             math.log(max(new.x, least_x) / x),
         ]
-        if pinned is not None:
-            values[1] = pinned - point[1]
+        for variable, value in pinned.items():
+            values[variable] = value - point[variable]
         units = PLAIN_UNITS
         if point.size > len(values):
             unit, mean = self.intercept_unit(student), self.example.means(*student)
@@ -174,7 +188,16 @@ class FixedPoint:
         return 1 / (self.weight.ridge / self.mean_variance + alpha / 2)
 
     def guess(self, alpha: float) -> Student:
-        """A rough solution: that of least squares, or Hebb's rule for a classifier."""
+        """A rough solution, brought to the model's norm if it has one."""
+        excess, D, x, _ = student = self._free_guess(alpha)
+        if not self.model.norm:
+            return student
+        R = excess + self.channel.baseline
+        factor = self.model.norm * math.sqrt(self.mean_variance / (R**2 + D))
+        return Student(factor * R - self.channel.baseline, factor**2 * D, factor * x)
+
+    def _free_guess(self, alpha: float) -> Student:
+        """The solution of least squares, or Hebb's rule for a classifier."""
         channel, ridge = self.channel, self.weight.ridge / self.mean_variance
         x = self.usual_x(alpha)
         if not isinstance(channel, Outputs):
@@ -195,14 +218,22 @@ class FixedPoint:
         rest = alpha, student.D, student.x, mean.E, mean.KK + (mean.jump and in_jumps)
         return self.weight.describe(given, self._intercept(student), *rest)
 
-    def solution(self, alpha: float, student: Student) -> Solution:
-        """All that is reported of a fixed point, with zeros for the floors of D and x."""
+    def solution(self, alpha: float, student: Student, polished: Student | None = None) -> Solution:
+        """All that is reported of a fixed point, with zeros for the floors of D and x.
+
+        The order parameters may be those of a `polished` student, for which no pass was made.
+        """
         found, support = self.describe(alpha, student), 1.0
         if self.weight.denoiser:
             support = self.weight.support(self.example(student, alpha))
-        excess, D, x, _ = student
+        excess, D, x, _ = student = polished or student
         if 2 * least_D(excess) > D and found.norm < NO_WEIGHTS**0.5:
             excess, D = -self.channel.baseline, 0.0
         if x < 2 * NO_WEIGHTS:  # The penalty holds every weight on a kink.
             x = 0.0
-        return Solution(alpha, excess, D, x, self._intercept(student), *found[:2], support)
+        rest = found.instability, found.free_energy, support, self.multiplier(self.weight)
+        return Solution(alpha, excess, D, x, self._intercept(student), *rest)
+
+    def multiplier(self, weight: WeightSide) -> float:
+        """The ridge that gave the norm in the last pass, or NaN if the norm is free."""
+        return weight.ridges if self.model.norm else math.nan

@@ -25,6 +25,8 @@ LONGEST_STEP = 2.0
 NEAR = 0.1
 """A shorter Newton step is taken even towards a root that repels the iteration."""
 SHORTEST_STEP = 1e-9
+ACROSS = 0.05
+"""Two steps count as parallel if the squared sine of their angle is below this."""
 GOOD_MISS, LARGEST_MISS = 0.3, 0.9
 """The linear model's error over a step, as a share of it, that lengthens steps and rejects one."""
 GROWTH, MOST_PASSES = 4.0, 1e24
@@ -43,12 +45,16 @@ Map = Callable[[Floats], Change | None]
 
 
 class Outcome(NamedTuple):
-    """Where a search ended, with its Jacobian and the distance since that was last measured."""
+    """Where a search ended, with its Jacobian and the distance since that was last measured.
+
+    At a root, `step` is Newton's next, which adds some digits to `point` without another pass.
+    """
 
     point: Floats
     is_root: bool = False
     jacobian: Floats | None = None
     age: float = 0.0
+    step: Floats | float = 0.0
 
 
 def size(vector: Floats) -> float:
@@ -103,8 +109,8 @@ def find_root(
     `any_root`, every step has Newton's direction, so that roots which repel are found too. A step
     towards one of the `known` roots ends the search.
     """
-    point, _, jacobian, age = start
-    here, radius = change(point), LONGEST_STEP
+    point, jacobian, age = start.point, start.jacobian, start.age
+    here, radius, last = change(point), LONGEST_STEP, 0 * point
     for _ in range(most_steps if here else 0):
         assert here
         if jacobian is None or age > LONGEST_STEP:
@@ -113,7 +119,7 @@ def find_root(
         remaining = size(step := inverse @ here.values)
         is_close = remaining < NOISY_TOLERANCE and size(here.values) < NOISY_TOLERANCE
         if is_close and remaining < tolerance:
-            return Outcome(point, True, jacobian, age)
+            return Outcome(point, True, jacobian, age, step * here.units)
         is_direct = remaining <= 2 * radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
         if not (is_direct or (any_root and remaining < math.inf)):
             inverse = _along_iteration(jacobian, here.values, 2 * radius)
@@ -130,7 +136,11 @@ def find_root(
             error = there.values - here.values - jacobian @ step
             miss = size(inverse @ error) / length
         if miss < LARGEST_MISS:
-            jacobian = jacobian + error[:, None] * (step / (step @ step))
+            # An update across the last step keeps what that step has shown.
+            across = step - last * (step @ last)
+            across = across if across @ across > ACROSS * (step @ step) else step
+            jacobian = jacobian + error[:, None] * (across / (across @ step))
+            last = step / math.sqrt(step @ step)
             point, here, age = moved, there, age + length
             radius = min(max(radius, 3 * length), LONGEST_STEP) if miss < GOOD_MISS else radius
             if stop and stop(point):
@@ -146,7 +156,7 @@ def find_root(
 
 def extrapolated(known: Sequence[float], roots: Sequence[Outcome], at: float) -> Outcome:
     """A start on the polynomial through `roots` at the parameters `known`, unless that strays."""
-    points, last = [root.point for root in roots], roots[-1]
+    points, last = [root.point + root.step for root in roots], roots[-1]
     point = np.dot([math.prod((at - b) / (a - b) for b in known if b != a) for a in known], points)
     if len(set(known)) < len(known) or not size(point - last.point) < LONGEST_STEP:
         point = last.point

@@ -18,7 +18,8 @@ from numerics.model.task import REGRESSION
 from numerics.offline.limits import far_form, hard_constraint, least_interval
 from numerics.offline.replica.existence import require_finite, require_force, unconfined
 from numerics.offline.replica.fixed_point import Solution
-from numerics.offline.replica.solver import Advance, BeyondCapacityError, Solver
+from numerics.offline.replica.search import Advance, Solutions, solve
+from numerics.offline.replica.solver import BeyondCapacityError, Solver
 from numerics.offline.separability import separable_below
 from theory import Potential
 from theory.errors import ConvergenceError, NoSolutionError, UnsupportedError
@@ -28,7 +29,7 @@ from theory.symbols import lam, t, x
 JUST_ABOVE = 1.0001
 
 
-def solutions(model: Model, alphas: list[float], advance: Advance) -> dict[float, list[Solution]]:
+def solutions(model: Model, alphas: list[float], advance: Advance) -> Solutions:
     """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
     if model.prior.ridge == VANISHING:
         return _limits(model, alphas, advance)
@@ -36,10 +37,10 @@ def solutions(model: Model, alphas: list[float], advance: Advance) -> dict[float
     for alpha in {alphas[0], alphas[-1]}:
         require_finite(model, alpha)
     require_force(model)
-    return solver.solve(alphas, advance)
+    return solve(solver, alphas, advance)
 
 
-def _limits(model: Model, alphas: list[float], advance: Advance) -> dict[float, list[Solution]]:
+def _limits(model: Model, alphas: list[float], advance: Advance) -> Solutions:
     V, penalty, walls = model.potential, model.prior.penalty, None
     if not (penalty is None or penalty.is_convex) or alphas[0] == 0:
         raise UnsupportedError('ridge="0+" needs α > 0, and a penalty that is convex.')
@@ -56,7 +57,7 @@ def _limits(model: Model, alphas: list[float], advance: Advance) -> dict[float, 
     constrained = _constrained(model, constraint, penalty)
     for alpha in (alpha for alpha in alphas if alpha < capacity):
         try:
-            (solution,) = constrained.solve([alpha], advance)[alpha]
+            (solution,) = solve(constrained, [alpha], advance)[alpha]
         except BeyondCapacityError as error:
             if not walls and unconfined(free, alpha):  # The constraints can be met.
                 raise ConvergenceError(
@@ -100,7 +101,7 @@ def _with_support(model: Model, free: Model, solution: Solution) -> Solution:
 
 def _at_capacity(free: Model, alpha: float) -> Solution:
     """The limit where the examples just determine the weights. It is finite only without noise."""
-    for solution in Solver(free).exact_recovery(alpha * JUST_ABOVE):
+    for solution in Solver(free).on_boundary(alpha * JUST_ABOVE):
         return solution._replace(alpha=alpha, x=math.inf, instability=1.0)
     raise NoSolutionError(
         f"α = {alpha:g} is the capacity, at which the weights of this limit diverge. Choose α on "

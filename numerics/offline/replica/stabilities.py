@@ -14,6 +14,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.averages import Averager, Nodes
+from numerics.averages.means import LARGEST_EXPONENT
 from numerics.codegen import bind, evaluate_many, raise_failure
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -23,7 +24,6 @@ from numerics.core.results import Result, public
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.tables import Table, tabulate
 from numerics.offline.potential_values import STABILITY, breakpoints_of, values_of
-from numerics.offline.replica.thermal import LARGEST_EXPONENT
 from theory import EffectivePotential
 from theory.errors import ConvergenceError
 

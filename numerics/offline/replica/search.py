@@ -1,0 +1,172 @@
+"""Every solution of a model along a grid of α.
+
+A convex objective has one. Any other is searched from many starts, among them the prior and the
+teacher. That is a search and not a proof.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import combinations, pairwise, product
+
+import numpy as np
+
+from numerics.averages import is_even
+from numerics.core.checks import Floats
+from numerics.model.task import REGRESSION
+from numerics.offline.replica.fixed_point import ANGLE, LENGTH, Solution
+from numerics.offline.replica.roots import LONGEST_STEP, Outcome, extrapolated, find_root, size
+from numerics.offline.replica.solver import FEW_STEPS, SAME_ROOT, Solver
+from numerics.sides.example import Student
+
+Advance = Callable[[int], object]
+Solutions = dict[float, list[Solution]]
+
+MOST_KNOWN = 6
+"""The earlier roots from which the next on a grid is extrapolated."""
+NORMS = (0.1, 0.5, 2.0, 8.0, 40.0)
+"""The values of √q at the starts. For real labels they are in units of half the guess's."""
+FIRST_PASSES, MERGED = 3, 0.3
+"""Starts that so many plain passes bring this close to each other lead to the same root."""
+SPAN = 5.0
+"""On a grid, all starts are tried at both ends, and whenever α has grown by this factor."""
+
+
+def solve(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
+    """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
+    found, searches, trail = {}, list[Search](), dict[float, Outcome]()
+    searched_at = 0.0
+    for alpha in alphas:
+        known = list(trail)[-MOST_KNOWN:]
+        near = extrapolated(known, [trail[at] for at in known], math.log(alpha)) if known else None
+        if alpha == 0:
+            found[alpha] = [solver.untrained()]
+        elif solver.model.is_convex:
+            if not (solutions := solver.on_boundary(alpha)):
+                trail[math.log(alpha)] = root = solver.root(alpha, near)
+                solutions = [solver.solution_at(alpha, root)]
+            found[alpha] = solutions
+        else:
+            search, earlier = Search(solver, alpha), searches[-1].roots if searches else []
+            for start in [near] if near else earlier:
+                search.add(start)
+            # A branch that is lost has folded, and others are likely to be near.
+            is_lost = len(search.roots) < len(earlier)
+            if is_lost or alpha > SPAN * searched_at or alpha == alphas[-1]:
+                search.from_all_starts()
+                searched_at = alpha
+            trail = trail | {math.log(alpha): search.roots[0]} if len(search.roots) == 1 else {}
+            searches.append(search)
+        advance(1)
+    for later, search in pairwise(reversed(searches)):  # A branch may begin between two searches.
+        if sum(search.add(root) for root in later.roots):
+            search.from_all_starts()
+    return found | {search.alpha: search.solutions() for search in searches}
+
+
+class Search:
+    """The solutions found so far at one α.
+
+    Beside the `roots`, there are `special` ones with D = 0, and in an even model a `blind` one with
+    R = 0.
+    """
+
+    def __init__(self, solver: Solver, alpha: float) -> None:
+        self.solver, self.alpha, self.change = solver, alpha, solver.change(alpha)
+        self.roots: list[Outcome] = []
+        self.special = solver.on_boundary(alpha)
+        # A search that comes below this D is on its way to a solution on the boundary.
+        self.least_D = solver.near_teacher().D / 100 if self.special else 0.0
+        self.is_even = is_even(solver.model.potential, solver.model.teacher)
+        self.blind = solver.without_overlap(alpha) if self.is_even else None
+
+    @cached_property
+    def is_trapped(self) -> bool:
+        """Whether the `blind` root attracts, as it does below an even model's threshold."""
+        return bool(self.blind) and not self.solver.gains_overlap(self.alpha, self.blind)
+
+    def add(self, start: Outcome, most_steps: int = FEW_STEPS, *, any_root: bool = True) -> bool:
+        """Search from one start, and return whether that gave a new root."""
+        solver, known = self.solver, [root.point for root in self.roots]
+        if self.blind and self.is_trapped:
+            known.append(solver.point_of(self.blind))
+        found = find_root(
+            self.change,
+            start,
+            solver.tolerance,
+            most_steps=most_steps,
+            any_root=any_root,
+            known=known,
+            stop=lambda point: self.least_D > solver.student_at(point).D,
+        )
+        if not (found.is_root and solver.is_sound(self.alpha, found.point)):
+            return False
+        if self.is_even:
+            student = solver.student_at(found.point)
+            overlap = (student.excess + solver.channel.baseline) / math.sqrt(student.D)
+            if abs(overlap) < SAME_ROOT:
+                self.blind = self.blind or student
+                return False
+            if overlap < 0:
+                found = self._mirrored(student) or found
+        if is_new := all(size(found.point - point) > SAME_ROOT for point in known):
+            self.roots.append(found)
+        return is_new
+
+    def _mirrored(self, student: Student) -> Outcome | None:
+        """The same root with the other sign of R, unless the prior tells them apart."""
+        excess, D, x, b = student
+        channel = self.solver.channel
+        for intercept in [b] if b is None else [b, -b - 2 * channel.offset]:
+            point = self.solver.point_of(Student(-excess - 2 * channel.baseline, D, x, intercept))
+            if (there := self.change(point)) and size(there.values) < SAME_ROOT:
+                return Outcome(point, True)
+        return None
+
+    def from_all_starts(self) -> None:
+        """Search from the guess, from the teacher, from a lattice, and between the roots."""
+        solver, visited = self.solver, [root.point for root in self.roots]
+        solver.failure = None
+        # The guess of an even model has R = 0, and would stay there.
+        for student in [solver.guess(self.alpha)] * (not self.blind) + [solver.near_teacher()]:
+            self.add(solver.start(self.alpha, student), 3 * FEW_STEPS, any_root=False)
+        visited += [root.point for root in self.roots]
+        for start in self._lattice():
+            if (point := self._iterated(start, visited)) is not None:
+                self.add(Outcome(point))
+        pairs = combinations([root.point for root in self.roots], 2)
+        for (first, second), share in product(pairs, (0.25, 0.5, 0.75)):
+            self.add(Outcome(first + share * (second - first)))
+
+    def _lattice(self) -> Iterator[Floats]:
+        """Points at four angles and five norms, whose x gives about that norm in a pass."""
+        solver = self.solver
+        point = solver.point_of(solver.guess(self.alpha))
+        usual = point[ANGLE]
+        angles = (0.1, 1.0) if self.blind else (-usual, usual / 4, usual, 2 * usual + 1)
+        unit = math.exp(point[LENGTH]) / 2 if solver.channel.task == REGRESSION else 1.0
+        lengths = [point[LENGTH]] if solver.model.norm else np.log(np.multiply(NORMS, unit))
+        for angle, length in product(angles, lengths):
+            point[:3] = angle, length, -math.log(solver.weight.ridge + self.alpha)
+            yield solver.start(self.alpha, solver.student_at(point)).point
+
+    def _iterated(self, point: Floats, visited: list[Floats]) -> Floats | None:
+        """Where a few plain passes lead, or None if an earlier search has been there."""
+        earlier = list(visited)
+        for _ in range(FIRST_PASSES):
+            if not (here := self.change(point)):
+                break
+            point = point + here.units * here.values.clip(-LONGEST_STEP, LONGEST_STEP)
+            if any(size(point - other) < MERGED for other in earlier):
+                return None
+            visited.append(point)
+        return point
+
+    def solutions(self) -> list[Solution]:
+        """All that were found, with the lowest free energy first."""
+        solver, alpha = self.solver, self.alpha
+        found = self.special + [solver.solution_at(alpha, root) for root in self.roots]
+        if self.blind and (self.is_trapped or not found):
+            found += [solver.solution(alpha, self.blind)._replace(excess=-solver.channel.baseline)]
+        found = found or [solver.solution_at(alpha, solver.root(alpha))]
+        return sorted(found, key=lambda solution: solution.free_energy)
