@@ -17,7 +17,7 @@ from theory.spelling import choice as choice
 Floats = NDArray[np.float64]
 
 GIB = 2**30
-SMALL_BYTES = 2**24  # Asking the system takes longer than most work that needs less than this.
+SMALL_BYTES = 2**26  # Asking the system takes longer than most work that needs less than this.
 MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 """For each version of cgroups, the file of its limit, and its name for the memory in use."""
