@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from numerics.core.checks import Floats
+from numerics.online.failures import OrderError
 from numerics.online.learner.learn import Posterior, learn
-from numerics.sklearn.frame import Frame, Moments
+from numerics.sklearn.frame import Frame, Likelihood, Moments
+from numerics.sklearn.order import sorted_stream
 from numerics.sklearn.stored import upgraded
 from theory import EffectivePotential, Potential
 from theory.errors import InputError
@@ -196,6 +198,11 @@ class PotentialEstimator(BaseEstimator):
             shuffled = resemblance > GROUPED_SIGMAS * (centred @ centred)
         return np.random.default_rng(0).permutation(len(targets)) if shuffled else slice(None)
 
+    def _is_due(self, added: int, per_doubling: int = 4) -> bool:
+        """Whether a stream should be renewed before so many more rows."""
+        seen = self.n_samples_seen_
+        return passes_checkpoint(seen, seen + added, per_doubling) or self._is_outgrown()
+
     def _is_outgrown(self) -> bool:
         return self.standardize and self._frame.is_outgrown(self._moments)
 
@@ -204,6 +211,14 @@ class PotentialEstimator(BaseEstimator):
         if self.standardize:
             return Frame.of(self._moments, height)
         return replace(self._frame, height=height)
+
+    def _reframed(self, posteriors: list[Posterior], added: int) -> list[Posterior]:
+        """The posteriors for so many more rows. Each doubling of a stream gets a new frame."""
+        if not (self.standardize and self._is_due(added, per_doubling=1)):
+            return posteriors
+        frame = self._best_frame(self._frame.height)
+        change, self._frame = self._frame.change_to(frame), frame
+        return [Likelihood(old, change).posterior(old.ridge) for old in posteriors]
 
     def _new_inputs(self, X: Any) -> Floats:
         """Rows to predict for, in the frame."""
@@ -214,6 +229,7 @@ class PotentialEstimator(BaseEstimator):
         return self._frame(X)
 
     def _learn(self, inputs: Floats, targets: Floats, **options: Any) -> Posterior:
-        posterior = learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
-        posterior.memory.order = None  # Its sums would not follow the frame. See `order`.
-        return posterior
+        try:
+            return learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
+        except OrderError:
+            raise sorted_stream("The labels rise or fall along the rows") from None

@@ -1,8 +1,8 @@
-"""Classification with any potential, one pair of classes at a time."""
+"""Classification with any loss, one pair of classes at a time."""
 
 import math
 from itertools import combinations
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,9 +15,8 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.keywords import explains_keywords
 from numerics.online.learner.learn import Posterior
-from numerics.sklearn.base import PotentialEstimator, passes_checkpoint
-from numerics.sklearn.frame import Likelihood
-from numerics.sklearn.order import Arrivals, sorted_stream
+from numerics.sklearn.base import USUAL_RIDGE, PotentialEstimator
+from numerics.sklearn.losses import mirrored, of_margin
 from numerics.sklearn.voting import SHARPNESSES, Ballot, best_sharpness, log_losses
 from theory import EffectivePotential, Potential, catalog
 from theory.errors import InputError
@@ -31,12 +30,13 @@ HELD_OUT_EVERY, MOST_HELD_OUT = 4, 500
 
 
 class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
-    """A linear classifier learnt on-line, with probabilities that allow for its uncertainty.
+    """A linear classifier learnt in one pass, with probabilities that allow for its uncertainty.
 
     Args:
-        potential: V of the stability, logistic by default. An effective potential brings its own β.
+        potential: The loss, logistic by default. It is written in the margin, or in the score and
+            the label, which is +1 for the second class. A smoothed loss brings its own β.
         beta: The inverse temperature, which may be infinite.
-        ridge: The prior's precision. A standardised row's field has prior variance 1/(β·ridge).
+        ridge: The prior's precision. A standardised row's score has prior variance 1/(β·ridge).
         covariance: "full", "diagonal" or "scalar".
         fit_intercept: Whether to learn a constant term.
         standardize: Whether to scale the features.
@@ -56,8 +56,6 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
     """
 
     posteriors_: list[Posterior]
-    _arrivals: Arrivals
-    _records: ClassVar = PotentialEstimator._records | {"_arrivals": Arrivals}
 
     @explains_keywords
     def __init__(
@@ -65,7 +63,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
         potential: Potential | EffectivePotential | None = None,
         *,
         beta: float = 1.0,
-        ridge: float = 0.03,
+        ridge: float = USUAL_RIDGE,
         covariance: str = "full",
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -154,7 +152,7 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
         return values
 
     def _ballot(self) -> Ballot:
-        return Ballot(self.rule_, self.posteriors_, len(self.classes_))
+        return Ballot(of_margin(self.rule_), self.posteriors_, len(self.classes_))
 
     def _indices(self, labels: NDArray[Any]) -> Indices:
         places = {label: index for index, label in enumerate(self.classes_.tolist())}
@@ -179,24 +177,22 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
                 )
         elif classes is not None and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(f"classes must stay {self.classes_}, as in the first call.")
-        indices, seen = self._indices(labels), self.n_samples_seen_
+        indices = self._indices(labels)
         self._observe(rows)
         if first:
             self._require_no_wild_entry(rows)
             self._begin()
-        elif self._is_outgrown() or (
-            self.standardize and passes_checkpoint(seen, seen + len(rows), per_doubling=1)
-        ):
-            self._reframe()
+        else:
+            self.posteriors_ = self._reframed(self.posteriors_, len(rows))
         order = self._order(indices)
-        inputs, indices = self._frame(rows[order]), indices[order]
-        self._learn_batch(inputs, indices, epochs)
-        self._arrivals = self._arrivals.extended(inputs, indices, self._ballot())
-        if not first and (pair := self._arrivals.sorted_pair(self._ballot())):
-            early, late = self.classes_[pair]
-            raise sorted_stream(f"The rows of class {early} have come before those of {late}")
+        self._learn_batch(self._frame(rows[order]), indices[order], epochs)
 
     def _begin(self) -> None:
+        if len(self.classes_) > 2 and len(mirrored(self.rule_.potential)) > 1:
+            raise InputError(
+                "This loss treats the labels +1 and -1 differently, so it needs two classes. For "
+                "more, wrap the classifier in scikit-learn's OneVsRestClassifier."
+            )
         self._frame = self._best_frame(self._frame.height)
         dim, pairs = self._frame.dim, math.comb(len(self.classes_), 2)
         prior = self._learn(np.empty((0, dim)), np.empty(0), ridge=self.ridge)
@@ -204,23 +200,14 @@ class PotentialClassifier(PotentialEstimator, ClassifierMixin, BaseEstimator):
         remedy = 'Use covariance="diagonal" or "scalar", or fewer classes or features.'
         checks.memory("A covariance for each pair of classes", 2 * size, remedy)
         self.posteriors_ = [prior] * pairs
-        self._arrivals = Arrivals.mixed(np.zeros(len(self.classes_)), dim)
         self._losses = np.zeros(len(SHARPNESSES))
         self.sharpness_ = best_sharpness(self._losses) if len(self.classes_) > 2 else 1.0
-
-    def _reframe(self) -> None:
-        frame = self._best_frame(self._frame.height)
-        change, self._frame = self._frame.change_to(frame), frame
-        self.posteriors_ = [
-            Likelihood(old, change).posterior(old.ridge) for old in self.posteriors_
-        ]
-        self._arrivals = self._arrivals.reframed(change)
 
     def _learn_batch(self, inputs: Floats, indices: Indices, epochs: int) -> None:
         """Update each pair that the rows concern, and measure the sharpness on the last rows."""
         seen, total = self.n_samples_seen_, self.n_samples_seen_ + len(inputs)
-        present, held_out = {*indices.tolist(), *self._arrivals.counts.nonzero()[0]}, 0
-        if len(self.classes_) > 2 and len(present) > 1:
+        held_out = 0
+        if len(self.classes_) > 2:
             held_out = min(MOST_HELD_OUT, total // HELD_OUT_EVERY - seen // HELD_OUT_EVERY)
         split, start = len(inputs) - held_out, self.posteriors_
         self._learn_pairs(inputs[:split], indices[:split], epochs)

@@ -210,7 +210,9 @@ class Likelihood:
             kept = violations.rows if old.task == CLASSIFICATION else ()
             rows = (np.column_stack([change(part[:, :-1]), part[:, -1]]) for part in kept)
             violations = replace(violations, rows=tuple(rows))
-        memory = replace(old.memory, covariance=covariance, violations=violations)
+        if order := old.memory.order:
+            order = order._replace(inputs=change(order.inputs + np.zeros(len(weights))))
+        memory = replace(old.memory, covariance=covariance, violations=violations, order=order)
         return replace(old, weights=weights, ridge=ridge, memory=memory)
 
 

@@ -1,28 +1,22 @@
-"""The checks that refuse a stream whose order would spoil the model.
+"""The checks that refuse a stream of residuals whose order would spoil the model.
 
 One pass remembers a row only by V's shape near the fit of that moment. So it forgets rows from
-which the fit then moves far away, as it does when they are sorted. Each check asks both that the
-order is beyond chance, and that it is strong enough to do harm.
+which the fit then moves far away, as it does when they are sorted. `learn` has a check for that,
+which serves the other models. These follow a changing scale, and need no trend in the targets.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numerics.core.checks import Floats
 from numerics.online.learner.order import BEYOND_CHANCE
 from numerics.online.learner.step import Trace
-from numerics.sklearn.frame import Change
-from numerics.sklearn.voting import Ballot
 from theory.errors import InputError
 
 DISJOINT = 0.98
-"""Two classes are sorted if this share of the pairs of their rows came in the same order."""
-
-MOST_MARGIN_LOST = 4.5
-"""The fall in a class's mean margin from which its early rows begin to be misclassified."""
+"""A batch lies beyond a value if this share of it is on one side."""
 
 UNEXPLAINED = 0.5
 """The features explain a shift of the targets if the errors are below this share of it."""
@@ -42,59 +36,6 @@ def sorted_stream(cause: str) -> InputError:
         "rows. This batch was not learnt. Start afresh, and shuffle the rows across all batches "
         "or give them to fit together."
     )
-
-
-@dataclass(frozen=True)
-class Arrivals:
-    """Sums over the rows of each class, as they came."""
-
-    counts: Floats
-    earlier: Floats
-    """Entry (j, k) counts the pairs in which a row of class j came before one of class k."""
-    inputs: Floats
-    """Row k sums the inputs of class k."""
-    margins: Floats
-    """Entry (j, k) sums the margins of class j over class k, just after each batch was learnt."""
-
-    @classmethod
-    def mixed(cls, counts: Floats, dim: int) -> "Arrivals":
-        """The start of a stream, after so many well mixed rows of each class."""
-        earlier = np.outer(counts, counts) / 2
-        return cls(counts, earlier, np.zeros((len(counts), dim)), np.zeros_like(earlier))
-
-    def extended(self, inputs: Floats, indices: NDArray[np.intp], ballot: Ballot) -> "Arrivals":
-        """The sums with a batch of the classes `indices`, which `ballot` has just learnt."""
-        members = (indices[:, None] == np.arange(len(self.counts))).astype(float)
-        # A row counts as half before itself, so that no class comes before itself.
-        earlier = (self.counts + members.cumsum(axis=0) - members / 2).T @ members
-        sums, margins = members.T @ inputs, self.margins.copy()
-        for index in set(indices.tolist()):
-            margins[index] += ballot.margins(index, sums[index])
-        counts = self.counts + members.sum(axis=0)
-        return Arrivals(counts, self.earlier + earlier, self.inputs + sums, margins)
-
-    def reframed(self, change: Change) -> "Arrivals":
-        """The same in a new frame."""
-        return replace(self, inputs=change(self.inputs))
-
-    def sorted_pair(self, ballot: Ballot) -> list[int] | None:
-        """Two classes, of which the first came before the second to the model's harm, or None."""
-        pairs = self.counts[:, None] * self.counts
-        variance = pairs * (self.counts[:, None] + self.counts + 1) / 12  # Of Mann and Whitney's U.
-        ordered = self.earlier - pairs / 2 > BEYOND_CHANCE * np.sqrt(variance)
-        for first, second in zip(*ordered.nonzero(), strict=True):
-            lost = max(
-                (self.margins[one] - ballot.margins(one, self.inputs[one]))[other]
-                / self.counts[one]
-                for one, other in ((first, second), (second, first))
-            )
-            # A drift that the features explain, or that is mild, loses no margin.
-            if (
-                lost > MOST_MARGIN_LOST
-                or self.earlier[first, second] > DISJOINT * pairs[first, second]
-            ):
-                return [first, second]
-        return None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,16 +16,20 @@ from numerics.model.task import REGRESSION, require_least_at_zero
 from numerics.online.learner.learn import Posterior
 from numerics.sklearn.base import USUAL_RIDGE, PotentialEstimator, passes_checkpoint
 from numerics.sklearn.frame import Likelihood
+from numerics.sklearn.losses import best_label, of_residual
 from numerics.sklearn.order import Lag, Median, sorted_stream
-from numerics.sklearn.residuals import WILD, Noise, NormalFit, has_outliers, is_parabola, normal_fit
+from numerics.sklearn.residuals import WILD, Noise, NormalFit, is_parabola, is_wild, normal_fit
 from numerics.sklearn.ridge import stream_ridge, table_ridge
 from theory import EffectivePotential, Potential, catalog
-from theory.errors import InputError
+from theory.errors import InputError, UnsupportedError
 
 SQUARE = catalog.quadratic(0)
 
 FAR = 1e12
 """V must have risen by this residual, in any units."""
+
+SCORE_RIDGE = 1.0
+"""The default for a loss of the score. Under a wider prior, exp(h) overshoots on the first rows."""
 
 WINDOW = 256
 """A stream takes its scale from at most this many errors, spread over its latest third."""
@@ -50,15 +54,15 @@ SCALE_SLACK = 4.0
 
 
 class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
-    """A linear model learnt on-line, with a predictive deviation. By default, ridge regression.
+    """A linear model learnt in one pass, with error bars. By default, ridge regression.
 
     Args:
-        potential: V of the prediction minus the target, its square by default. It must be least
-            at 0. With `standardize`, its argument is in units of `scale_`. An effective potential
-            brings its own β.
+        potential: The loss of the prediction minus the target, its square by default. It must be
+            least at 0, and with `standardize` its argument is in units of `scale_`. Or a loss of
+            the score and the label, such as `catalog.poisson()`. A smoothed loss brings its own β.
         beta: The inverse temperature, which may be infinite.
-        ridge: The prior's precision, by default chosen from the data. A standardised row's field
-            has prior variance 1/(β·ridge).
+        ridge: The prior's precision. A standardised row's score has prior variance 1/(β·ridge). By
+            default the data choose it, and for a loss of the score it is 1.
         covariance: "full", "diagonal" or "scalar".
         fit_intercept: Whether to learn a constant term.
         standardize: Whether to scale the features and residuals.
@@ -77,6 +81,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         (array([204.]), array([54.]))
     """
 
+    posterior_: Posterior
     _early: tuple[tuple[Floats, Floats], ...]
     """The batches of a young stream. They stay in memory, and never reach a pickle."""
     _records: ClassVar = PotentialEstimator._records | {
@@ -121,17 +126,21 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The predictions and, if asked, the deviation of a new target from each.
 
-        Its square is the noise's variance plus x·ΣF²/ΣK, that of the fitted field. Both are
-        measured on the examples, so that neither assumes that β matches the noise.
+        For a loss of the score h, the prediction is the label at which ∂V/∂h = 0, such as the mean
+        exp(h) of the Poisson loss. For a loss of the residual, the deviation's square is the
+        noise's variance plus x·ΣF²/ΣK, that of the fitted score. Both are measured on the
+        examples, so that neither assumes that β matches the noise.
 
         Args:
             X: The inputs, with a row per example.
             return_std: Whether to return the deviations too.
         """
         inputs = self._new_inputs(X)
-        mean = self._predictions(inputs)
+        mean, V = self._predictions(inputs), self.rule_.potential
         if not return_std:
-            return mean
+            return best_label(V)(mean) if V.is_of_field else mean
+        if V.is_of_field:
+            raise UnsupportedError("return_std needs a loss of the residual, written in lam.")
         uncertainty = self._noise.temperature * self.posterior_.stiffness(inputs)
         return mean, self.scale_ * np.sqrt(self._noise.variance + uncertainty)
 
@@ -157,20 +166,18 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if first:
             self._begin()
         self._observe(rows)
-        total = self.n_samples_seen_ + len(rows)
+        if first and not self._is_parabola():  # Least squares takes every number as it is.
+            self._require_no_wild_entry(rows)
+        if self.rule_.potential.is_of_field:
+            return self._learn_scores(rows, targets, epochs)
         if first or self._early:
             self._early = (*self._early, (rows.copy(), targets.copy()))
         if first:
-            if not self._is_parabola():  # Least squares takes every number as it is.
-                self._require_no_wild_entry(rows)
             self._learn_afresh(rows, targets, epochs)
-        elif not (self._early and self._is_due(total) and self._relearn()):
+        elif not (self._early and self._is_due(len(rows)) and self._relearn()):
             self._go_on(rows, targets)
         if self._early and not self._is_young():
             self._early = ()
-
-    def _is_due(self, total: int) -> bool:
-        return passes_checkpoint(self.n_samples_seen_, total) or self._is_outgrown()
 
     def _is_young(self) -> bool:
         count, dim = self.n_samples_seen_, self._frame.dim
@@ -179,8 +186,10 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _begin(self) -> None:
         self._start(SQUARE)
-        V, self._early = self.rule_.potential, ()
-        require_least_at_zero(settle(self.rule_, {}).potential)
+        self.rule_, self._early = of_residual(settle(self.rule_, {})), ()
+        if (V := self.rule_.potential).is_of_field:
+            return
+        require_least_at_zero(V)
         if not all(float(V(side) - V(0)) > 0 for side in (-FAR, FAR)):
             raise InputError(
                 f"V must rise on both sides of 0, or the fit runs away, and {V.expr} does not. "
@@ -191,6 +200,18 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             # A V with little curvature, as for a far quantile, would be blurred at this β.
             self.rule_ = V.effective(self.rule_.beta / normal_fit(V).curvature)
 
+    def _learn_scores(self, rows: Floats, targets: Floats, epochs: int) -> None:
+        """A loss of the score sets its own units, so only the features are scaled."""
+        options: dict[str, Any] = {"task": REGRESSION, "epochs": epochs}
+        if self.n_samples_seen_:
+            (options["start"],) = self._reframed([self.posterior_], len(rows))
+        else:
+            options["ridge"] = ridge = SCORE_RIDGE if self.ridge is None else self.ridge
+            self._centre, self.scale_, self._frame = 0.0, 1.0, self._best_frame(self._height(ridge))
+        order = self._order(targets)
+        self.posterior_ = self._learn(self._frame(rows[order]), targets[order], **options)
+        self.n_samples_seen_ += len(rows)
+
     def _relearn(self) -> bool:
         """Learn a young stream afresh if its rows have misled it, and say whether they had.
 
@@ -200,8 +221,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         rows, targets = map(np.concatenate, zip(*self._early, strict=True))
         misled = (
             self._median.count < self._rows_needed()
-            or has_outliers(targets - np.median(targets))
-            or has_outliers(targets - self._predictions(self._frame(rows)))
+            or is_wild(targets - np.median(targets)).any()
+            or is_wild(targets - self._predictions(self._frame(rows))).any()
         )
         if misled:
             self._learn_afresh(rows, targets, epochs=1)
@@ -248,10 +269,10 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _learn_afresh(self, rows: Floats, targets: Floats, epochs: int) -> None:
         """Find the scale, the ridge and the weights in turn."""
-        order, self.n_samples_seen_, self._median = self._order(targets), 0, Median.of(targets)
+        order, self._median = self._order(targets), Median.of(targets)
         rows, targets, normal = rows[order], targets[order], normal_fit(self.rule_.potential)
         self._centre = self._median.value if self._is_centred() else 0.0
-        fitted = np.full(len(rows), self._centre)
+        fitted, errors = np.full(len(rows), self._centre), np.empty(len(rows))
         deviation = normal.scale(targets - fitted, 1.0)
         # Propagation need converge only at the final scale.
         trial = {} if epochs == 1 else {"epochs": epochs, "on_failure": "continue"}
@@ -266,18 +287,25 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
                 ratio = table_ridge(features, tamed, self.fit_intercept, self.covariance)
                 ridge = ratio * self._normal().curvature
             self._frame = self._best_frame(self._height(ridge))
-            inputs = self._frame(rows)
-            errors = self._regress(inputs, targets, ridge=ridge, **trial)
+            inputs, turn = self._frame(rows), self._opening_first(targets - fitted)
+            errors[turn] = self._regress(inputs[turn], targets[turn], ridge=ridge, **trial)
             fitted = self._predictions(inputs)
             before, deviation = deviation, normal.scale(errors[len(errors) // 2 :], deviation)
             if abs(deviation / before - 1) < SETTLED:
                 break
         if epochs != 1:
-            self._regress(inputs, targets, ridge=ridge, epochs=epochs)
-        self.n_samples_seen_ = len(rows)
+            errors = self._regress(inputs, targets, ridge=ridge, epochs=epochs)
+        self.n_samples_seen_, self._errors = 0, np.empty(0)
+        self._count(errors)
         # One row about its own centre has no scale.
         is_lone = self._is_centred() and len(rows) == 1
         self._widest = 0.0 if is_lone else self.scale_ * self._deviation
+
+    def _opening_first(self, residuals: Floats) -> NDArray[np.intp]:
+        """An order without outliers among the first rows, where they would fix the line."""
+        is_tame = ~is_wild(residuals) | self._is_parabola() | (np.median(np.abs(residuals)) == 0)
+        opens = is_tame & (is_tame.cumsum() <= ROWS_PER_WEIGHT * self._frame.dim)
+        return np.argsort(~opens, kind="stable")
 
     def _go_on(self, rows: Floats, targets: Floats) -> None:
         """Add a batch to the posterior, and refuse it if the stream turns out to be sorted."""
@@ -297,8 +325,9 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         while len(rows):  # The scale and the ridge are renewed within a large batch, too.
             seen = self.n_samples_seen_
             size = len(rows) if self._is_exact() else min(len(rows), 1 + seen // 4)
-            self._regress(self._frame(rows[:size]), targets[:size], start=self.posterior_)
-            rows, targets, self.n_samples_seen_ = rows[size:], targets[size:], seen + size
+            inputs, rows = self._frame(rows[:size]), rows[size:]
+            self._count(self._regress(inputs, targets[:size], start=self.posterior_))
+            targets = targets[size:]
             if (self.standardize or self.ridge is None) and passes_checkpoint(seen, seen + size):
                 self._renew()
         if self.fit_intercept and self._lag.is_beyond_chance():
@@ -307,8 +336,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
     def _regress(self, inputs: Floats, targets: Floats, **options: Any) -> Floats:
         """Learn the rows, and return the error that each had before it was learnt."""
         if "start" not in options:  # The sums over the rows begin anew.
-            self._noise, self._lag = Noise(), Lag()
-            self._misfit, self._errors = 0.0, np.empty(0)
+            self._noise, self._misfit, self._lag = Noise(), 0.0, Lag()
         scaled = (targets - self._centre) / self.scale_
         posterior = self._learn(inputs, scaled, task=REGRESSION, trace=True, **options)
         trace, last_epoch, normal = posterior.trace, slice(-len(inputs), None), self._normal()
@@ -318,14 +346,17 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         self._misfit += float(forces**2 @ (1 / normal.curvature + x))
         if "start" in options and not self._is_exact():
             self._lag = self._lag.extended(trace, self._deviation, normal.square)
-        errors = self.scale_ * np.abs(trace.t[last_epoch])
         self._noise = self._noise.extended(trace, last_epoch)
-        # Thinned errors reach further back, so that a burst of outliers does not set the scale.
-        step = 1 + (self.n_samples_seen_ + len(errors)) // (3 * WINDOW)
-        thinned = errors[-self.n_samples_seen_ % step :: step]
-        self._errors = np.concatenate([self._errors, thinned])[-WINDOW:].copy()
-        self.posterior_: Posterior = replace(posterior, trace=None)
-        return errors
+        posterior.memory.order = None  # Its sums would not follow the scale.
+        self.posterior_ = replace(posterior, trace=None)
+        return self.scale_ * np.abs(trace.t[last_epoch])
+
+    def _count(self, errors: Floats) -> None:
+        """Note the rows just learnt. Thinned errors reach back beyond a burst of outliers."""
+        seen = self.n_samples_seen_
+        self.n_samples_seen_ = seen + len(errors)
+        step = 1 + self.n_samples_seen_ // (3 * WINDOW)
+        self._errors = np.concatenate([self._errors, errors[-seen % step :: step]])[-WINDOW:].copy()
 
     def _trust(self, deviation: float) -> float:
         """The weight that the rows so far keep, now that the residuals have this deviation.

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from numerics.codegen import bind, evaluate_many
@@ -40,7 +41,7 @@ class NormalFit(NamedTuple):
         sizes = np.abs(errors[errors != 0])
         if not sizes.size:
             return default
-        return float(np.median(sizes[sizes <= WILD * np.median(sizes)])) / self.median_error
+        return float(np.median(sizes[~is_wild(sizes)])) / self.median_error
 
 
 @lru_cache(maxsize=64)
@@ -66,10 +67,10 @@ def is_parabola(V: Potential) -> bool:
     return not V.is_of_field and len(V.pieces) == 1 and V.pieces[0].is_quadratic
 
 
-def has_outliers(residuals: Floats) -> bool:
-    """Whether any residual is wild beside the others."""
+def is_wild(residuals: Floats) -> NDArray[np.bool_]:
+    """Whether each residual is an outlier beside the others."""
     sizes = np.abs(residuals)
-    return bool(sizes.max() > WILD * np.median(sizes))
+    return sizes > WILD * np.median(sizes)
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,35 @@
 import math
 import warnings
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from numerics.online.learner.covariances import KINDS, FullCovariance
+from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
-from numerics.sklearn.order import Arrivals
+from numerics.online.learner.step import PRECISION, Trace
 from numerics.sklearn.residuals import Noise
 
-OBSOLETE = "_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"
+OBSOLETE = {"_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"}
+OBSOLETE |= {"_histogram", "_squares", "_arrivals"}
 
 
 def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """Drop what served missing-value codes and sorted streams, and add today's sums."""
-    if "_histogram" in old:  # It summed up the targets, before the early rows were kept.
+    if "_histogram" in old:  # These summed up the targets, before the early rows were kept.
         median = {"value": old["_centre"], "count": old["n_samples_seen_"]}
-        kept = {name: old[name] for name in old.keys() - {"_histogram", "_squares"}}
-        return kept | {"_median": median, "_early": ()}
+        old = old | {"_median": median, "_early": ()}
+    state = {name: value for name, value in old.items() if name not in OBSOLETE}
     if "n_samples_seen_" not in old or "_missing" not in old:
-        return old
+        return state
     if np.any(old.get("_missing")) or old.get("n_missing_targets_"):
         warnings.warn(
             "This model took numbers such as -999 for missing values, but every number now counts "
             "as itself. Fill such values with SimpleImputer before you predict or learn.",
             stacklevel=3,
         )
-    state = {name: value for name, value in old.items() if name not in OBSOLETE}
     frame, moments, count = old["_frame"], old["_moments"], old["n_samples_seen_"]
     dim = len(frame["gain"]) + bool(frame["height"])
     state["_frame"] = {
@@ -41,9 +43,10 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     state["_moments"] = {"count": count} | {name: moments[name] for name in kept}
     if "classes_" in old:
         counts = [history["count"] for history in old["_histories"]] or [0] * len(old["classes_"])
+        pairs = zip(old["posteriors_"], combinations(counts, 2), strict=True)
+        row = np.append(np.zeros(dim - 1), frame["height"])
         return state | {
-            "posteriors_": [_without_flags(pair, dim) for pair in old["posteriors_"]],
-            "_arrivals": vars(Arrivals.mixed(np.array(counts, float), dim)),
+            "posteriors_": [_with_order(_without_flags(pair, dim), row, *n) for pair, n in pairs]
         }
     temperature = Noise(**old["_noise"]).temperature
     return state | {
@@ -55,6 +58,16 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
         "_widest": old["_widest"] if old["standardize"] else 0.0,
         "_lag": {"force": 0.0},
     }
+
+
+def _with_order(posterior: Posterior, mean_row: Any, negatives: int, positives: int) -> Posterior:
+    """Note that a pair has seen only one of its classes, in case the other follows in a block."""
+    if bool(negatives) != bool(positives):
+        rows = np.tile(mean_row, (count := int(negatives + positives), 1))
+        labels, idle = np.full(count, 1.0 if positives else -1.0), np.zeros((PRECISION, count))
+        order = Order().extended(rows, labels, posterior.fields(rows), Trace.of(idle))
+        posterior.memory.order = order
+    return posterior
 
 
 def _without_flags(posterior: Posterior, dim: int) -> Posterior:

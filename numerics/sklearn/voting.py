@@ -24,7 +24,7 @@ USUAL_SHARPNESS, SHARPNESS_SPREAD = 1.5, 0.5
 
 @dataclass
 class Ballot:
-    """The posteriors of the pairs (0, 1), (0, 2), ..., whose fields favour the second class."""
+    """The posteriors of the pairs (0, 1), (0, 2), ..., whose scores favour the second class."""
 
     rule: EffectivePotential
     posteriors: Sequence[Posterior]
@@ -34,21 +34,11 @@ class Ballot:
         low, high = min(one, other), max(one, other)
         return self.posteriors[low * (2 * self.classes - low - 3) // 2 + high - 1]
 
-    def margins(self, index: int, row: Floats) -> Floats:
-        """The field of one input in favour of class `index`, against each class."""
-        fields = np.zeros(self.classes)
-        for rival in range(self.classes):
-            if rival != index:
-                field = row @ self._posterior(index, rival).weights
-                fields[rival] = field if index > rival else -field
-        return fields / math.sqrt(len(row))
-
     def log_odds(self, index: int, rivals: Sequence[int], inputs: Floats) -> Floats:
         """ln(pⱼ/pₖ) for k = `index`, with a row for each j in `rivals` and a column per input.
 
-        A label's weight is ⟨exp(−βV(σh))⟩ = exp(−βE(σĥ, x)), with β = 1 in place of ∞.
+        A label's weight is ⟨exp(−βV(σh))⟩ = exp(−βE(σĥ, x)).
         """
-        rule = self.rule if self.rule.beta.is_finite else self.rule.potential.effective(beta=1)
         t, x = np.empty((2, 2, len(rivals), len(inputs)))
         for row, rival in enumerate(rivals):
             pair = self._posterior(index, rival)
@@ -56,13 +46,13 @@ class Ballot:
             x[:, row] = pair.memory.covariance.stiffness(inputs)
         t[1] /= math.sqrt(inputs.shape[1])
         t[0] = -t[1]
-        kernel, x = bind(rule), np.maximum(x, LEAST_STIFFNESS)
+        kernel, x = bind(self.rule), np.maximum(x, LEAST_STIFFNESS)
         against, towards = energies = evaluate_many(kernel, t.ravel(), x.ravel())[0].reshape(
             t.shape
         )
         if (failed := np.isnan(energies)).any():
             raise_failure(kernel, t[failed][0], x[failed][0])
-        return float(rule.beta) * (against - towards)
+        return float(self.rule.beta) * (against - towards)
 
     def scores(self, inputs: Floats) -> Floats:
         """ln pₖ for each input and class, from 1/pₖ = 1 + Σⱼ pⱼ/pₖ. The pₖ need not sum to 1."""

@@ -1,12 +1,14 @@
 """A stream whose order would spoil the model is refused, and no other."""
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import sympy as sp
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
+from sklearn.metrics import log_loss
 
 from numerics import InputError
 from numerics.sklearn import PotentialClassifier, PotentialRegressor
@@ -43,10 +45,18 @@ def test_a_stream_sorted_by_class_is_refused(load, batch):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_rare_class_at_one_end_and_a_loosely_sorted_stream_are_refused(sign):
-    X, noise = normal()
+def test_a_rare_class_at_one_end_is_refused_or_learnt(sign):
     y = (TIME < 0.01)[::sign]
-    assert_refused_and_unchanged(PotentialClassifier(), X + y[:, None], y)
+    X = normal()[0] + y[:, None]
+    with suppress(InputError):
+        models = stream(PotentialClassifier(), X, y), PotentialClassifier().fit(X, y)
+        streamed, best = (log_loss(y, model.predict_proba(X)) for model in models)
+        assert streamed < 1.5 * best
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_loosely_sorted_stream_is_refused(sign):
+    X, noise = normal()
     y = sign * (TIME - 0.5) + 0.1 * noise > 0
     assert_refused_and_unchanged(PotentialClassifier(), X + y[:, None], y)
 

@@ -74,6 +74,16 @@ def test_an_opening_block_of_wild_targets_that_outlasts_the_kept_rows_is_refused
             model.partial_fit(X[rows], y[rows])
 
 
+@pytest.mark.parametrize("name", ["huber", "median"])
+def test_outliers_among_the_first_rows_do_not_spoil_the_fit_of_precise_data(name):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((600, 10))
+        y = X.sum(axis=1) + 0.005 * rng.standard_normal(600)
+        wild = y + (rng.random(600) < 0.2) * rng.normal(0, 15, 600)
+        assert PotentialRegressor(ROBUST[name]).fit(X, wild).score(X, y) > 0.999
+
+
 def test_a_first_batch_of_wild_targets_does_not_choose_a_lasting_ridge():
     X, y, test = table(np.random.default_rng(0))
     model = PotentialRegressor(HUBER, covariance="diagonal").partial_fit(X[:40], y[:40] + 99999)

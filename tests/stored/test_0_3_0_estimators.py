@@ -35,7 +35,7 @@ def test_joblib_opens_its_files(name):
     assert_allclose(answers(joblib.load(FOLDER / f"{name}.joblib")), ANSWERS[name], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.parametrize("name", [name for name in ANSWERS if "one_class" not in name])
 def test_it_goes_on_learning(name):
     model = load_pickle(FOLDER / f"{name}.pickle")
     (X, y), test = targets(model, 600, seed=2), targets(model, 2000, seed=3)

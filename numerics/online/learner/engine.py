@@ -281,7 +281,8 @@ class Engine:
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
         memory, potential = self.memory, self.rule.potential
-        if self.strict and memory.order and memory.order.is_harmful(self.weights, memory.intercept):
+        order = memory.order if self.strict else None
+        if order and order.is_harmful(self.weights, memory.intercept, self.task):
             shapes = [V.pieces for V in potential.for_labels()]
             is_quadratic = all(len(pieces) == 1 and pieces[0].is_quadratic for pieces in shapes)
             if not (is_quadratic and self.kind == "full"):  # That is exact.

@@ -11,15 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from numerics.core.checks import Floats
+from numerics.model.task import CLASSIFICATION, REGRESSION
 from numerics.online.learner.intercept import Intercept
 from numerics.online.learner.step import Trace
 
 BEYOND_CHANCE = 5.5
 """Shuffled labels have a trend of so many standard errors with a probability of about 4·10⁻⁸."""
 
-MOST_DRIFT = 0.6
+MOST_DRIFT = {REGRESSION: 0.6, CLASSIFICATION: 0.9}
 """In units of Σ|F|/Σ|K|, the distance over which F changes by its own size. With centred columns
-and no intercept, sorted classes drift by under 0.1. With an intercept they drift by about 5."""
+and no intercept, sorted classes drift by under 0.1. With an intercept they drift by about 5,
+and a classifier that learns a trend which a feature explains drifts by up to 0.8."""
 
 LEAST_DRIFT = 0.15
 """In deviations of the scores. A fit that is nearly exact has a tiny F, but no harm to show."""
@@ -47,7 +49,7 @@ class Order(NamedTuple):
             self.products + entries[:4].dot(entries.T), self.inputs + ones.dot(inputs), origin
         )
 
-    def is_harmful(self, weights: Floats, intercept: Intercept) -> bool:
+    def is_harmful(self, weights: Floats, intercept: Intercept, task: str) -> bool:
         """Whether the labels rose or fell beyond chance, and this fit has drifted with them."""
         products = self.products.tolist()
         sums, count = products[ONE], products[ONE][ONE]
@@ -60,5 +62,5 @@ class Order(NamedTuple):
             return False
         now = intercept.fields(np.divide(self.inputs, count), weights) - self.origin
         drift, deviation = abs(now - sums[SCORE] / count), math.sqrt(abs(scatter(SCORE, SCORE)))
-        is_far = drift * sums[CURVATURE] > MOST_DRIFT * sums[FORCE]
+        is_far = drift * sums[CURVATURE] > MOST_DRIFT[task] * sums[FORCE]
         return bool(is_far and drift > LEAST_DRIFT * deviation / count)
