@@ -12,6 +12,10 @@ from .bayesian.evolution import MessagePassingSimulation as MessagePassingSimula
 from .bayesian.evolution import StateEvolution as StateEvolution
 from .bayesian.evolution import simulate_message_passing as simulate_message_passing
 from .bayesian.evolution import state_evolution as state_evolution
+from .bayesian.optimum import BayesOptimum as BayesOptimum
+from .bayesian.optimum import Transitions as Transitions
+from .bayesian.optimum import bayes as bayes
+from .bayesian.optimum import transitions as transitions
 from .bayesian.passing import MessagePassing as MessagePassing
 from .bayesian.passing import message_passing as message_passing
 from .core.errors import ConvergenceError as ConvergenceError

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.averages import Averager
+from numerics.averages import Averager, errors, is_even
+from numerics.bayesian.curve import bayes_model
+from numerics.bayesian.errors import bayes_errors
 from numerics.bayesian.passing import Messages, Passing, Scheme, first_precision
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -17,7 +19,7 @@ from numerics.core.results import Prediction, RunErrors, public
 from numerics.core.runs import Advance, map_runs
 from numerics.model.any_teacher import AnyTeacher, Trial
 from numerics.model.model import Model
-from numerics.model.task import row_map
+from numerics.model.task import RowMap, row_map
 from numerics.offline.model import offline_model
 from numerics.sides.example import NO_WEIGHTS, Conjugates, ExampleSide, Student, structure_of
 from numerics.sides.means import StudentMeans
@@ -150,8 +152,8 @@ def state_evolution(
     students = list(islice(evolution.path(evolution.start), steps))
     excess, D, x = np.array([student[:3] for student in students]).T
     R = np.array([evolution.example.overlap(student) for student in students])
-    errors = teacher.channel.errors(excess, D)
-    return StateEvolution(np.arange(1, steps + 1), *errors, R, D, x, alpha, teacher, model)
+    found = errors(model.potential, teacher, excess, D)
+    return StateEvolution(np.arange(1, steps + 1), *found, R, D, x, alpha, teacher, model)
 
 
 @public
@@ -194,14 +196,21 @@ class MessagePassingSimulation(Overlaps, RunErrors):
         return declare(self, "step", np.arange(1, self.steps + 1), settings, **details)
 
 
-def _measured(state: Messages, trial: Trial) -> list[float]:
-    """The first fields of a `MessagePassingSimulation`."""
-    at = trial.position(state.weights)
-    return [*trial.errors(state.weights, at, 0.0), at.R, at.D, state.x, trial.variance]
+def _measured(model: Model, state: Messages, trial: Trial) -> list[Any]:
+    """The first fields of a `MessagePassingSimulation`. An even model may have found −w*."""
+    V, teacher, at = model.potential, model.teacher, trial.position(state.weights)
+    if at.R < 0 and (is_even(V, teacher) if V else teacher.channel.is_even):
+        at = trial.position(-state.weights)
+    if V:
+        found = errors(V, teacher, np.array([at.excess]), np.array([at.D]))
+    else:
+        gap = np.array([at.D / at.q if at.q else 1.0]) * teacher.modes.variance
+        found = bayes_errors(teacher, teacher.modes.variance - gap, gap)
+    return [*np.ravel(found), at.R, at.D, state.x, trial.variance]
 
 
 def simulate_message_passing(
-    E: EffectivePotential | Potential,
+    E: EffectivePotential | Potential | None,
     alphas: ArrayLike,
     *,
     steps: int | None = None,
@@ -219,7 +228,8 @@ def simulate_message_passing(
     """Measure the error of `message_passing` on fresh sets of α·dim examples.
 
     Args:
-        E, teacher, prior, ridge, penalty, **parameters: As in `state_evolution`.
+        E: As in `message_passing`, or None for the teacher's own likelihood and prior.
+        teacher, prior, ridge, penalty, **parameters: As in `state_evolution`.
         alphas: Numbers of examples per weight.
         steps: For one α, measure each of so many steps, as `state_evolution` predicts them. By
             default the fixed point is measured, as ``bayes(...).reachable`` predicts it.
@@ -233,7 +243,12 @@ def simulate_message_passing(
         True
     """
     parts = {"teacher": teacher, "prior": prior, "ridge": ridge, "penalty": penalty}
-    model = offline_model("simulate_message_passing", E, parameters, **parts)
+    if E is not None:
+        model = offline_model("simulate_message_passing", E, parameters, **parts)
+    elif parameters or (prior, ridge, penalty) != (None, 1, None):
+        raise InputError("With None as the loss, the teacher decides the prior and β. Drop them.")
+    else:
+        model = bayes_model("simulate_message_passing", teacher)
     source, alphas = model.teacher, checks.grid("alphas", alphas)
     dim = source.simulated_dim(dim)
     if steps is not None and checks.integer("steps", steps) and alphas.size > 1:
@@ -243,9 +258,10 @@ def simulate_message_passing(
         rows = []
         for alpha in alphas:
             X, labels, trial = source.trial(dim, round(alpha * dim), int(rng.integers(2**63)))
-            passing = Passing(model, X, row_map(model.loss, labels, source.task))
+            plain = RowMap(np.ones(labels.size), np.zeros(labels.size), labels)
+            passing = Passing(model, X, row_map(model.loss, labels, source.task) if E else plain)
             states = passing.steps(steps) if steps else passing.fixed_point()[:1]
-            rows += [_measured(state, trial) for state in states]
+            rows += [_measured(model, state, trial) for state in states]
             advance(1 / alphas.size)
         return rows
 

@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
+from numerics.averages import bayes_force
 from numerics.codegen import bind, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -18,7 +19,7 @@ from numerics.core.results import Result, public
 from numerics.model.model import Model
 from numerics.model.task import CLASSIFICATION, RowMap, checked_examples
 from numerics.offline.model import offline_model
-from numerics.online.learner.denoiser import penalty_denoiser
+from numerics.online.learner.denoiser import first_response, penalty_denoiser
 from numerics.sides.example import NO_WEIGHTS
 from numerics.sides.prior import prior_denoiser
 from theory import EffectivePotential, Potential
@@ -53,20 +54,23 @@ class Scheme:
         """The state after each step, without end. Once no doubt is left, it stays as it is."""
         while True:
             last, state = state, self.weight_side(self.example_side(state))
-            yield from repeat(state) if self.has_settled(last, state) else [state]
+            if self.has_settled(last, state):
+                yield from repeat(state)
+            yield state
 
 
 def first_precision(model: Model) -> float:
     """The k at the start: none, unless the prior alone gives a weight no finite variance."""
-    _, c, *_ = evaluate_many(_denoiser(model), np.zeros(1), np.zeros(1))
-    return 0.0 if np.isfinite(c[0]) else 1.0
+    is_proper = model.prior.law or model.prior.ridge
+    return 0.0 if is_proper and math.isfinite(first_response(_denoiser(model))[1]) else 1.0
 
 
 def _denoiser(model: Model) -> Any:
-    prior, beta = model.prior, model.loss.beta
+    prior, beta = model.prior, model.beta
     if prior.law:
         return prior_denoiser(prior.law, beta)
-    return penalty_denoiser(prior.penalty or Potential(sp.S.Zero), float(prior.ridge), beta)
+    ridge = float(prior.ridge) or NO_WEIGHTS  # The denoiser divides by it.
+    return penalty_denoiser(prior.penalty or Potential(sp.S.Zero), ridge, beta)
 
 
 class Messages(NamedTuple):
@@ -86,7 +90,8 @@ class Passing(Scheme):
 
     def __init__(self, model: Model, X: Floats, rows: RowMap) -> None:
         self.X, self.rows, (self.size, self.dim) = X, rows, X.shape
-        self.loss, self.denoiser, self.beta = bind(model.loss), _denoiser(model), model.loss.beta
+        self.model, self.denoiser = model, _denoiser(model)
+        self.loss = model.loss and bind(model.loss)
         self.squares = np.maximum(np.einsum("ij,ij->j", X, X) / self.size, NO_WEIGHTS)
         self.memory = self.least_x = 0.0
         self.start = self.weight_side(
@@ -98,8 +103,13 @@ class Passing(Scheme):
         """t = Aŵ − xF, and from the new F and K there, k = ΣK/N and B = kŵ + AᵀF."""
         (signs, offsets, labels), root = self.rows, math.sqrt(self.dim)
         t = signs * (self.X @ last.weights / root - last.x * last.forces) + offsets
-        _, slopes, K, _ = evaluate_many(self.loss, t, np.array([last.x]), labels)
-        forces, k = -signs * slopes, K.sum() / self.dim
+        if self.loss:
+            _, slopes, K, _ = evaluate_many(self.loss, t, np.array([last.x]), labels)
+            forces = -signs * slopes
+        else:
+            teacher = self.model.teacher
+            forces, K = bayes_force(teacher, t, last.x + teacher.modes.outside, labels)
+        k = K.sum() / self.dim
         B = k * self.squares * last.weights + forces @ self.X / root
         pairs = zip((forces, B, k), last, strict=False)
         return Messages(*(new + self.memory * (old - new) for new, old in pairs))
@@ -132,7 +142,7 @@ class Passing(Scheme):
         for step, state in enumerate(islice(self.path(last), MOST_STEPS), 1):
             moved = np.mean(self.squares * (state.weights - last.weights) ** 2)
             moved += np.mean((state.x * (state.forces - last.forces)) ** 2)
-            size = np.mean(self.squares * state.weights**2) + state.x / float(self.beta)
+            size = np.mean(self.squares * state.weights**2) + state.x / float(self.model.beta)
             if moved <= TOLERANCE**2 * size < math.inf:
                 return state, step
             last = state
@@ -233,13 +243,15 @@ def message_passing(
     parts = {"prior": prior, "ridge": ridge, "penalty": penalty}
     model = offline_model("message_passing", E, parameters, task=task, **parts)
     passing = Passing(model, *checked_examples(model.loss, X, labels, task))
-    beta = float(model.loss.beta)
+    beta = float(model.beta)
     if steps is not None or beta < math.inf:  # A fixed point at β = ∞ is a minimum for any X.
         require_independent(passing.X)
     if steps is None:
         state, steps = passing.fixed_point()
     else:
         state = passing.steps(checks.integer("steps", steps))[-1]
-    nonzero = state.nonzero if prior is not None else 1.0 * ((state.weights != 0) | (state.c > 0))
+    nonzero = state.nonzero
+    if prior is None:  # Only a penalty's kink can hold a weight at zero.
+        nonzero = np.where((state.weights == 0) & (state.c == 0), 0.0, 1.0)
     shown = {name: value for name, value in model.settings().items() if value and name != "teacher"}
     return MessagePassing(state.weights, state.c / beta, nonzero, steps, shown)

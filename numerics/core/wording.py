@@ -42,6 +42,7 @@ SYMBOLS = {"alpha": "α", "beta": "β", "eta": "η", "kappa": "κ", "dim": "N"}
 PHRASES = {name: f"{{}} {name}" for name in ("covariance", "inputs", "runs", "paths", "examples")}
 PHRASES |= dict.fromkeys(("learning", "task", "loss"), "{}")
 LEARNING = {"on-line": "one pass", "off-line": "full fit"}
+LEARNING |= {name: name for name in ("message passing", "Bayes optimum")}
 COMPOSITE = ("rule", "teacher", "student")  # A legend names only the parts of these that differ.
 UNUSED = {"penalty": "no penalty", "intercept": "no intercept"}
 LONGEST_PHRASE = 60

@@ -80,7 +80,8 @@ class Model:
     """The energy ΣV(λ) + Σ(U(wᵢ) + ridge·wᵢ²/2), on the examples of a teacher.
 
     Attributes:
-        loss: V as an effective potential, which brings β. Gradient steps follow a plain V.
+        loss: V as an effective potential, which brings β. Gradient steps follow a plain V. None
+            stands for the teacher's own likelihood.
         prior: The ridge and the penalty U.
         teacher: How examples arise. A function that is given its examples ignores it.
         intercept: Whether the field has a constant part, on which the prior does not act.
@@ -97,6 +98,11 @@ class Model:
     def potential(self) -> Potential:
         """V itself."""
         return self.loss.potential if isinstance(self.loss, EffectivePotential) else self.loss
+
+    @property
+    def beta(self) -> sp.Expr:
+        """The inverse temperature, which is 1 for the teacher's own likelihood."""
+        return sp.S.One if self.loss is None else self.loss.beta
 
     @property
     def is_convex(self) -> bool:

@@ -28,6 +28,7 @@ DRAWN = OF_TEACHER - {Feature.REAL_DATA}
 OF_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
 OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
 ONE_PASS = DRAWN | {Feature.LOSS_OF_FIELD, Feature.UNLABELLED, Feature.NORM}
+PASSING = OF_WEIGHT | {Feature.LOSS_OF_FIELD, Feature.REAL_LABELS, Feature.SPECTRUM}
 LEARNER = {Feature.LOSS_OF_FIELD, Feature.INTERCEPT}
 
 
@@ -58,9 +59,10 @@ SOLVERS = {
     "train": Support(
         {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True
     ),
-    "message_passing": Support(OF_WEIGHT, takes_data=True),
-    "state_evolution": Support(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
-    "simulate_message_passing": Support(OF_WEIGHT | {Feature.REAL_LABELS, Feature.SPECTRUM}),
+    "message_passing": Support(OF_WEIGHT | {Feature.LOSS_OF_FIELD}, takes_data=True),
+    "state_evolution": Support(PASSING),
+    "simulate_message_passing": Support(PASSING),
+    "bayes": Support({Feature.REAL_LABELS, Feature.SPECTRUM}),
     "committee.learning_curve": Support({Feature.REAL_LABELS}),
     "committee.simulate": Support({Feature.REAL_LABELS}),
     "committee.learn": Support(set(), takes_data=True),

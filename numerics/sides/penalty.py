@@ -290,6 +290,8 @@ class PenaltyDenoiser:
         """The last rule is kept, since a solver ends on fields that its caller asks about next."""
         if self._last and np.array_equal(self._last[0], fields):
             return self._last[1]
+        if self.other_law and not fields.pull.any():  # Then only two moments of w* matter.
+            return self.with_normal_weights()._rule(fields)
         rules = [_over_normals(self.penalty, fields, self.normals)] if self.normals.s.size else []
         rules += [self._over_other_law(self.other_law, fields)] if self.other_law else []
         rule = _Rule(*np.hstack(rules)) if len(rules) > 1 else rules[0]

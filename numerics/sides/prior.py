@@ -33,6 +33,7 @@ NEGLIGIBLE = 40.0
 """A fall of the exponent by this much leaves nothing that a double could hold."""
 STEEPEST, WIDEST = 14.0, 5.0
 """One Gauss rule spans at most this fall of the exponent, and this many deviations."""
+ROUNDING = 1e-15
 RIDGE_SHARE = 0.9
 """The share of the prior's least precision that `smoothed_prior` takes out as a ridge."""
 
@@ -125,7 +126,9 @@ def _denoise(B: float, k: float, data: Floats, out: Floats, label: float) -> flo
 def _smooth(t: float, x: float, data: Floats, out: Floats, label: float) -> float:
     """Moments about t keep their digits however small x is."""
     beta, ridge = data[BETA], data[RIDGE]
-    _write_moments(data, t, ridge * t, 1 / x - ridge, out)
+    k = 1 / x - ridge
+    # Under a heavy tail, a k that is a rounded zero must not be negative.
+    _write_moments(data, t, ridge * t, k if abs(k) > ROUNDING * ridge else ROUNDING * ridge, out)
     step, c, log_Z = out[0], out[1], out[2]
     out[0] = (math.log(2 * math.pi * x / beta) / 2 - log_Z) / beta - ridge * t * t / 2
     out[1], out[2], out[3] = -step / x, c / x**2, c / x

@@ -48,13 +48,13 @@ class WeightSide:
     def __init__(self, system: System, model: Model) -> None:
         self.system, modes, penalty = system, model.teacher.modes, model.prior.penalty
         self.modes, self.ridge = modes, float(model.prior.ridge)
-        self.constants = modes.variance, modes.outside, modes.spectrum.size, float(model.loss.beta)
+        self.constants = modes.variance, modes.outside, modes.spectrum.size, float(model.beta)
         self._respond = of_system(sides.weight_side, system, NAMES)
         self.denoiser: PenaltyDenoiser | None = None
         if penalty:
-            self.denoiser = PenaltyDenoiser(system, penalty, model.loss.beta, modes)
+            self.denoiser = PenaltyDenoiser(system, penalty, model.beta, modes)
         elif model.prior.law:
-            self.denoiser = PriorDenoiser(system, model.prior.law, model.loss.beta, modes)
+            self.denoiser = PriorDenoiser(system, model.prior.law, model.beta, modes)
             self.ridge = self.denoiser.ridge
         spectrum = self.denoiser.spectrum if self.denoiser else modes.spectrum
         self.top = float(spectrum.max())

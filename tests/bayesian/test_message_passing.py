@@ -4,9 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+import sympy as sp
 from scipy import stats
 
 from numerics import (
+    Conditional,
     EquilearnError,
     InputError,
     Mixture,
@@ -21,7 +23,7 @@ from numerics import (
 )
 from tests.bayesian.laws import BINARY, WALL, sparse, squares
 from theory import Potential, catalog
-from theory.symbols import lam, y
+from theory.symbols import h, label, lam, y
 
 PERCEPTRON = {"teacher": Teacher(weights=BINARY), "prior": BINARY}
 SENSING = Teacher(output=y, noise=0.1, weights=sparse(0.2))
@@ -96,6 +98,14 @@ def test_the_fixed_point_of_a_convex_problem_is_the_minimum(V, teacher, options)
     assert fit.nonzero.tolist() == (minimum.weights != 0).tolist()
 
 
+def test_a_loss_of_the_score_ends_where_its_gradient_vanishes():
+    X, _, truth = Teacher().sample(100, 300)
+    counts = np.random.default_rng(0).poisson(np.exp(X @ truth / 20))
+    fit = message_passing(Potential(sp.exp(h) - label * h), X, counts, ridge=0.5)
+    gradient = (np.exp(X @ fit.weights / 10) - counts) @ X / 10 + 0.5 * fit.weights
+    assert np.abs(gradient).max() < 1e-6
+
+
 def test_a_normal_prior_gives_the_exact_posterior():
     X, labels, _ = Teacher(output=y, noise=0.5, spectrum=[0.5, 2]).sample(300, 450)
     fit = message_passing(squares(0.25), X, labels, prior=stats.norm(0, 2), task="regression")
@@ -150,3 +160,10 @@ def test_what_has_no_meaning_is_refused():
         message_passing(WALL, [[1.0]], [1], intercept=True)
     with pytest.raises(InputError, match="one α"):
         simulate_message_passing(WALL, [1, 2], steps=3)
+
+
+def test_counts_follow_the_state_evolution():
+    V = Potential(sp.exp(h) - label * h)
+    model = {"teacher": Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2))), "ridge": 0.5}
+    runs = simulate_message_passing(V, 3, steps=2, dim=300, runs=12, **model)
+    compare(state_evolution(V, 3, steps=2, **model), runs).check(precision=0.05)

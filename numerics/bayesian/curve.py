@@ -1,0 +1,201 @@
+"""Every solution of the Bayes student's equations, as the curve α(g).
+
+A stretch on which α rises is a stable branch. Knowing nothing (g = 0) and knowing the weights
+exactly (g = ∞) can each be one more.
+"""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.optimize import brentq, minimize_scalar
+
+from numerics.averages import bayes_averages
+from numerics.codegen.equations import of_system
+from numerics.model import laws
+from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import Model, Prior
+from numerics.model.support import require
+from numerics.model.teacher import as_teacher
+from numerics.sides.example import Conjugates
+from numerics.sides.weight import WeightSide
+from theory.errors import UnsupportedError
+from theory.macroscopic import bayes, closures
+
+FAINT, EXACT = 1e-8, 1e-13
+"""The curve runs from this signal-to-noise ratio, until x is this share of the prior's x."""
+NO_GAP = 1e-20
+"""This share of T stands for the T − q = 0 of exact recovery."""
+SHORT_STEP, LONG_STEP, BEND = 0.5, 3.0, 0.1
+"""The steps in ln g. They grow where the slope of ln α changes by less than `BEND` in one."""
+ROUNDING = 1e-6
+"""A smaller relative change of α is no turn of the curve."""
+TOLERANCE = 1e-10
+
+
+class Point(NamedTuple):
+    """A solution. At any α, its free entropy is `of_weights` + α·`of_example`."""
+
+    g: float
+    alpha: float
+    q: float
+    x: float
+    of_weights: float
+    of_example: float
+
+    def entropy(self, alpha: float) -> float:
+        """φ at that α."""
+        return self.of_weights + alpha * self.of_example
+
+
+class Branch(NamedTuple):
+    """The stable solutions from α = `low` to `high`. A single point is one for all those α."""
+
+    low: float
+    high: float
+    points: list[Point]
+
+
+class Curve:
+    """The curve of one `bayes_model`."""
+
+    def __init__(self, model: Model) -> None:
+        self.teacher, self.modes, self.prior = model.teacher, model.teacher.modes, model.prior
+        structure = closures.Structure(is_frozen=False, has_spectrum=True, has_penalty=True)
+        self.weight = WeightSide(closures.equilibrium(structure), model)
+        self._weights = of_system(bayes.weight_side, bayes.system(), "g share s w c f_w")
+        self._examples = of_system(bayes.example_side, bayes.system(), "g FF mean_E")
+        self.at = lru_cache(maxsize=1024)(self._at)
+        self.origin = self.at(0.0)
+        first = self.at(FAINT * self.modes.spectrum.mean() / self.weight.top / self.origin.x)
+        self.weak = self._weak(first)
+        self.points = self._with_turns(self._trace(first))
+        self.branches = self._branches()
+
+    def _at(self, g: float) -> Point:
+        """The solution at one g. With R = T and no drift, the conjugates have m = k."""
+        at = self.weight.nodes(Conjugates(self.modes.variance, 0.0, g, g))
+        q, x, of_weights = map(float, self._weights(g, at.share, at.s, at.w, at.c, at.free_energy))
+        FF, log_Z = bayes_averages(self.teacher, q, max(x, NO_GAP * q) + self.modes.outside)
+        alpha, of_example = self._examples(g, FF or math.nan, -log_Z)
+        return Point(float(g), float(alpha), q, x, of_weights, of_example)
+
+    def _trace(self, first: Point) -> list[Point]:
+        """Points so close that neither x nor the slope of ln α changes much between two."""
+        points, step, slope = [first], LONG_STEP, 0.0 if self.weak else 1.0
+        while (last := points[-1]).x > EXACT * self.origin.x:
+            points.append(point := self.at(last.g * math.exp(step)))
+            earlier, slope = slope, math.log(point.alpha / last.alpha) / step
+            # A power law ends in a bend that grows at most as fast as g.
+            straight = math.log(BEND / (abs(slope - earlier) + ROUNDING)) / 2
+            fall = math.log(last.x / point.x) / step
+            step = max(SHORT_STEP, min(straight, 2 * step, LONG_STEP)) / max(1.0, fall / 3)
+        return points
+
+    def _with_turns(self, points: list[Point]) -> list[Point]:
+        """The points without those on which α has not moved, and with each turn located."""
+        logs = np.log([point[:2] for point in points]).T
+        # A spline shows a pair of turns that lies between two points.
+        between = CubicSpline(*logs).derivative().roots(extrapolate=False)
+        first, *rest = sorted(points + [self.at(math.exp(u)) for u in between])
+        kept = [first]
+        for point in rest:
+            if abs(point.alpha / kept[-1].alpha - 1) > ROUNDING:
+                kept.append(point)
+        kept[-1] = rest[-1]  # The curve must end where x vanishes.
+        for index in range(1, len(kept) - 1):
+            before, point, after = kept[index - 1 : index + 2]
+            if (point.alpha > before.alpha) == (point.alpha > after.alpha):
+                kept[index] = self._turn(before, after, is_top=point.alpha > before.alpha)
+        return kept
+
+    def _turn(self, before: Point, after: Point, *, is_top: bool) -> Point:
+        sign = -1 if is_top else 1
+        found = minimize_scalar(
+            lambda u: sign * self.at(math.exp(u)).alpha,
+            bounds=np.log([before.g, after.g]),
+        )
+        return self.at(math.exp(found.x))
+
+    def _weak(self, first: Point) -> float | None:
+        """α(g → 0). It is zero if each example tells something to a student who knows nothing."""
+        growth = self.at(2 * first.g).alpha / first.alpha
+        if not growth > 2**-0.5:
+            raise UnsupportedError(
+                f"The labels of {self.teacher} say nothing about the mean of y or of y², so "
+                "message passing never starts to learn, and there is no curve to trace."
+            )
+        return first.alpha if growth < 2**0.5 else None
+
+    def _branches(self) -> list[Branch]:
+        """The stable branches, in the order of g. The last has no greatest α."""
+        found = [Branch(0.0, self.weak or 0.0, [self.origin])]
+        for before, point in pairwise(self.points if self.weak else [self.origin, *self.points]):
+            if point.alpha > before.alpha:
+                # A rise extends the last branch if that ends here, and otherwise starts a new one.
+                earlier = found.pop().points if found[-1].points[-1] is before else [before]
+                found.append(Branch(earlier[0].alpha, point.alpha, [*earlier, point]))
+        end, gap = self.points[-1], NO_GAP * self.modes.variance
+        FF, log_Z = bayes_averages(self.teacher, end.q, gap + self.modes.outside)
+        exact = Point(math.inf, math.inf, end.q + end.x, 0.0, end.of_weights, log_Z)
+        is_rising, low = found[-1].points[-1] is end, 0.0
+        if (pinned := gap * FF) > ROUNDING:
+            # Each label that gives y exactly fixes one of the weights that have a density.
+            free = sum(share for share, law in self.prior.parts if np.ptp(law.support()))
+            low = end.alpha if is_rising else self.modes.rank * free / pinned
+            exact = exact._replace(of_weights=math.inf)
+        elif is_rising:  # The last branch goes on, with an x that counts as zero.
+            return [*found[:-1], Branch(found[-1].low, math.inf, [*found[-1].points, exact])]
+        return [*found, Branch(low, math.inf, [exact])]
+
+    def on(self, branch: Branch, alpha: float) -> Point:
+        """A branch's solution at one α."""
+        index = int(np.searchsorted([point.alpha for point in branch.points[:-1]], alpha))
+        if not index or branch.points[index].g == math.inf:
+            return branch.points[index]
+        low, high = (point.g for point in branch.points[index - 1 : index + 1])
+        g = brentq(lambda g: self.at(g).alpha - alpha, low, high, xtol=1e-300, rtol=TOLERANCE)
+        return self.at(g)
+
+    def solutions(self, alpha: float) -> list[Point]:
+        """The stable solutions at one α. Message passing stops at the first."""
+        return [self.on(each, alpha) for each in self.branches if each.low <= alpha <= each.high]
+
+    def jump(self) -> tuple[float, float] | tuple[None, None]:
+        """The α from which the last branch is the optimum, and that from which it is alone."""
+        *earlier, last = self.branches
+        if not earlier or last.low == self.weak:  # One branch, or one that rises from g = 0.
+            return None, None
+        alone = max(branch.high for branch in earlier)
+
+        def lead(alpha: float) -> float:
+            *others, own = (point.entropy(alpha) for point in self.solutions(alpha))
+            return own - max(others)
+
+        if lead(last.low) >= 0:
+            return last.low, alone
+        return brentq(lead, last.low, alone, xtol=1e-300, rtol=TOLERANCE), alone
+
+
+def bayes_model(solver: str, teacher: AnyTeacher | None) -> Model:
+    """The model of the student who knows the teacher's likelihood and the law of its weights."""
+    model = Model(None, teacher=as_teacher(teacher))
+    require(solver, model.features())
+    if model.teacher.modes.weights is not None:
+        raise UnsupportedError(
+            "The Bayes student knows the distribution of the teacher's weights, but these are "
+            "listed. Give weights= a distribution. For normal weights whose variance differs "
+            "between inputs, multiply the spectrum by that variance instead."
+        )
+    law = getattr(teacher, "weights", None) or laws.Normal(0.0, 1.0)
+    return replace(model, prior=Prior.checked(0.0, None, law))
+
+
+@lru_cache(maxsize=32)
+def curve_of(teacher: AnyTeacher) -> Curve:
+    """The curve of a teacher, which is traced once."""
+    return Curve(bayes_model("bayes", teacher))
