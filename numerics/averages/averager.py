@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numerics.averages import integrals
-from numerics.averages.integrals import TOLERANCE, KernelIntegrals, Loss, OverContinuum
+from numerics.averages.integrals import TOLERANCE, OverContinuum
+from numerics.averages.kernel_integrals import KernelIntegrals, Loss, kernel_rule
 from numerics.averages.losses import Shape, has_energy, shape_of
 from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
@@ -185,7 +186,7 @@ class Averager:
             if not isinstance(part, Branches):
                 outer = OverContinuum(part, make, None)
                 part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
-            found = integrals.kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
+            found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
             labels = (
                 np.broadcast_to(part.labels, part.count)[found.branch] if self._is_in_h else None
             )

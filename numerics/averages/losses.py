@@ -8,17 +8,16 @@ import math
 from functools import cached_property, lru_cache
 
 import numpy as np
-import sympy as sp
 
+from numerics.averages.expressions import kernel_of, of_residual
 from numerics.codegen import Kernel, evaluate_many, generate, kinks
 from numerics.core.checks import Floats
-from numerics.functions.programs import compile_expressions
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.noise import TAIL_ROUNDING
 from numerics.model.task import REGRESSION
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, NoSolutionError, UnsupportedError
-from theory.symbols import label, lam, y
+from theory.symbols import lam
 
 FAR = np.array([1e10, 1e20])
 """The stabilities between which the growth of V is measured."""
@@ -26,19 +25,6 @@ MARGIN = 0.09
 """An average whose tail falls more slowly than this power is not complete within the tables."""
 BESIDE = np.array([-4e-16, 4e-16])
 """The relative distances from a kink at which V's slopes are taken."""
-
-
-def kernel_of(*outputs: sp.Expr) -> Kernel:
-    """The kernel of up to four expressions in λ, y and the label."""
-    return Kernel(compile_expressions(outputs, (lam, y), (), "numba").address, np.empty(0))
-
-
-def of_residual(expr: sp.Expr, variable: sp.Symbol) -> bool:
-    """Whether an expression in the field `variable` and the label sees only their difference."""
-    shifted = expr.xreplace({variable: variable + label})
-    return not shifted.has(label) or (
-        bool(shifted.is_polynomial()) and not shifted.expand().has(label)
-    )
 
 
 class Shape:

@@ -7,40 +7,49 @@ exp(−β[V(λ) + (λ − t)²/2x − E(t, x)])/√(2πx/β).
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from itertools import combinations
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
+from numerics.averages.expressions import (
+    cells_of,
+    in_one_variable,
+    kernel_of,
+    of_residual,
+    on_examples,
+    parsed,
+    values_at,
+    with_cells,
+)
 from numerics.averages.integrals import (
     MASS,
     TOLERANCE,
-    Loss,
     OverBranches,
     average,
     refined_at_changes,
     require_all,
 )
-from numerics.averages.losses import kernel_of, of_residual, shape_of
+from numerics.averages.kernel_integrals import Loss
+from numerics.averages.losses import shape_of
 from numerics.averages.panels import Measured, measured, nodes_of
-from numerics.codegen import Kernel, bind, evaluate_many, kinks
+from numerics.codegen import bind, kinks
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.branches import Angle, Branches, side_by_side
 from numerics.model.channel import Errors
 from numerics.model.smoothing import per_panel
 from numerics.model.task import CLASSIFICATION, REGRESSION
-from theory import EffectivePotential, Potential, spelling
-from theory.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
-from theory.potential.overflow import stabilised
+from theory import EffectivePotential, Potential
+from theory.errors import ConvergenceError, InputError, NoSolutionError
 from theory.symbols import h, label, lam, y
 
 Function = Callable[[np.ndarray, Floats, Floats | None], Floats]
 """It takes rows, t and the weight of each t. It gives a number for each cell within which it is
 smooth, and after that its values. Without weights, only the cells are wanted."""
+Values = Callable[[Floats, Any, Any], Floats]
+"""It gives the same from the variable, the labels and the teacher's fields."""
 
 NO_KINKS = np.empty((1, 0))
 DEVIATIONS = np.array([[-40.0, -8.5, -3, 0, 3, 8.5, 40]])
@@ -114,7 +123,7 @@ class Means(OverBranches):
             )
         return ConvergenceError(
             f"The mean does not converge for the examples near {where}. It may be infinite, as the "
-            "mean of V′² is at a cusp. Smooth the expression or the potential."
+            "mean of V′² is at a cusp. Smooth the expression or the loss."
         )
 
     def on_each(self) -> tuple[Floats, Floats]:
@@ -133,110 +142,42 @@ def _at_nodes(inner: Callable[..., Floats], weights: Floats, *arrays: Any) -> Fl
     return values
 
 
-def parsed(expr: Any) -> sp.Expr:
-    """A user's expression in h, label, y and λ. A condition counts as 1 or 0."""
-    if isinstance(expr, Potential):
-        spelling.require_set(expr.parameters)
-        return expr.value.xreplace({lam: h}) if expr.is_of_field else expr.value
-    if isinstance(expr, sp.logic.boolalg.Boolean) and not isinstance(expr, sp.Symbol):
-        expr = sp.Piecewise((1, expr), (0, True))
-    expr, known = (
-        spelling.expression("The expression", expr),
-        {s.name: s for s in (h, label, y, lam)},
-    )
-    if others := sorted(s.name for s in expr.free_symbols if s.name not in known):
-        raise InputError(
-            f"A mean is taken of an expression in h, label and y, but {expr} also has "
-            f"{', '.join(others)}. Give those values with .subs."
-        )
-    return expr.xreplace({symbol: known[symbol.name] for symbol in expr.free_symbols})
-
-
-def _in_one_variable(expr: sp.Expr, task: str, *, in_h: bool) -> sp.Expr:
-    """The expression in λ alone, or with `in_h` in h alone, for which λ then stands."""
-    if in_h:
-        return expr.xreplace({h: lam, lam: lam - label if task == REGRESSION else lam * label})
-    return expr.xreplace({h: lam + label if task == REGRESSION else lam * label})
-
-
-def _cells(expr: sp.Expr, without: set[sp.Symbol]) -> sp.Expr:
-    """A number that changes wherever the expression may jump or bend.
-
-    Within a condition, the base of each power counts too, so that no narrow band is missed.
-    """
-    switches = {part.lhs - part.rhs for part in expr.atoms(sp.core.relational.Relational)}
-    switches |= {part.args[0] for part in expr.atoms(sp.Abs, sp.sign, sp.Heaviside)}
-    switches |= {
-        a - b for part in expr.atoms(sp.Max, sp.Min) for a, b in combinations(part.args, 2)
-    }
-    switches |= {part.base for switch in switches for part in switch.atoms(sp.Pow)}
-    kept = sorted((s for s in switches if s.free_symbols and not s.free_symbols & without), key=str)
-    digits = [
-        sp.Piecewise((1, stabilised(s) > 0), (-1, stabilised(s) < 0), (0, True)) for s in kept
-    ]
-    return sp.Add(*(3**place * digit for place, digit in enumerate(digits)))
-
-
-@lru_cache(maxsize=256)
-def _compiled(expr: sp.Expr, *, by_powers: bool = False) -> Kernel:
-    """The cells and the value, or `by_powers` the cells and the coefficients of 1, y and y²."""
-    parts = (
-        [expr.diff(y, n).subs(y, 0) / math.factorial(n) for n in range(3)] if by_powers else [expr]
-    )
-    return kernel_of(_cells(expr, set()), *map(stabilised, parts))
-
-
-def _values(kernel: Kernel, variable: Floats, labels: Any, fields: Any = 0.0) -> Floats:
-    arrays = (np.ravel(array) for array in np.broadcast_arrays(variable, fields, labels))
-    return evaluate_many(kernel, *arrays).reshape(4, *variable.shape)
-
-
-def on_examples(
-    expr: Any, task: str, scores: ArrayLike, labels: ArrayLike, fields: ArrayLike | None = None
-) -> Floats:
-    """The values of an expression or a loss on examples with these h, labels and y."""
-    expr = _in_one_variable(parsed(expr), task, in_h=True)
-    if fields is None and expr.has(y):
-        raise UnsupportedError("These examples have no teacher's field y. Use h and label.")
-    arrays = np.broadcast_arrays(scores, labels, 0.0 if fields is None else fields)
-    return _values(_compiled(expr), *arrays)[1]
+def _labels_and_fields(branches: Branches, rows: np.ndarray) -> tuple[Any, Any]:
+    fields = 0.0 if branches.fields is None else branches.fields
+    return per_panel(branches.labels, rows), per_panel(fields, rows)
 
 
 class _Learning:
-    """Turns a function of the loss's variable after learning into one of t."""
+    """What learning with E at the stiffness x makes of an example's t."""
 
     def __init__(self, E: EffectivePotential, x: float, teacher: AnyTeacher) -> None:
         self.V, self.x, self.beta = E.potential, x, float(E.beta)
-        self.shape, self.loss = (
-            shape_of(self.V, teacher),
-            Loss(bind(E), x, NO_KINKS, has_label=True),
-        )
+        self.shape = shape_of(self.V, teacher)
+        self.loss = Loss(bind(E), x, NO_KINKS, has_label=True)
 
-    def __call__(self, after: Callable[..., Floats], branches: Branches) -> Function:
-        def function(rows: np.ndarray, t: Floats, weights: Floats | None) -> Floats:
-            E, slope, _, ratio = self.loss(branches, rows, t)
-            if np.isnan(slope).any():
-                self.loss.raise_failure(
-                    branches, *(each[np.isnan(slope).any(axis=1)][0] for each in (rows, t))
-                )
-            labels, fields = (per_panel(each, rows) for each in (branches.labels, branches.fields))
-            means, fields = t - self.x * slope, 0.0 if fields is None else fields
-            if self.beta < math.inf:
-                assert weights is not None  # The thermal mean is smooth, and so has no cells.
-                inner = lambda *arrays: self._thermal(after, *arrays)  # noqa: E731
-                return _at_nodes(inner, weights, t, E, means, ratio, labels, fields)
-            if (points := kinks(self.V, np.ravel(labels + 0 * t[:, :1]))[:, None]).size:
-                # An example on a kink lies exactly there, which decides an indicator.
-                nearest = np.abs(points - means[..., None]).argmin(axis=2)
-                nearest = np.take_along_axis(points[:, 0], nearest, axis=1)
-                means = np.where((ratio == 0) & np.isfinite(nearest), nearest, means)
-            return after(means, labels, fields)
-
-        return function
+    def values(
+        self, after: Values, branches: Branches, rows: np.ndarray, t: Floats, weights: Floats | None
+    ) -> Floats:
+        """A `Function` of t, from one of the loss's variable `after` learning."""
+        E, slope, _, ratio = self.loss(branches, rows, t)
+        for failed in np.flatnonzero(np.isnan(slope).any(axis=1)):
+            self.loss.raise_failure(branches, rows[failed], t[failed])
+        means, (labels, fields) = t - self.x * slope, _labels_and_fields(branches, rows)
+        if self.beta < math.inf:
+            assert weights is not None  # The thermal mean is smooth, and so has no cells.
+            return _at_nodes(
+                partial(self._thermal, after), weights, t, E, means, ratio, labels, fields
+            )
+        if (points := kinks(self.V, np.ravel(labels + 0 * t[:, :1]))).size:
+            # An example on a kink lies exactly there, which decides an indicator.
+            nearest = np.abs(points[:, None] - means[..., None]).argmin(axis=2)
+            nearest = np.take_along_axis(points, nearest, axis=1)
+            means = np.where((ratio == 0) & np.isfinite(nearest), nearest, means)
+        return after(means, labels, fields)
 
     def _thermal(
         self,
-        after: Callable[..., Floats],
+        after: Values,
         weights: Floats,
         t: Floats,
         E: Floats,
@@ -246,14 +187,14 @@ class _Learning:
         fields: Floats,
     ) -> Floats:
         """The means over λ at each t. Its weights must add up to 1, so that no mode is missed."""
-        variance, value = self.x / self.beta, _compiled(self.V.value)
+        variance, value = self.x / self.beta, with_cells(self.V.value)
         deviations = np.sqrt(variance * np.maximum(ratio, EXPONENT_ERROR**2))
         is_near = self.beta * np.abs(E) <= LARGEST_EXPONENT
         factors = weights * is_near * deviations / math.sqrt(2 * math.pi * variance)
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             steps = deviations[rows, None] * z
-            losses = _values(value, means[rows, None] + steps, labels[rows, None])[1]
+            losses = values_at(value, means[rows, None] + steps, labels[rows, None])[1]
             losses += ((means - t)[rows, None] + steps) ** 2 / (2 * self.x) - E[rows, None]
             exponents = -self.beta * losses * is_near[rows, None]
             return np.nan_to_num(factors[rows, None] * np.exp(exponents))[None]
@@ -272,6 +213,102 @@ class _Learning:
         return np.where(is_near, found, after(means, labels, fields)[1:])
 
 
+class _Mean:
+    """An expression and a student, and the fewest integrals that give the mean.
+
+    Attributes:
+        expr: The expression in the loss's variable, which is h if `in_h`.
+        is_of_residual: Whether all depends on the residual alone, which needs no sum over labels.
+        by_powers: Whether it is at most quadratic in y, so that the moments of y given t serve.
+    """
+
+    def __init__(
+        self,
+        given: sp.Expr,
+        teacher: AnyTeacher,
+        student: tuple[float, float, float],
+        learning: _Learning | None,
+    ) -> None:
+        self.task, self.channel, self.learning = teacher.task, teacher.channel, learning
+        self.in_h = learning.shape.is_in_h if learning else given.has(h)
+        self.expr = expr = in_one_variable(given, self.task, in_h=self.in_h)
+        self.is_of_residual = self.task == REGRESSION and not expr.has(y if self.in_h else label, y)
+        if self.in_h:
+            self.is_of_residual &= of_residual(expr, lam) and (
+                not learning or learning.shape.is_of_residual
+            )
+        self.by_powers = bool(expr.has(y) and expr.is_polynomial(y) and expr.diff(y, 3) == 0)
+        self.kernel = with_cells(expr, by_powers=self.by_powers)
+        self.deviation = math.sqrt(teacher.modes.variance)
+        self.excess, self.D, self.intercept = student
+        if not self.is_of_residual:
+            self.D = max(self.D, (LEAST_ANGLE * (self.channel.baseline + self.excess)) ** 2)
+
+    def __call__(self) -> float:
+        channel, make = self.channel, self._over_t
+        has_fields = self.task == REGRESSION and channel.is_noiseless  # Each branch has one y.
+        if self.expr.has(y) and not (self.by_powers or has_fields):
+            examples, make = (
+                channel.examples(1 - channel.baseline, FIELD_BLUR**2, None, True),
+                self._over_y,
+            )
+        else:
+            constant = self.intercept - channel.offset if self.intercept else None
+            examples = channel.examples(self.excess, self.D, constant, not self.is_of_residual)
+        outer = cells_of(self.expr, {lam} if has_fields else {lam, y})
+        cells = partial(self._cells, outer) if outer != 0 else None
+        _, *sums = average(examples, make, TOLERANCE, cells)
+        return float(sum(term * self.deviation**power for power, term in enumerate(sums)))
+
+    def _cells(self, cells: sp.Expr, labels: Any, fields: Floats) -> Floats:
+        return values_at(kernel_of(cells), fields, labels, self.deviation * fields)[0]
+
+    def _values(self, variable: Floats, labels: Any, fields: Any) -> Floats:
+        found = values_at(self.kernel, variable, labels, self.deviation * fields)
+        return found if self.by_powers else found[:2]
+
+    def _over_t(self, branches: Branches) -> Means:
+        if self.is_of_residual:
+            branches = branches._replace(labels=0.0)
+        elif not self.in_h:
+            branches = branches.in_lam(self.task)
+        angle = Angle.of(self.excess, self.D) if self.by_powers else None
+        if learning := self.learning:
+            function = partial(learning.values, self._values, branches)
+            return Means(
+                branches, function, learning.shape.kinks(branches.labels, learning.x), angle
+            )
+
+        def fresh(rows: np.ndarray, t: Floats, _: Floats | None) -> Floats:
+            return self._values(t, *_labels_and_fields(branches, rows))
+
+        return Means(branches, fresh, NO_KINKS, angle)
+
+    def _over_y(self, branches: Branches) -> Means:
+        """Any other function of y needs one more integral. On these branches t is y."""
+        angle, of_y = (
+            Angle.of(self.channel.baseline + self.excess, self.D),
+            cells_of(self.expr, {lam}),
+        )
+
+        def given_y(weights: Floats, fields: Floats, labels: Floats) -> Floats:
+            found = Branches.at_fields(fields, weights, angle)
+            found = found._replace(shift=found.shift + self.intercept, labels=labels)
+            return self._over_t(found).on_each()[1]
+
+        def function(rows: np.ndarray, t: Floats, weights: Floats | None) -> Floats:
+            labels = per_panel(branches.labels, rows)
+            found = (
+                np.empty((1, *t.shape))
+                if weights is None
+                else _at_nodes(given_y, weights, t, labels)
+            )
+            found[0] = self._cells(of_y, labels, t)
+            return found
+
+        return Means(branches, function)
+
+
 def mean_of(
     expr: Any,
     teacher: AnyTeacher,
@@ -288,81 +325,18 @@ def mean_of(
         excess, D, intercept: The student, as `Channel.errors` takes it.
         learnt: For training examples, the effective potential and the student's x.
     """
-    given, task, channel = parsed(expr), teacher.task, teacher.channel
+    given = parsed(expr)
     if given.has(label) and not teacher.has_labels:
         raise InputError(f"{teacher} has no labels, so {given} has no mean. Use h and y.")
     learning = _Learning(*learnt, teacher) if learnt and learnt[1] else None
-    in_h = given.has(h) if learning is None else learning.shape.is_in_h
-    expr = _in_one_variable(given, task, in_h=in_h)
-    is_of_residual = task == REGRESSION and not expr.has(y)
-    is_of_residual &= of_residual(expr, lam) if in_h else not expr.has(label)
-    is_of_residual &= not (learning and in_h and not learning.shape.is_of_residual)
-    if not is_of_residual:
-        D = max(D, (LEAST_ANGLE * (channel.baseline + excess)) ** 2)
-    has_y = expr.has(y)
-    by_powers = bool(has_y and expr.is_polynomial(y) and expr.diff(y, 3) == 0)
-    deviation = math.sqrt(teacher.modes.variance)
-    kernel, count = _compiled(expr, by_powers=by_powers), 4 if by_powers else 2
-
-    def after(variable: Floats, labels: Any, fields: Any) -> Floats:
-        return _values(kernel, variable, labels, deviation * fields)[:count]
-
-    def over_t(branches: Branches) -> Means:
-        if is_of_residual:
-            branches = branches._replace(labels=0.0)
-        elif not in_h:
-            branches = branches.in_lam(task)
-
-        def fresh(rows: np.ndarray, t: Floats, _: Floats | None) -> Floats:
-            fields = 0.0 if branches.fields is None else branches.fields[rows, None]
-            return after(t, per_panel(branches.labels, rows), fields)
-
-        angle = Angle.of(excess, D) if by_powers else None
-        if learning is None:
-            return Means(branches, fresh, NO_KINKS, angle)
-        return Means(
-            branches,
-            learning(after, branches),
-            learning.shape.kinks(branches.labels, learning.x),
-            angle,
-        )
-
-    def over_z(weights: Floats, fields: Floats, labels: Floats) -> Floats:
-        found = Branches.at_fields(fields, weights, Angle.of(channel.baseline + excess, D))
-        return over_t(found._replace(shift=found.shift + intercept, labels=labels)).on_each()[1]
-
-    def over_y(branches: Branches) -> Means:
-        """Any other function of y needs one more integral. Here t is y."""
-
-        def function(rows: np.ndarray, t: Floats, weights: Floats | None) -> Floats:
-            labels = per_panel(branches.labels, rows)
-            cells = _values(kernel_of(_cells(expr, {lam})), t, labels, deviation * t)[:1]
-            if weights is None:
-                return cells
-            return np.concatenate([cells, _at_nodes(over_z, weights, t, labels)[1:2]])
-
-        return Means(branches, function)
-
-    is_given = task == REGRESSION and channel.is_noiseless  # Then each branch has its own y.
-    if has_y and not (by_powers or is_given):
-        examples, make = channel.examples(1 - channel.baseline, FIELD_BLUR**2, None, True), over_y
-    else:
-        constant = intercept - channel.offset if intercept else None
-        examples, make = channel.examples(excess, D, constant, not is_of_residual), over_t
-    outer = _cells(expr, {lam} if is_given else {lam, y})
-
-    def cells(labels: Floats, fields: Floats) -> Floats:
-        return _values(kernel_of(outer), labels, labels, deviation * fields)[0]
-
     try:
-        _, *sums = average(examples, make, TOLERANCE, cells if outer != 0 else None)
+        return _Mean(given, teacher, (excess, D, intercept), learning)()
     except _InfiniteError as error:
         if given.has(sp.oo, -sp.oo) and not math.isnan(error.args[0]):
             return float(error.args[0])
         raise NoSolutionError(
             f"{given} has no finite mean over the examples of {teacher}."
         ) from None
-    return float(sum(term * deviation**power for power, term in enumerate(sums)))
 
 
 @lru_cache(maxsize=32)

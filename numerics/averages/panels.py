@@ -192,8 +192,8 @@ class Integrand(ABC):
         """Integrate over each panel."""
 
     @abstractmethod
-    def scales(self, sizes: Floats) -> Floats:
-        """What each integral's error is compared with, given the sizes over all panels."""
+    def scales(self, sizes: Floats, found: Measured | None) -> Floats:
+        """What each integral's error is compared with, given its size over the panels found."""
 
     @abstractmethod
     def failure(self, found: Measured, panel: int) -> Exception:
@@ -212,7 +212,7 @@ def integrate(integrand: Integrand, panels: Floats, tolerance: float) -> Measure
     found, first = integrand.measure(panels), panels.shape[1]
     for turn in range(MOST_ROUNDS):
         totals = np.add.reduce(found.integrals, 2)
-        units = 1 / integrand.scales(totals[ABSOLUTE] + TINY)
+        units = 1 / integrand.scales(totals[ABSOLUTE] + TINY, found)
         total = sum((totals[ERROR:] @ units).tolist())
         if not turn and total <= tolerance:
             return found
@@ -309,7 +309,7 @@ def _locate(
     # A step that lies between an end's node and the end itself belongs to the bracket.
     low, is_jump = np.where(places, low, panels[LOW]), np.ones(which.size, dtype=bool)
     high = np.where(places < steps.shape[1] - 1, high, panels[HIGH])
-    finest = ROUNDING * np.maximum(np.abs(low), half / 1000)
+    finest = ROUNDING * np.max([np.abs(low), np.abs(high), half / 1000], axis=0)
     while (is_open := is_jump & (high - low > finest)).any():
         z = low[:, None] + (high - low)[:, None] * SECTIONS
         steps = np.abs(np.diff(integrand.probe(rows, z)[which, each]))

@@ -27,7 +27,7 @@ from theory.symbols import y
 class Clusters(AnyTeacher):
     """Draws a label σ, and then the input S = σ·mean/√N + Normal(0, Σ).
 
-    The best weights are Σ⁻¹·mean, and their field y has σy ~ Normal(T, T), where T is the mean of
+    The best weights are Σ⁻¹·mean, and their score y has σy ~ Normal(T, T), where T is the mean of
     mean²/spectrum.
 
     Args:

@@ -144,10 +144,10 @@ class Part(NamedTuple):
 @public
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Mixture:
-    """A law that is one of several, each with its own probability.
+    """A distribution that is one of several, each with its own probability.
 
     Args:
-        *components: Pairs (probability, law). A law is a frozen SciPy distribution, another
+        *components: Pairs (probability, part). A part is a frozen SciPy distribution, another
             `Mixture`, or a number, which is an exact value. The probabilities add up to 1.
 
     Example:

@@ -30,7 +30,7 @@ from theory.symbols import y
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class Teacher(AnyTeacher):
-    """Gives each normal input S a label, through its field `y = w*·S/√N`.
+    """Says how examples arise: a normal input S gets its label from the score `y = w*·S/√N`.
 
     By default the label is σ = sign(y + noise). With `probability` it is +1 with that probability,
     and otherwise −1. With `output` it is output + noise, and with `labels` it is drawn from a
@@ -44,8 +44,8 @@ class Teacher(AnyTeacher):
             jumps.
         labels: The distribution of a real label or a count, given y.
         spectrum: The inputs' variances. Each entry stands for an equal share of the N inputs.
-        weights: The teacher's `w*`, as one value per entry or as a law. The default is a random
-            direction whose entries have the mean square 1.
+        weights: The teacher's `w*`, as one value per entry or as a distribution. The default is a
+            random direction whose entries have the mean square 1.
         outside: The variance of a further part of y, which the student cannot see. Nothing is
             normalised, so y has the variance T = mean(spectrum·weights²) + outside.
 
@@ -107,7 +107,7 @@ class Teacher(AnyTeacher):
     ) -> "Teacher":
         """A teacher whose spectrum and weights fall as powers of the mode's rank i.
 
-        The spectrum has the mean 1, and the teacher's field the variance 1.
+        The spectrum has the mean 1, and the teacher's score the variance 1.
 
         Args:
             size: The number of entries. A simulation needs a `dim` that is a multiple of it.
@@ -163,7 +163,7 @@ class Teacher(AnyTeacher):
         return _build(self, self._noise_parts, self._weight_parts)
 
     def label(self, fields: ArrayLike, rng: np.random.Generator) -> Floats:
-        """Draw a label for each of the teacher's fields.
+        """Draw a label for each of the teacher's scores.
 
         Args:
             fields: Values of y.

@@ -16,7 +16,7 @@ import numpy as np
 import sympy as sp
 from numpy.polynomial import Chebyshev
 
-from numerics.averages.integrals import Loss, kernel_rule
+from numerics.averages.kernel_integrals import Loss, kernel_rule
 from numerics.backends.scalar import for_python
 from numerics.codegen import Kernel, bind, compile_kernel, evaluate_many
 from numerics.codegen.equations import of_system

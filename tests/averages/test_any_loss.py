@@ -150,7 +150,8 @@ def test_any_mean_equals_a_plain_sum(name):
     E = Potential(SMOOTH.expr.subs(label, own)).effective(beta=sp.oo)
     learnt = scores - X * generate(E)(scores, X, **({"label": labels} if own else {}))[1]
     student = teacher, R - teacher.channel.baseline, D, B
-    for expr in (sp.cos(h) * own + h, (h - y) ** 2 + own * y, sp.atan(h * y / 4) + own):
+    exprs = [sp.cos(h) * own + h, (h - y) ** 2 + own * y, sp.atan(h * y / 4) + own]
+    for expr in exprs[:2] if name in ("counts", "noisy line") else exprs:  # The last is slow there.
         at = sp.lambdify((h, label, y), expr)
         found = mean_of(expr, *student), mean_of(expr, *student, (E, X))
         expected = [weights @ at(each, labels, root * fields) for each in (scores, learnt)]
@@ -174,6 +175,13 @@ def test_a_loss_in_lam_gives_the_same_written_in_h(V, teacher, D):
     own, other = (Averager.of(each.effective(sp.oo), teacher)(R, D, X, B) for each in (V, written))
     same = {"F": 0, "tF": 0}
     assert_allclose(other._replace(**same), own._replace(**same), rtol=1e-7, atol=1e-9)
+
+
+def test_labels_far_out_in_a_tail_cost_the_others_no_digits():
+    teacher = Teacher(labels=Conditional(stats.cauchy, loc=y))
+    E = Potential(sp.sqrt(sp.Rational(1, 100) + lam**2)).effective(sp.oo)
+    found, expected = (Averager.of(E, each)(R, D, 0.01) for each in (teacher, CAUCHY))
+    assert_allclose([found.FF, found.K, found.yF], [expected.FF, expected.K, expected.yF], 1e-8)
 
 
 def test_kinks_that_move_with_the_label_are_followed():

@@ -1,0 +1,333 @@
+"""The averages of an effective potential over branches of examples.
+
+Solvers ask for these thousands of times, so the loops over a round's nodes are compiled.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numerics.averages.integrals import TOLERANCE, OverBranches
+from numerics.averages.panels import (
+    ERROR,
+    HIGH,
+    LOW,
+    NUDGE,
+    ROUNDING,
+    ROW,
+    SIZE,
+    SUM,
+    TAIL,
+    WEIGHTS,
+    Measured,
+    apply_rule,
+    nodes_of,
+)
+from numerics.backends.scalar import invoke, scratch
+from numerics.codegen import Kernel, evaluate_many, raise_failure
+from numerics.core.checks import Floats
+from numerics.model.branches import Branches, side_by_side
+from numerics.model.smoothing import compiled, per_panel
+from theory.errors import ConvergenceError
+
+OF_E, OF_SLOPE, OF_K, RATIO, OF_FF, OF_KK, ALONG, TILT, OF_T, JUMP, SIGNED = range(1, 12)
+"""The integrals after the mass. ALONG, TILT, OF_T and SIGNED are those of ∂E/∂t times f₁, f₂/sin θ,
+t and σ. JUMP is the part of ⟨−∂F/∂t⟩ that no value of K shows."""
+LONG = 1.7
+"""A feature of E needs cuts of its own if the deviation of t is this many times its width."""
+SLACK = 1e4
+"""The goal for ⟨K²⟩ is this much wider: it diverges as F starts to jump, and is not solved for."""
+KERNEL_ERROR = 1e-11
+"""The relative error of E and F that a panel's check allows for."""
+LEAST_JUMP = 1e-7
+"""A smaller relative step in F is the kernel's error, and so is K on a panel shorter than this."""
+FLOOR, LOW_FLOOR = 1e-3, 1e-5
+"""An integral is resolved no further than to its tolerance times these shares of a kindred one."""
+
+
+class Loss(NamedTuple):
+    """An effective potential at some x.
+
+    Attributes:
+        x: One number, or an array with one for each branch.
+        kinks: The t at which F or K may change suddenly, on a line for each branch or for all.
+        has_curvature: False for a kernel that gives no K.
+        has_energy: False if ⟨E⟩ is infinite, so that its tail is not to be followed.
+        has_label: Whether the kernel is given each branch's label.
+        blur: The width √(x/β) over which the kinks are rounded.
+    """
+
+    kernel: Kernel
+    x: Any
+    kinks: Floats
+    has_curvature: bool = True
+    has_energy: bool = True
+    has_label: bool = False
+    blur: float = 0.0
+
+    def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
+        """E, ∂E/∂t, K and 1 − xK at each t."""
+        x, labels = (
+            each[rows].repeat(t.shape[1]) if isinstance(each, np.ndarray) else np.array([each])
+            for each in (self.x, branches.labels if self.has_label else 0.0)
+        )
+        return evaluate_many(self.kernel, t.ravel(), x, labels).reshape(4, *t.shape)
+
+    def raise_failure(self, branches: Branches, row: int, t: Floats) -> None:
+        """Raise the kernel's own error, if it fails at one of these t on that row."""
+        rows = np.array([row])
+        for failed in t[~np.isfinite(self(branches, rows, t[None])[:3].sum(axis=0)[0])]:
+            x, label = (
+                float(np.ravel(per_panel(each, rows))[0]) for each in (self.x, branches.labels)
+            )
+            raise_failure(self.kernel, failed, x, label * self.has_label)
+
+
+INTEGRALS = SIGNED + 1
+TERMS = INTEGRALS * SIZE
+SHIFT, SCALE, X, LABEL, SIGN, SETTINGS = range(6)
+"""What the compiled loops know of each branch, and the number of those."""
+
+
+def _measure_kernel(
+    integrals: Floats,
+    nodes: Floats,
+    panels: Floats,
+    count: int,
+    z: Floats,
+    moments: Floats,
+    settings: Floats,
+    address: int,
+    data: Floats,
+    orders: int,
+) -> float:
+    """Fill `integrals`, and the first five lines of `nodes` with the kernel and the density."""
+    size = count * SIZE
+    values = scratch(4)
+    values[2] = values[3] = 0.0  # A kernel of descent leaves these alone.
+    terms = scratch(TERMS)
+    for panel in range(count):
+        own = settings[SETTINGS * panels[panel] :]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        for node in range(SIZE):
+            i = panel * SIZE + node
+            t, density = own[SHIFT] + own[SCALE] * z[i], moments[i]
+            invoke(address, t, own[X], data, values, own[LABEL])
+            for line in range(4):
+                nodes[i + line * size] = values[line]
+            nodes[i + 4 * size], slope, k = density, values[1], values[2]
+            pull = density * slope
+            found = (
+                density,
+                density * values[0],
+                pull,
+                density * k,
+                density * values[3],
+                pull * slope,
+                density * k * k,
+                moments[i + size] * slope,
+                moments[i + 2 * size] * slope,
+                pull * t,
+                0.0,
+                pull * own[SIGN],
+            )
+            for line in range(INTEGRALS):
+                terms[line * SIZE + node] = found[line]
+        for line in range(INTEGRALS):
+            apply_rule(
+                integrals[line * count + panel :],
+                INTEGRALS * count,
+                terms[line * SIZE :],
+                panels[panel:],
+                count,
+                False,
+            )
+        # Compare ∫F dt with the change of E across the panel, and then ∫K dt with that of F.
+        reach = abs(own[SHIFT]) + abs(own[SCALE]) * max(-low, high) + 100 * math.sqrt(own[X])
+        for order in range(orders):
+            rising = nodes[order * size + panel * SIZE :]
+            missed = abs(_unexplained(rising, rising[size:], own[SCALE] * (high - low) / 2))
+            missed -= KERNEL_ERROR * (abs(rising[0]) + abs(rising[SIZE - 1]))
+            if missed > 0 and own[SCALE]:
+                missed = max(missed - ROUNDING * reach * _largest(rising[size:]), 0.0)
+                place = (ERROR * INTEGRALS + OF_SLOPE + order) * count + panel
+                integrals[place] += _largest(terms) * missed / abs(own[SCALE])
+    return 0.0
+
+
+def _unexplained(values: Floats, rates: Floats, half: float) -> float:
+    """The rise of some values across a panel, less the integral of their rate."""
+    area = 0.0
+    for i in range(SIZE):
+        area += WEIGHTS[i] * rates[i]
+    return values[SIZE - 1] - values[0] - half * area
+
+
+def _largest(values: Floats) -> float:
+    found = 0.0
+    for i in range(SIZE):
+        found = max(found, abs(values[i]))
+    return found
+
+
+def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats) -> float:
+    """The rise of ∂E/∂t that K does not explain, between panels and on very short ones."""
+    size, square = count * SIZE, 0.0
+    for panel in range(count):
+        square += sums[OF_FF * count + panel]
+    for panel in range(count):
+        own = settings[SETTINGS * panels[panel] :]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        slopes = nodes[size + panel * SIZE :]
+        scale, rise = own[SCALE], 0.0
+        extent = abs(own[SHIFT]) + abs(scale * low) + math.sqrt(own[X])
+        if abs(scale) * (high - low) < LEAST_JUMP * extent:
+            rise = _unexplained(slopes, slopes[size:], scale * (high - low) / 2)
+        if panel + 1 < count and panels[ROW + panel + 1] == panels[ROW + panel]:
+            gap = (
+                abs(scale) * NUDGE * (panels[HIGH * count + panel + 1] - low)
+                + 100 * ROUNDING * extent
+            )
+            step, steepest = (
+                slopes[SIZE] - slopes[SIZE - 1],
+                abs(slopes[size + SIZE]) + abs(slopes[size + SIZE - 1]),
+            )
+            rise += step if rise or abs(step) > 4 * gap * steepest else 0.0
+        if scale and abs(rise) > LEAST_JUMP * (
+            abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square)
+        ):
+            sums[JUMP * count + panel] = nodes[4 * size + (panel + 1) * SIZE - 1] * rise / scale
+    return 0.0
+
+
+class KernelIntegrals(OverBranches):
+    """The integrals from the mass to `SIGNED`. `with_nodes` keeps all moments at each node.
+
+    A panel's error also compares ∫F dt and ∫K dt with the changes of E and F across it, which
+    exposes a feature that falls between the nodes.
+    """
+
+    rough = 3
+
+    def __init__(self, loss: Loss, branches: Branches, tolerance: float, with_nodes: bool = False):
+        self.loss, self.with_nodes = loss, with_nodes
+        given = (
+            branches.shift,
+            branches.scale,
+            loss.x,
+            branches.labels * loss.has_label,
+            branches.signs,
+        )
+        if np.ndarray not in map(type, given) and branches.count == 1:
+            self.settings, self.length, self.root = (
+                np.array(given, float),
+                abs(branches.scale),
+                loss.x**0.5,
+            )
+        else:
+            self.settings = np.empty((branches.count, SETTINGS))
+            for column, values in enumerate(given):
+                self.settings[:, column] = values
+            self.length, self.root = np.abs(self.settings[:, SCALE]).max(), np.max(loss.x) ** 0.5
+        kinks = loss.kinks
+        if kinks.size and self.length > LONG * loss.blur > 0:
+            beside = kinks[..., None] + loss.blur * _cuts_about(self.length / loss.blur)
+            kinks = beside.reshape(len(kinks), -1)
+        if self.length > LONG:  # V itself is expected to vary over t of order one.
+            unit = _cuts_about(self.length)
+            kinks = side_by_side(kinks, unit) if kinks.size else unit
+        super().__init__(branches, kinks, tolerance)
+
+    def probe(self, rows: np.ndarray, z: Floats) -> Floats:
+        return self.loss(self.branches, rows, self.branches.t(rows, z))
+
+    def measure(self, panels: Floats) -> Measured:
+        (rows, _, z), (address, data) = nodes_of(panels), self.loss.kernel
+        moments = np.ascontiguousarray(self.branches.law(rows, z, self.with_nodes))
+        integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
+        nodes, orders = (
+            np.empty((10 if self.with_nodes else 5, *z.shape)),
+            1 + self.loss.has_curvature,
+        )
+        compiled(_measure_kernel)(
+            integrals, nodes, panels, rows.size, z, moments, self.settings, address, data, orders
+        )
+        if self.with_nodes:
+            nodes[4:] = moments
+        return Measured(panels, integrals, nodes)
+
+    def floors(self, sizes: Floats) -> Floats:
+        mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
+        least_f, least_k = LOW_FLOOR * k * self.root, FLOOR * f / max(self.length, self.root)
+        e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
+        squares = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
+        if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.
+            squares, k = (squares[0], math.inf), SLACK * k
+        weighted = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
+        return np.array(
+            [mass, e, f + least_f, k + least_k, math.inf, *squares, *weighted, *[math.inf] * 3]
+        )
+
+    def run(self) -> Measured:
+        panels, integrals, nodes = found = super().run()
+        if self.loss.has_curvature:
+            compiled(_find_jumps)(integrals[SUM], nodes, panels, panels.shape[1], self.settings)
+        return found
+
+    def failure(self, found: Measured, panel: int) -> Exception:
+        rows, _, z = nodes_of(found.panels[:, [panel]])
+        t = self.branches.t(rows, z)[0]
+        self.loss.raise_failure(self.branches, rows[0], t)
+        return ConvergenceError(
+            f"The average over examples does not converge near t = {t[0]:g}, at x = "
+            f"{self.root**2:g}. The update F is too rough there, or F² has no finite mean. "
+            "Smooth the loss, or lower β."
+        )
+
+
+def _cuts_about(length: float) -> Floats:
+    """Cuts about a feature of width 1 at 0, which first panels of this length would hide."""
+    return _graded(math.ceil(math.log(length / LONG / 1.5, 6)))
+
+
+@lru_cache
+def _graded(levels: int) -> Floats:
+    distances = 6.0 ** np.arange(1, levels + 1)
+    return np.concatenate([-distances, [0.0], distances])[None]
+
+
+class Rule(NamedTuple):
+    """The nodes of `kernel_rule`, with the kernel's values, and the moments times the weights.
+
+    `branch` is each node's branch. `jump` has the `JUMP` of each branch.
+    """
+
+    branch: np.ndarray
+    t: Floats
+    E: Floats
+    F: Floats
+    K: Floats
+    ratio: Floats
+    weight: Floats
+    along: Floats
+    tilt: Floats
+    along_along: Floats
+    along_across: Floats
+    across_across: Floats
+    jump: Floats
+
+
+def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) -> Rule:
+    """A quadrature rule on each branch that is adapted to an effective potential."""
+    found = KernelIntegrals(loss, branches, tolerance, with_nodes=True).run()
+    rows, half, z = nodes_of(found.panels)
+    found.nodes[1] *= -1
+    found.nodes[4:] *= half[:, None] * WEIGHTS
+    columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
+    t, jumps = (
+        branches.t(rows, z[:, 1:-1]),
+        np.bincount(rows, found.integrals[SUM, JUMP], branches.count),
+    )
+    return Rule(rows.repeat(t.shape[1]), t.ravel(), *columns, jumps)
