@@ -22,6 +22,7 @@ from numerics.model.model import Prior
 from numerics.model.task import row_map
 from numerics.offline.potential_values import kernel_of
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
+from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular
 from theory import Potential
 from theory.errors import EquilearnError, InputError
@@ -34,6 +35,8 @@ ROUNDING = 1e-5
 """Trials whose quantities differ by a smaller share are equal."""
 REFINEMENTS = 3
 """The most trials between the decades. The quantity is flat there, and has sampling error."""
+TAIL_ROWS = 10
+"""So many of the least left-out margins show how their distribution falls off."""
 USUAL_TRIALS = 12
 """The length of the progress bar, for each parameter."""
 AGREEMENT = 0.02
@@ -140,10 +143,13 @@ class _Search:
         wanted = replace(model, loss=V.effective(beta=sp.oo), prior=prior)
         return self.fit if wanted == model else refit(self.fit, wanted)
 
-    def measured(self, left_out: LeftOut) -> float:
+    def measured(self, fit: BatchMinimum, left_out: LeftOut) -> float:
+        objective = fit.problem.objective
+        if self.quantity == "loss" and has_classes(objective):
+            return max(left_out.loss, _unseen_loss(objective, left_out.fields))
         if isinstance(self.quantity, str):
             return float(getattr(left_out, self.quantity))
-        labels = self.fit.problem.objective.examples.labels
+        labels = objective.examples.labels
         signs, offsets, _ = row_map(self.quantity, labels, self.fit.task)
         kernel, arguments = kernel_of(self.quantity.value), signs * left_out.fields + offsets
         return float(evaluate_many(kernel, arguments, np.ones(1), labels)[0].mean())
@@ -160,7 +166,7 @@ class _Search:
                 left_out = LeftOut.of(objective, one_step(fit.problem.local_form(), rough=True).t)
         except EquilearnError:
             return _Trial(math.inf, values)
-        error = self.measured(left_out)
+        error = self.measured(fit, left_out)
         if all(error < other.error for other in self.trials):
             self.fit = fit
         self.trials.append(_Trial(error, values))
@@ -186,6 +192,19 @@ class _Search:
         place, is_inside = _scan(error, core)
         note = f"The best {name} is at an end: beyond it the fit fails, or predicts no better."
         return inner[place]._replace(notes=(note,) * (not is_inside) + inner[place].notes)
+
+
+def _unseen_loss(objective: Objective, scores: Floats) -> float:
+    """The loss from errors too rare to occur among the rows, for margins with an exponential tail.
+
+    Where all left-out rows are right, their own loss would favour ever larger weights.
+    """
+    signs, _, labels = objective.examples
+    least = np.sort(scores * labels)[:TAIL_ROWS]
+    if not (width := least[-1] - least.mean()) > 0:
+        return 0.0
+    wrong = min(len(least) * math.exp(-max(least[-1], 0) / width), 1) / len(labels)
+    return wrong * LeftOut.of(objective, -width * labels * signs).loss
 
 
 def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:
@@ -232,7 +251,7 @@ def tune_fit(
     with progress_bar(USUAL_TRIALS ** len(model.axes), "Tuning", progress) as bar:
         best = search.best({}, bar.update)
         if not (search.path or search.is_checked):
-            checked = search.measured(search.fit.left_out)
+            checked = search.measured(search.fit, search.fit.left_out)
             if not math.isclose(checked, best.error, rel_tol=AGREEMENT):
                 search.is_checked, search.trials = True, []
                 best = search.best({}, bar.update)

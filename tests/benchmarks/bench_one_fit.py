@@ -14,16 +14,23 @@ from tests.benchmarks.study_one_fit import LASSO, SQUARE
 from theory import catalog
 
 ROWS, DIM = 2000, 500
-cpu_times = partial(best_times, clock=time.process_time, repeats=2)
+cpu_times = partial(best_times, clock=time.process_time, repeats=1)
 
 
 def tuned(V, X, labels, **model):
     return tune(batch_minimum, V, X, labels, intercept=True, **model).fit
 
 
-def against_scikit_learn():
+def independent(size, dim):
+    """Inputs on which scikit-learn's solvers need few iterations."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(size, dim))
+    return X, X[:, ::5] @ rng.normal(size=dim // 5) / np.sqrt(dim / 5) + rng.normal(size=size)
+
+
+def against_scikit_learn(inputs):
     """LogisticRegressionCV tries ten ridges by default, and RidgeCV is given as many."""
-    X, targets = correlated(2 * ROWS, DIM)
+    X, targets = inputs(2 * ROWS, DIM)
     logistic, least_squares = {"V": catalog.logistic()}, {"V": SQUARE, "task": "regression"}
     lasso = least_squares | {"penalty": LASSO, "ridge": 0, "over": "strength"}
     for peer, labels, model in (
@@ -40,14 +47,15 @@ def against_scikit_learn():
         ratio = np.divide(*losses.mean(axis=1))
         assert ratio < 1.02
         detail = f"{own:.2f} s; held-out loss {ratio:.3f} of theirs"
-        yield Row(f"Tuning, {ROWS} × {DIM}", type(peer).__name__, theirs / own, 2, detail=detail)
+        work = f"Tuning, {ROWS} × {DIM} {inputs.__name__} inputs"
+        yield Row(work, type(peer).__name__, theirs / own, 2, detail=detail)
 
 
 def growth():
     X, targets = correlated(10 * ROWS, DIM)
     calls = [partial(tuned, catalog.logistic(), X[:n], np.sign(targets[:n])) for n in (None, ROWS)]
     for name, figures in (
-        ("time", cpu_times(*calls, repeats=1)),
+        ("time", cpu_times(*calls)),
         ("memory", map(peak_memory, calls)),
     ):
         yield Row("Tuning on ten times the rows", name, np.divide(*figures), 12, at_most=True)
@@ -55,5 +63,6 @@ def growth():
 
 def run():
     warnings.simplefilter("ignore")
-    yield from against_scikit_learn()
+    for inputs in (correlated, independent):
+        yield from against_scikit_learn(inputs)
     yield from growth()

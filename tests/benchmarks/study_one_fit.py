@@ -20,6 +20,7 @@ from theory import Potential, catalog
 from theory.symbols import lam
 
 MOST_ROWS = 400
+REFITTED_ROWS = 200
 STRENGTH = sp.Symbol("strength", positive=True)
 LASSO = Potential(STRENGTH * abs(lam))
 SQUARE = catalog.quadratic(0)
@@ -64,7 +65,7 @@ def refitted_loss(V, X, labels, **model):
     return np.mean([*map(sp.lambdify(lam, V.expr), margins)])
 
 
-def left_out(rows=MOST_ROWS):
+def left_out(rows=REFITTED_ROWS):
     losses = {
         "classification": {
             "logistic": (catalog.logistic(), None),

@@ -145,6 +145,16 @@ def test_a_loss_is_tuned_by_a_fixed_quantity():
         tune(*arguments, over="size", quantity="loss", **model)
 
 
+def test_separable_rows_do_not_drive_the_ridge_to_zero():
+    X, _, truth = examples(2000, 3, "signs")
+    scores = (X - 0.5) @ truth
+    clear = np.flatnonzero(np.abs(scores) > 0.3)[:60]  # Fresh rows may fall into this gap.
+    best = tune(batch_minimum, LOGISTIC, X[clear], np.sign(scores[clear]), intercept=True)
+    assert best.fit.left_out.error == 0
+    assert not best.notes
+    assert np.abs(best.fit.weights).max() < 50
+
+
 def test_a_limit_is_noted():
     X, _, truth = examples(50, 4, "real")
     assert tune(batch_minimum, SQUARE, X, X @ truth, **REGRESSION).notes
