@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numerics.averages import integrals
-from numerics.averages.integrals import TOLERANCE, OverContinuum
+from numerics.averages.integrals import TOLERANCE
 from numerics.averages.kernel_integrals import KernelIntegrals, Loss, kernel_rule
 from numerics.averages.losses import Shape, has_energy, shape_of
 from numerics.codegen import Kernel, bind
@@ -184,7 +184,7 @@ class Averager:
         parts, rows = [], 0
         for part in self._examples(excess, D, intercept, self._is_in_h):
             if not isinstance(part, Branches):
-                outer = OverContinuum(part, make, None)
+                outer = integrals.over_continuum(part, make)
                 part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
             found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
             labels = (

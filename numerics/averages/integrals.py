@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from numerics.averages.panels import (
+    ABOVE,
     ABSOLUTE,
     BELOW,
     ERROR,
@@ -21,6 +22,7 @@ from numerics.averages.panels import (
     ROUNDING,
     SIZE,
     SUM,
+    TINY,
     WEIGHTS,
     Integrand,
     Measured,
@@ -31,6 +33,7 @@ from numerics.averages.panels import (
 )
 from numerics.core.checks import Floats
 from numerics.model.branches import Branches, Continuum, Examples
+from numerics.model.smoothing import per_panel
 from theory.errors import ConvergenceError
 
 TOLERANCE = 1e-9
@@ -45,6 +48,8 @@ MASS = 0
 
 class OverBranches(Integrand):
     """Functions of t, integrated over the law on each branch.
+
+    The second line of their `Measured.nodes` holds the function that matters most.
 
     Attributes:
         kinks: The t at which panels should end, on a line for each branch or on one for all.
@@ -65,15 +70,19 @@ class OverBranches(Integrand):
     def scales(self, sizes: Floats, found: Measured | None) -> Floats:
         scales, shift = self.floors(sizes + self.elsewhere), self.branches.shift
         if found is not None and (isinstance(shift, np.ndarray) or shift):
-            # Far from zero, t is rounded more coarsely than z, and its functions are noisy.
-            noises = np.fmin(ROUNDING * np.abs(np.divide(shift, self.branches.scale)), 1.0)
-            masses = found.integrals[ABSOLUTE, MASS]
-            self.noise = (
-                np.sum((noises[found.rows] if noises.ndim else noises) * masses) / scales[MASS]
-            )
+            self.noise = self._noise(found) / scales[MASS]
         if self.noise:
             scales[1:] *= 1 + self.noise / self.tolerance
         return scales
+
+    def _noise(self, found: Measured) -> float:
+        """Far from zero, t is rounded more coarsely than z. That matters if the values vary."""
+        steps = np.fmin(ROUNDING * np.abs(np.divide(self.branches.shift, self.branches.scale)), 1.0)
+        if steps.max() < self.tolerance / 100:
+            return 0.0
+        values, masses = np.nan_to_num(found.nodes[1]), found.integrals[ABSOLUTE, MASS]
+        errors = np.ravel(per_panel(steps, found.rows)) * np.ptp(values, axis=1)
+        return masses.sum() * (masses @ errors) / (masses @ np.abs(values).max(axis=1) + TINY)
 
     def run(self) -> Measured:
         """Integrate over all branches."""
@@ -106,7 +115,7 @@ class OverContinuum(Integrand):
         self.continuum, self.make, self.cells = continuum, make, cells
         self.inner: OverBranches | None = None
         self.sizes: Any = 0.0
-        self.rough = int(cells is not None and continuum.support is None)
+        self.rough = 1 if cells and not continuum.support else 0
 
     def run(self, tolerance: float) -> Measured:
         """Integrate over the whole continuum."""
@@ -123,15 +132,14 @@ class OverContinuum(Integrand):
     def _integrals(self, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The integrals on each branch, and their sizes."""
         inner = self.branches(values.ravel(), weights.ravel())
-        inner.elsewhere, self.inner = self.sizes, self.inner or inner
+        inner.elsewhere = self.sizes
+        self.inner = self.inner or inner  # The first has the bulk, and sets the outer goals too.
         found = inner.run()
         self.sizes = np.maximum(self.sizes, found.integrals[ABSOLUTE].sum(axis=1))
         sums, sizes = found.by_row(values.size).reshape(2, -1, *values.shape)
         return sums, sizes
 
     def measure(self, panels: Floats) -> Measured:
-        if self.continuum.support:
-            return self._measure_counts(panels)
         rows, half, values = nodes_of(panels)
         # These weights tell the inner integrals how much each branch matters.
         weights = np.broadcast_to(half[:, None] * (2 / SIZE), values.shape)
@@ -141,36 +149,10 @@ class OverContinuum(Integrand):
         found.integrals[ABSOLUTE] = sizes @ WEIGHTS * half
         return refined_at_changes(found) if self.rough else found
 
-    def _measure_counts(self, panels: Floats) -> Measured:
-        """Each panel holds the whole numbers from its low end up to, but not with, its high end."""
-        least, most = self.continuum.support or ()
-        panels[LOW:BELOW] = np.floor(panels[LOW:BELOW]).clip(least, most + 1)
-        panels[BELOW:] *= [panels[LOW] > least, panels[HIGH] <= most]
-        panels = panels[:, panels[LOW] < panels[HIGH]]
-        lengths = panels[HIGH] - panels[LOW]
-        offsets, weights, checks = np.array([_block_rule(length) for length in lengths]).transpose(
-            1, 0, 2
-        )
-        values, typical = panels[LOW, :, None] + offsets, np.maximum(lengths / BLOCK, 1)[:, None]
-        sums, sizes = (each / typical for each in self._integrals(values, typical + 0 * values))
-        errors = np.abs((sums * checks).sum(axis=2))
-        if self.cells:
-            varies = np.ptp(self.cells(values, values), axis=1) > 0
-            errors[MASS] += (sizes[MASS] * np.abs(weights)).sum(axis=1) * varies * (lengths > BLOCK)
-        tails = sizes[..., 0] * panels[BELOW], sizes[..., -1] * panels[BELOW + 1]
-        sums, sizes = (sums * weights).sum(axis=2), (sizes * np.abs(weights)).sum(axis=2)
-        return Measured(
-            panels, np.array([sums, sizes, errors, *tails]), np.array([values, weights])
-        )
-
     def rule(self, found: Measured) -> tuple[Floats, Floats]:
         """The values and the weights of the rule that gave `found`."""
-        if self.continuum.support:
-            values, weights = found.nodes
-        else:
-            _, half, values = nodes_of(found.panels)
-            weights = half[:, None] * WEIGHTS
-        return values[weights != 0], weights[weights != 0]
+        _, half, values = nodes_of(found.panels)
+        return values[:, 1:-1].ravel(), np.ravel(half[:, None] * WEIGHTS[1:-1])
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         assert self.cells
@@ -186,6 +168,38 @@ class OverContinuum(Integrand):
             f"The average over labels does not converge near {where:g}. The loss or the labels' "
             "distribution is too rough there, or the mean does not exist."
         )
+
+
+class OverCounts(OverContinuum):
+    """The same for whole numbers. A panel holds those from its low end to before its high end."""
+
+    def measure(self, panels: Floats) -> Measured:
+        least, most = self.continuum.support or ()
+        panels[LOW:BELOW] = np.floor(panels[LOW:BELOW]).clip(least, most + 1)
+        panels[BELOW, panels[LOW] == least] = panels[ABOVE, panels[HIGH] > most] = 0.0
+        panels = panels[:, panels[LOW] < panels[HIGH]]
+        lengths = panels[HIGH] - panels[LOW]
+        offsets, weights, checks = np.stack([_block_rule(length) for length in lengths], axis=1)
+        counts = panels[LOW, :, None] + offsets
+        typical = np.broadcast_to(np.maximum(lengths / BLOCK, 1)[:, None], counts.shape)
+        sums, sizes = (each / typical for each in self._integrals(counts, typical))
+        tails = sizes[..., 0] * panels[BELOW], sizes[..., -1] * panels[ABOVE]
+        terms = sums * weights, sizes * np.abs(weights), sums * checks
+        sums, sizes, errors = np.sum(terms, axis=3)
+        if self.cells:
+            is_rough = (np.ptp(self.cells(counts, counts), axis=1) > 0) & (lengths > BLOCK)
+            errors[MASS, is_rough] = sizes[MASS, is_rough]
+        integrals = np.array([sums, sizes, np.abs(errors), *tails])
+        return Measured(panels, integrals, np.array([counts, weights]))
+
+    def rule(self, found: Measured) -> tuple[Floats, Floats]:
+        counts, weights = found.nodes
+        return counts[weights != 0], weights[weights != 0]
+
+
+def over_continuum(continuum: Continuum, make: Maker, cells: Cells | None = None) -> OverContinuum:
+    """The integrand for a continuum of either kind."""
+    return (OverCounts if continuum.support else OverContinuum)(continuum, make, cells)
 
 
 @lru_cache
@@ -206,16 +220,13 @@ def _block_rule(length: float) -> Floats:
 
 
 def average(
-    examples: Examples,
-    make: Maker,
-    tolerance: float,
-    cells: Cells | None = None,
+    examples: Examples, make: Maker, tolerance: float, cells: Cells | None = None
 ) -> Floats:
     """The integrals of the integrand that `make` gives for any branches, over all examples."""
     totals: Any = 0.0
     for part in examples:
         is_plain = isinstance(part, Branches)
-        found = make(part).run() if is_plain else OverContinuum(part, make, cells).run(tolerance)
+        found = make(part).run() if is_plain else over_continuum(part, make, cells).run(tolerance)
         totals = totals + np.add.reduce(found.integrals[SUM], 1)
     require_all(totals[MASS], tolerance)
     return totals

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numerics.averages.integrals import TOLERANCE, OverBranches
+from numerics.averages.integrals import MASS, TOLERANCE, OverBranches
 from numerics.averages.panels import (
     ERROR,
     HIGH,
@@ -82,12 +82,12 @@ class Loss(NamedTuple):
             x, label = (
                 float(np.ravel(per_panel(each, rows))[0]) for each in (self.x, branches.labels)
             )
-            raise_failure(self.kernel, failed, x, label * self.has_label)
+            raise_failure(self.kernel, failed, x, label if self.has_label else 0.0)
 
 
 INTEGRALS = SIGNED + 1
 TERMS = INTEGRALS * SIZE
-SHIFT, SCALE, X, LABEL, SIGN, SETTINGS = range(6)
+SHIFT, SCALE, X, LABEL, SIGN, BLUR, SETTINGS = range(7)
 """What the compiled loops know of each branch, and the number of those."""
 
 
@@ -105,56 +105,63 @@ def _measure_kernel(
 ) -> float:
     """Fill `integrals`, and the first five lines of `nodes` with the kernel and the density."""
     size = count * SIZE
-    values = scratch(4)
-    values[2] = values[3] = 0.0  # A kernel of descent leaves these alone.
     terms = scratch(TERMS)
     for panel in range(count):
-        own = settings[SETTINGS * panels[panel] :]
-        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        branch = settings[SETTINGS * panels[panel] :]
         for node in range(SIZE):
             i = panel * SIZE + node
-            t, density = own[SHIFT] + own[SCALE] * z[i], moments[i]
-            invoke(address, t, own[X], data, values, own[LABEL])
-            for line in range(4):
-                nodes[i + line * size] = values[line]
-            nodes[i + 4 * size], slope, k = density, values[1], values[2]
-            pull = density * slope
-            found = (
-                density,
-                density * values[0],
-                pull,
-                density * k,
-                density * values[3],
-                pull * slope,
-                density * k * k,
-                moments[i + size] * slope,
-                moments[i + 2 * size] * slope,
-                pull * t,
-                0.0,
-                pull * own[SIGN],
-            )
-            for line in range(INTEGRALS):
-                terms[line * SIZE + node] = found[line]
+            _at_node(terms[node:], nodes[i:], moments[i:], size, z[i], branch, address, data)
         for line in range(INTEGRALS):
-            apply_rule(
-                integrals[line * count + panel :],
-                INTEGRALS * count,
-                terms[line * SIZE :],
-                panels[panel:],
-                count,
-                False,
-            )
-        # Compare ∫F dt with the change of E across the panel, and then ∫K dt with that of F.
-        reach = abs(own[SHIFT]) + abs(own[SCALE]) * max(-low, high) + 100 * math.sqrt(own[X])
+            found = integrals[line * count + panel :]
+            apply_rule(found, INTEGRALS * count, terms[line * SIZE :], panels[panel:], count, False)
+        errors = integrals[(ERROR * INTEGRALS + OF_SLOPE) * count + panel :]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
         for order in range(orders):
-            rising = nodes[order * size + panel * SIZE :]
-            missed = abs(_unexplained(rising, rising[size:], own[SCALE] * (high - low) / 2))
-            missed -= KERNEL_ERROR * (abs(rising[0]) + abs(rising[SIZE - 1]))
-            if missed > 0 and own[SCALE]:
-                missed = max(missed - ROUNDING * reach * _largest(rising[size:]), 0.0)
-                place = (ERROR * INTEGRALS + OF_SLOPE + order) * count + panel
-                integrals[place] += _largest(terms) * missed / abs(own[SCALE])
+            missed = _missed(nodes[order * size + panel * SIZE :], size, order, branch, low, high)
+            if missed > 0:
+                errors[order * count] += _largest(terms) * missed / abs(branch[SCALE])
     return 0.0
+
+
+def _at_node(
+    terms: Floats,
+    node: Floats,
+    moments: Floats,
+    size: int,
+    z: float,
+    branch: Floats,
+    address: int,
+    data: Floats,
+) -> None:
+    """Evaluate the kernel at one z, and form every integrand."""
+    values = scratch(4)
+    values[2] = values[3] = 0.0  # A kernel of descent leaves these alone.
+    t = branch[SHIFT] + branch[SCALE] * z
+    invoke(address, t, branch[X], data, values, branch[LABEL])
+    terms[MASS * SIZE] = node[4 * size] = density = moments[0]
+    for line in range(4):
+        node[line * size] = values[line]
+        terms[(OF_E + line) * SIZE] = density * values[line]
+    slope, k = values[1], values[2]
+    terms[OF_FF * SIZE], terms[OF_KK * SIZE] = density * slope * slope, density * k * k
+    terms[ALONG * SIZE], terms[TILT * SIZE] = moments[size] * slope, moments[2 * size] * slope
+    terms[OF_T * SIZE], terms[SIGNED * SIZE] = density * slope * t, density * slope * branch[SIGN]
+    terms[JUMP * SIZE] = 0.0
+
+
+def _missed(
+    values: Floats, size: int, order: int, branch: Floats, low: float, high: float
+) -> float:
+    """The change of E or F across a panel that neither its rate nor rounding explains."""
+    scale, x = branch[SCALE], branch[X]
+    missed = abs(_unexplained(values, values[size:], scale * (high - low) / 2))
+    # At finite β, E and F also have errors on their thermal scales 1/β and 1/√(βx).
+    thermal = branch[BLUR] / x if order else branch[BLUR] * branch[BLUR] / x
+    missed -= KERNEL_ERROR * (abs(values[0]) + abs(values[SIZE - 1]) + thermal)
+    if missed > 0:
+        reach = abs(branch[SHIFT]) + abs(scale) * max(-low, high) + 100 * math.sqrt(x)
+        missed -= ROUNDING * reach * _largest(values[size:])
+    return missed
 
 
 def _unexplained(values: Floats, rates: Floats, half: float) -> float:
@@ -178,26 +185,23 @@ def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, setting
     for panel in range(count):
         square += sums[OF_FF * count + panel]
     for panel in range(count):
-        own = settings[SETTINGS * panels[panel] :]
-        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        branch = settings[SETTINGS * panels[panel] :]
         slopes = nodes[size + panel * SIZE :]
-        scale, rise = own[SCALE], 0.0
-        extent = abs(own[SHIFT]) + abs(scale * low) + math.sqrt(own[X])
+        curvatures = slopes[size:]
+        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
+        scale, rise = branch[SCALE], 0.0
+        extent = abs(branch[SHIFT]) + abs(scale * low) + math.sqrt(branch[X])
         if abs(scale) * (high - low) < LEAST_JUMP * extent:
-            rise = _unexplained(slopes, slopes[size:], scale * (high - low) / 2)
+            rise = _unexplained(slopes, curvatures, scale * (high - low) / 2)
         if panel + 1 < count and panels[ROW + panel + 1] == panels[ROW + panel]:
-            gap = (
-                abs(scale) * NUDGE * (panels[HIGH * count + panel + 1] - low)
-                + 100 * ROUNDING * extent
-            )
-            step, steepest = (
-                slopes[SIZE] - slopes[SIZE - 1],
-                abs(slopes[size + SIZE]) + abs(slopes[size + SIZE - 1]),
-            )
-            rise += step if rise or abs(step) > 4 * gap * steepest else 0.0
-        if scale and abs(rise) > LEAST_JUMP * (
-            abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square)
-        ):
+            # The last node and the next panel's first lie a little apart, so K explains some step.
+            gap = abs(scale) * NUDGE * (panels[HIGH * count + panel + 1] - low)
+            steepest = abs(curvatures[SIZE]) + abs(curvatures[SIZE - 1])
+            step = slopes[SIZE] - slopes[SIZE - 1]
+            if rise or abs(step) > 4 * (gap + 100 * ROUNDING * extent) * steepest:
+                rise += step
+        noise = LEAST_JUMP * (abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square))
+        if scale and abs(rise) > noise:
             sums[JUMP * count + panel] = nodes[4 * size + (panel + 1) * SIZE - 1] * rise / scale
     return 0.0
 
@@ -213,24 +217,13 @@ class KernelIntegrals(OverBranches):
 
     def __init__(self, loss: Loss, branches: Branches, tolerance: float, with_nodes: bool = False):
         self.loss, self.with_nodes = loss, with_nodes
-        given = (
-            branches.shift,
-            branches.scale,
-            loss.x,
-            branches.labels * loss.has_label,
-            branches.signs,
-        )
-        if np.ndarray not in map(type, given) and branches.count == 1:
-            self.settings, self.length, self.root = (
-                np.array(given, float),
-                abs(branches.scale),
-                loss.x**0.5,
-            )
-        else:
-            self.settings = np.empty((branches.count, SETTINGS))
-            for column, values in enumerate(given):
-                self.settings[:, column] = values
-            self.length, self.root = np.abs(self.settings[:, SCALE]).max(), np.max(loss.x) ** 0.5
+        labels = branches.labels if loss.has_label else 0.0
+        given = branches.shift, branches.scale, loss.x, labels, branches.signs, loss.blur
+        self.settings = np.empty((branches.count, SETTINGS))
+        for column, values in enumerate(given):
+            self.settings[:, column] = values
+        self.length = max(map(abs, self.settings[:, SCALE].tolist()))
+        self.root = math.sqrt(max(self.settings[:, X].tolist()))
         kinks = loss.kinks
         if kinks.size and self.length > LONG * loss.blur > 0:
             beside = kinks[..., None] + loss.blur * _cuts_about(self.length / loss.blur)
@@ -244,30 +237,30 @@ class KernelIntegrals(OverBranches):
         return self.loss(self.branches, rows, self.branches.t(rows, z))
 
     def measure(self, panels: Floats) -> Measured:
-        (rows, _, z), (address, data) = nodes_of(panels), self.loss.kernel
+        rows, _, z = nodes_of(panels)
         moments = np.ascontiguousarray(self.branches.law(rows, z, self.with_nodes))
         integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
-        nodes, orders = (
-            np.empty((10 if self.with_nodes else 5, *z.shape)),
-            1 + self.loss.has_curvature,
-        )
-        compiled(_measure_kernel)(
-            integrals, nodes, panels, rows.size, z, moments, self.settings, address, data, orders
-        )
+        nodes = np.empty((10 if self.with_nodes else 5, *z.shape))
+        arguments = self.settings, *self.loss.kernel, 2 if self.loss.has_curvature else 1
+        compiled(_measure_kernel)(integrals, nodes, panels, rows.size, z, moments, *arguments)
         if self.with_nodes:
             nodes[4:] = moments
         return Measured(panels, integrals, nodes)
 
     def floors(self, sizes: Floats) -> Floats:
         mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
-        least_f, least_k = LOW_FLOOR * k * self.root, FLOOR * f / max(self.length, self.root)
+        least_f = LOW_FLOOR * k * self.root
+        least_k = FLOOR * f / max(self.length, self.root)
+        if self.loss.blur:  # K = (1 − ratio)/x is rounded on the scale 1/x.
+            least_k += ROUNDING * mass / self.root**2 / self.tolerance
         e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
-        squares = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
+        ff, kk = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
         if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.
-            squares, k = (squares[0], math.inf), SLACK * k
-        weighted = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
+            k, kk = SLACK * k, math.inf
+        along, tilt = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
+        free = math.inf  # The other integrals follow from these, and need no goal of their own.
         return np.array(
-            [mass, e, f + least_f, k + least_k, math.inf, *squares, *weighted, *[math.inf] * 3]
+            [mass, e, f + least_f, k + least_k, free, ff, kk, along, tilt, free, free, free]
         )
 
     def run(self) -> Measured:

@@ -108,7 +108,7 @@ class Means(OverBranches):
         terms = np.concatenate([moments[:1], np.where(moments[0] > 0, values[1:], 0.0) * weights])
         if np.isinf(terms).any():
             raise _InfiniteError(terms[np.isinf(terms)].sum())
-        return refined_at_changes(measured(panels, terms, values[:1]))
+        return refined_at_changes(measured(panels, terms, values[:2]))
 
     def floors(self, sizes: Floats) -> Floats:
         return np.append(sizes[MASS], np.full(3, sizes[1:].sum())) if self.angle else sizes

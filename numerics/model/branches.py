@@ -29,8 +29,8 @@ PANEL, WIDEST_PANEL = 3.5, 6.0
 NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
 NEEDED_FROM = np.array([0, 1e-5, 1e-10, 1e-6, 0])
 """A branch that is rarer than the commonest by these factors does without each of those cuts."""
-BESIDE, GROWTH = np.arange(-3.0, 4.0), 8.0
-"""A feature has these cuts about it, in panels, and then one on each side at growing distances."""
+BESIDE, GROWTH = 3, 8.0
+"""A feature has so many equal panels on each side, and then panels that grow by this factor."""
 BROAD = 0.6
 """A wider feature needs no cuts beside those of the standard normal density."""
 
@@ -72,15 +72,15 @@ def graded_cuts(ends: Floats, features: Features) -> Floats:
     low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
     if features.centres.shape[1] == 1 and (high - low <= (2 * REACH + 1) * features.widths).all():
         return (low + high) / 2 + (high - low) / (2 * REACH) * NORMAL_CUTS  # One normal peak.
-    centres, steps = (
-        features.centres[..., None],
-        np.exp2(np.floor(np.log2(WIDEST_PANEL * features.widths))),
-    )
+    steps = np.exp2(np.floor(np.log2(WIDEST_PANEL * features.widths)))
     levels = math.ceil(math.log((high - low).max() / (2 * steps.min(initial=np.inf)) + 1, GROWTH))
-    offsets = np.array([*BESIDE, *[-1, 0, 1] * (levels - 1)])
-    growth = [1.0] * BESIDE.size + [GROWTH ** (1 + i // 3) for i in range(3 * levels - 3)]
-    grids = steps[..., None] * growth
-    cuts = ((np.rint(centres / grids) + offsets) * grids).reshape(len(centres), -1)
+    # Each cut is some steps from the nearest point of a grid. Each level has a coarser one.
+    places = [(1.0, offset) for offset in range(-BESIDE, BESIDE + 1)]
+    places += [(GROWTH**level, offset) for level in range(1, levels) for offset in (-1, 0, 1)]
+    factors, offsets = np.transpose(places)
+    grids = steps[..., None] * factors
+    cuts = (np.rint(features.centres[..., None] / grids) + offsets) * grids
+    cuts = cuts.reshape(len(cuts), -1)
     return np.sort(side_by_side(low, np.fmin(np.fmax(cuts, low), high), high))
 
 
@@ -117,11 +117,8 @@ def _times_normal(
     for i in range(size):
         normal = NORMAL_FACTOR * math.exp(-0.5 * z[i] * z[i])
         density, across = normal * max(smoothed[i], 0.0), normal * smoothed[i + size]
-        moments[i], moments[i + size], moments[i + 2 * size] = (
-            density,
-            z[i] * density,
-            across / sine,
-        )
+        moments[i], moments[i + size] = density, z[i] * density
+        moments[i + 2 * size] = across / sine
         if with_squares:
             moments[i + 3 * size], moments[i + 4 * size] = z[i] * z[i] * density, z[i] * across
             moments[i + 5 * size] = density + normal * smoothed[i + 2 * size]
@@ -177,11 +174,7 @@ class Branches(NamedTuple):
     @classmethod
     def of_sum(cls, field: Law, slopes: Floats, widths: Floats) -> "Branches":
         """t = slope·y + width·z, with its own slope and width on each branch. Here f₁ is y."""
-        lengths = np.hypot(slopes, widths)
-        cosines = slopes / np.where(lengths > 0, lengths, 1.0)
-        sines = np.maximum(
-            np.divide(widths, lengths, np.ones_like(lengths), where=lengths > 0), LEAST_SINE
-        )
+        lengths, cosines, sines = np.transpose(list(map(Angle.of, slopes, widths**2)))
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             return field.joint(rows, z, cosines[rows, None], sines[rows, None])
@@ -201,10 +194,8 @@ class Branches(NamedTuple):
             factors = [np.ones_like(z), along, across / sine, *squares]
             return NORMAL_FACTOR * density * np.array(factors)
 
-        shifts = length * cosine * fields
-        return cls(
-            law, normal_cuts(weights), length * sine, shifts, count=fields.size, fields=fields
-        )
+        found = cls(law, normal_cuts(weights), length * sine, length * cosine * fields)
+        return found._replace(count=fields.size, fields=fields)
 
     def mapped(self, matrix: Floats) -> "Branches":
         """The same with a matrix applied to the moments. The first three depend on no others."""

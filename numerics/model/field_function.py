@@ -11,6 +11,7 @@ from scipy.optimize.elementwise import find_minimum
 
 from numerics.codegen import generate
 from numerics.core.checks import Floats
+from numerics.model.tables import tabulate
 from theory import Potential, spelling
 from theory.errors import InputError, UnsupportedError
 from theory.symbols import lam, y
@@ -21,8 +22,15 @@ ROUNDING, TURN_ERROR = 1e-14, 1e-7
 """The relative error of a function, and the error that this leaves in a turning point."""
 FARTHEST = 40.0
 """The field beyond which the normal density underflows."""
+COARSE = np.linspace(-12, 12, 17)
+"""Panels between these fields are short enough for the normal density."""
 PROBES = np.linspace(-8.5, 8.5, 17_000)
 """The fields at which every function is inspected, a thousandth apart."""
+
+
+def beside(fields: Floats) -> Floats:
+    """The fields just below and just above each of these."""
+    return np.ravel(fields[:, None] + [-FINEST, FINEST])
 
 
 def in_field(name: str, value: Any) -> sp.Expr:
@@ -97,6 +105,14 @@ class FieldFunction:
         )
         gaps = np.abs(turns[:, None] - self.breakpoints).min(axis=1, initial=np.inf)
         return np.union1d(self.breakpoints, turns[gaps > TURN_ERROR])
+
+    @cached_property
+    def edges(self) -> Floats:
+        """The ends of panels on which the function is smooth, and that hold all examples."""
+        edges = np.union1d(COARSE, self.corners.clip(COARSE[0], COARSE[-1]))
+        negligible = ROUNDING * np.abs(self(COARSE / 4)).max()
+        table = tabulate(self, edges, what=str(self.expr), negligible=negligible, finest=FINEST)
+        return table.edges[1:-1]
 
     @cached_property
     def is_even(self) -> bool:

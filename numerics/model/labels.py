@@ -28,7 +28,7 @@ from numerics.model.branches import (
     likelihood_cuts,
 )
 from numerics.model.channel import Channel, Errors
-from numerics.model.field_function import FARTHEST, FINEST, PROBES, FieldFunction
+from numerics.model.field_function import FARTHEST, FINEST, PROBES, FieldFunction, beside
 from numerics.model.smoothing import REACH, Features, Smoothable, Tabulated
 from numerics.model.tables import Table, tabulate, tabulate_rows
 from numerics.model.task import CLASSIFICATION
@@ -171,7 +171,7 @@ class Mirrored(Smoothable):
 
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
         signs = self.labels[rows, None]
-        found = self.aligned.smoothed((signs[:, 0] < 0) * 1, signs * centre, width)
+        found = self.aligned.smoothed(np.where(signs[:, 0] > 0, 0, 1), signs * centre, width)
         found[1] *= signs
         return found
 
@@ -230,7 +230,8 @@ class NormalFieldLabels(Labels):
         """The chance of each of `SIGNS` at y = σa for True, and the sum of the two for False."""
 
         def chance(rows: np.ndarray, a: Floats) -> Floats:
-            return rows + SIGNS[rows] * self.probability(SIGNS[rows] * a)
+            plus = self.probability(SIGNS[rows] * a)
+            return np.where(SIGNS[rows] > 0, plus, 1 - plus)
 
         def total(rows: np.ndarray, a: Floats) -> Floats:
             return chance(rows, a) + chance(rows + 1, a)
@@ -289,8 +290,8 @@ class ProbableLabels(NormalFieldLabels):
         self.function, self.flip = FieldFunction("probability", expr, deviation), flip
         self.breakpoints, self.probes = self.function.breakpoints, self.function.probes
         far = np.geomspace(PROBES[-1], FARTHEST_CHECKED, 500)
-        corners = self.breakpoints[:, None] + [-FINEST, FINEST]
-        fields = np.concatenate([self.probes, corners.ravel(), far, -far])
+        corners = beside(self.breakpoints)
+        fields = np.concatenate([self.probes, corners, far, -far])
         self._before_flips(fields[np.argsort(np.abs(fields))])  # It raises for a faulty formula.
 
     def _before_flips(self, fields: Floats) -> Floats:
@@ -362,7 +363,7 @@ class SignLikelihood(Smoothable):
 
 
 @lru_cache
-def _step_cuts(level: int, side: int) -> Floats:
+def _step_cuts(level: int, side: float) -> Floats:
     """Cuts for a normal density with a step of width 2^level at 0, and no mass on `side`."""
     distances = [PANEL * 2.0**level, REACH * 2.0**level]
     while distances[-1] < PANEL / 10:
@@ -379,7 +380,10 @@ class SignLabels(NormalFieldLabels):
 
     def __init__(self, flip: float, noise: float, deviation: float) -> None:
         self.flip, self.given_noise, self.noise = flip, noise, noise / deviation
-        self._aligned = {each: SignLikelihood(flip, self.noise, 2 - each) for each in (False, True)}
+        self._aligned = {
+            True: SignLikelihood(flip, self.noise, 1),
+            False: SignLikelihood(flip, self.noise, 2),
+        }
 
     def _before_flips(self, fields: Floats) -> Floats:
         return ndtr(fields / max(self.noise, LEAST_SINE))
@@ -392,7 +396,8 @@ class SignLabels(NormalFieldLabels):
     def margins(self, angle: Angle, *, by_label: bool) -> Branches:
         width = math.hypot(angle.sine, self.noise)
         level = math.ceil(math.log2(width / math.hypot(width, angle.cosine)))
-        empty = 0 if self.flip else -1 if angle.cosine > 0 else 1
+        # Without flips, the wrong side of the boundary is nearly empty.
+        empty = 0 if self.flip else -math.copysign(1, angle.cosine)
         return Branches.of_likelihood(self._aligned[by_label], angle, _step_cuts(level, empty))
 
     def rule(self, threshold: float = 0.0) -> FieldRule:

@@ -26,7 +26,14 @@ from numerics.model.branches import (
     graded_cuts,
     turning,
 )
-from numerics.model.field_function import FARTHEST, FINEST, PROBES, TURN_ERROR, FieldFunction
+from numerics.model.field_function import (
+    FARTHEST,
+    FINEST,
+    PROBES,
+    TURN_ERROR,
+    FieldFunction,
+    beside,
+)
 from numerics.model.noise import Noise, Tails
 from numerics.model.real_labels import RAREST, RealLabels, solutions
 from numerics.model.residuals import LEAST_LENGTH, OutputGrid, linear_residuals
@@ -113,8 +120,8 @@ class Outputs(RealLabels):
 
         # About a corner, a nearly right student sees what happens within its own small angle.
         distances = GROWTH ** np.arange(math.ceil(math.log(REACH * angle.sine, GROWTH)), 0)
-        beside = self.folds[:, None] + np.concatenate([[0], distances, -distances])
-        return Continuum(at, labels, np.union1d(NORMAL_CUTS, beside.clip(-REACH, REACH)))
+        cuts = self.folds[:, None] + np.concatenate([[0], distances, -distances])
+        return Continuum(at, labels, np.union1d(NORMAL_CUTS, cuts.clip(-REACH, REACH)))
 
     @cached_property
     def folds(self) -> Floats:
@@ -131,7 +138,7 @@ class Outputs(RealLabels):
     def _label_cuts(self) -> Floats:
         """For the labels that have a density. It may peak at the output of each corner."""
         ends, (centres, widths) = self._spread.law.outline(1.0, FINEST * self._spread.size)
-        peaks = self.output(np.ravel(self.corners[:, None] + [-FINEST, FINEST]))
+        peaks = self.output(beside(self.corners))
         deviation = math.hypot(self.slope, math.sqrt(self.remainder), self._spread.size / REACH)
         features = Features(
             np.ravel(np.append(peaks, self.offset)[:, None] + centres)[None],
@@ -245,9 +252,7 @@ class NonlinearOutputs(Outputs):
 
     def fits_within(self, low: float, high: float) -> bool:
         least, most = laws.support(self.parts)
-        values = self.output(
-            np.append(self.function.probes, self.corners[:, None] + [-FINEST, FINEST])
-        )
+        values = self.output(np.append(self.function.probes, beside(self.corners)))
         return low <= -most - values.max() and -least - values.min() <= high
 
     def _growth(self) -> tuple[float, float, float]:
@@ -292,7 +297,7 @@ class NonlinearOutputs(Outputs):
 
     @cached_property
     def folds(self) -> Floats:
-        found = self._reaching(self.output(np.ravel(self.corners[:, None] + [-FINEST, FINEST])))
+        found = self._reaching(self.output(beside(self.corners)))
         gaps = np.abs(found[..., None] - self.corners).min(axis=-1, initial=np.inf)
         others = np.unique(found[gaps > TURN_ERROR**0.5].round(8))
         return np.union1d(self.corners, others)

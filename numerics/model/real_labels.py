@@ -13,7 +13,7 @@ import numpy as np
 from numerics.core.checks import Floats
 from numerics.model.branches import PANEL, Angle, Branches, likelihood_cuts, normal_cuts
 from numerics.model.channel import Channel, Errors
-from numerics.model.field_function import FARTHEST, FINEST
+from numerics.model.field_function import FARTHEST, FINEST, beside
 from numerics.model.smoothing import Features, Smoothable, Tabulated
 from numerics.model.tables import tabulate_rows
 from numerics.model.task import REGRESSION
@@ -36,7 +36,7 @@ def solutions(
 
     The equations lie along a first axis. Each label has a line, in order and padded with NaN.
     """
-    grid = np.union1d(GRID, corners[:, None] + [-FINEST, FINEST])
+    grid = np.union1d(GRID, beside(corners))
     is_above = equations(labels[:, None], grid) > 0
     rows, which, places = np.nonzero(np.diff(is_above).transpose(1, 0, 2))
     lows, highs, each = grid[places], grid[places + 1], np.arange(rows.size)

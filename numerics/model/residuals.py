@@ -8,7 +8,7 @@ import numpy as np
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
-from numerics.model.field_function import FINEST, FieldFunction
+from numerics.model.field_function import FieldFunction, beside
 from numerics.model.noise import Noise
 from numerics.model.smoothing import WIDEST_MERGED, Features, compiled, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
@@ -53,7 +53,7 @@ class OutputGrid:
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:
         self.output, self.edges = output, edges
-        self.corners = np.append(output.breakpoints[:, None] + [-FINEST, FINEST], [-3, 3])
+        self.corners = np.append(beside(output.breakpoints), [-3, 3])
         self._grid, self._shared = cache(self._make_grid), lru_cache(self._make_shared)
 
     def _make_grid(self, steps: int) -> tuple[Floats, Floats]:

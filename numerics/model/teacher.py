@@ -15,7 +15,7 @@ from numerics.core.results import public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.channel import Channel
-from numerics.model.conditional import Conditional, ConditionalLabels
+from numerics.model.conditional import Conditional, Counts, Measurements
 from numerics.model.data_teacher import DataTeacher
 from numerics.model.field_function import in_field
 from numerics.model.labels import NoisySignLabels, ProbableLabels, SignLabels
@@ -238,7 +238,8 @@ def _build(
 
 def _channel(teacher: Teacher, parts: list[laws.Part], deviation: float) -> Channel:
     if teacher.labels:
-        return ConditionalLabels(teacher.labels, deviation)
+        kind = Counts if hasattr(teacher.labels.family, "pmf") else Measurements
+        return kind(teacher.labels, deviation)
     if teacher.probability is not None:
         return ProbableLabels(teacher.probability, teacher.flip, deviation)
     output = teacher.output

@@ -179,9 +179,18 @@ def test_a_loss_in_lam_gives_the_same_written_in_h(V, teacher, D):
 
 def test_labels_far_out_in_a_tail_cost_the_others_no_digits():
     teacher = Teacher(labels=Conditional(stats.cauchy, loc=y))
-    E = Potential(sp.sqrt(sp.Rational(1, 100) + lam**2)).effective(sp.oo)
+    E = catalog.huber(0).effective(sp.oo)
     found, expected = (Averager.of(E, each)(R, D, 0.01) for each in (teacher, CAUCHY))
     assert_allclose([found.FF, found.K, found.yF], [expected.FF, expected.K, expected.yF], 1e-8)
+
+
+@pytest.mark.parametrize("D", [0.0, 1e-40])
+def test_a_student_without_weights_still_resolves_the_labels(D):
+    teacher, expr = Teacher(output=y**2), abs(2 * h - label)
+    fields, weights = weighted(stats.norm, -9, -3, -1, 1, 3, 9)
+    assert mean_of(expr, teacher, 0.0, D, 0.5) == pytest.approx(weights @ abs(1 - fields**2), 1e-8)
+    found = Averager.of(Potential(expr).effective(sp.oo), teacher)(0.0, D, 1e-30, 0.5)
+    assert found.sigmaF == pytest.approx(2 * (1 - 2 * (2 * ndtr(1) - 1)), 1e-7)
 
 
 def test_kinks_that_move_with_the_label_are_followed():
