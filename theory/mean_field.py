@@ -28,8 +28,7 @@ class Coefficients(NamedTuple):
 
     Example:
         >>> from theory import mean_field
-        >>> step = mean_field.coefficients()
-        >>> step.shrinkage
+        >>> mean_field.coefficients().shrinkage
         eta*ridge*tau/2
     """
 
@@ -72,8 +71,7 @@ class PathStep(NamedTuple):
 
     Example:
         >>> from theory import mean_field
-        >>> step = mean_field.path_step()
-        >>> step.kept(0.25)
+        >>> mean_field.path_step().kept(0.25)
         0.750000000000000
     """
 
@@ -90,8 +88,7 @@ def path_step() -> PathStep:
 
     Example:
         >>> from theory import mean_field
-        >>> step = mean_field.path_step()
-        >>> step.new_field
+        >>> mean_field.path_step().new_field
         Lambda((unit, normal, n), sqrt(n)*unit + normal)
     """
     shrinkage, work, unit, normal = sp.symbols("shrinkage work unit normal", real=True)
@@ -121,8 +118,7 @@ def limit_weights(levels: int) -> tuple[sp.Rational, ...]:
 
     Example:
         >>> from theory import mean_field
-        >>> weights = mean_field.limit_weights(3)
-        >>> weights
+        >>> mean_field.limit_weights(3)
         (8/3, -2, 1/3)
     """
     values = sp.symbols(f"x:{levels}")

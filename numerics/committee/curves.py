@@ -200,18 +200,15 @@ class _Solver:
         can_arrive = self.can_arrive and self.error(state) >= self.floor
 
         def arrived(alpha: float, now: Floats) -> bool:
-            if not can_arrive or next(steps) % STEPS_PER_LOOK or self.error(now) >= self.floor:
-                return False
-            if (greatest := rate.greatest_after(alpha)) > rate(alpha):
+            def leaves(later_rate: float) -> bool:
                 moved = now.copy()
                 moved[self.motion.Q.diagonal()] *= 1 + SEED_OVERLAP
-                later = solve(change, greatest, moved, np.array([alpha]), accuracy)
-                if self.error(later) > self.error(moved):
-                    raise ConvergenceError(
-                        f"By α = {alpha:.4g} the student equals the teacher to within rounding, "
-                        f"and a later rate of {greatest:.3g} drives it away again. Lower that "
-                        "rate, or ask for smaller α."
-                    )
+                later = solve(change, later_rate, moved, np.array([alpha]), accuracy)[0]
+                return bool(self.error(later) > self.error(moved))
+
+            if not can_arrive or next(steps) % STEPS_PER_LOOK or self.error(now) >= self.floor:
+                return False
+            rate.require_rest(alpha, leaves)
             return True
 
         options = {"breaks": rate.turning_points(), "arrived": arrived, "progress": progress}

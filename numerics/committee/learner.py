@@ -62,11 +62,7 @@ class CommitteePosterior(Result):
     matrix: Floats
 
     def predict(self, X: ArrayLike) -> Floats:
-        """The output of the network with the mean weights, for each row of X.
-
-        Args:
-            X: The inputs, with a row per example.
-        """
+        """The output of the network with the mean weights, for each row of the inputs `X`."""
         inputs, dim = checks.finite_array("X", X, 2), self.weights.shape[1]
         if inputs.shape[1] != dim:
             raise InputError(f"X has {inputs.shape[1]} columns, and the network has {dim} inputs.")

@@ -24,7 +24,7 @@ from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR
 from numerics.functions.programs import compile_expressions
 from numerics.online.rules import GradientDescent
-from theory import Potential
+from theory import EffectivePotential, Potential
 from theory.committee import integrals
 from theory.errors import ConvergenceError
 
@@ -215,10 +215,12 @@ def field_means(
     If F `is_linear` in the label, two labels are exact. FloatingPointError says that the state is
     beyond the quadrature.
     """
-    (Sigma, v, c), units, is_descent = state, student.units, isinstance(rule, GradientDescent)
-    root, count = root_of(Sigma), 2 if is_linear else math.ceil(3 + 6 * fineness)
-    if not (is_linear or is_descent):  # The wider the covariance, the less linear F is.
-        count += math.ceil(5 * fineness * math.sqrt(min(np.abs(c).max(), WIDEST)))
+    (Sigma, v, c), units, root = state, student.units, root_of(state[0])
+    loss_kinks = rule.potential.breakpoints if isinstance(rule, GradientDescent) else ()
+    count = math.ceil(3 + 6 * fineness if loss_kinks else 2 + 4 * fineness)
+    if isinstance(rule, EffectivePotential):  # The wider the covariance, the less linear F is.
+        count = math.ceil(3 + 6 * fineness + 5 * fineness * min(np.abs(c).max(), WIDEST) ** 0.5)
+    count = 2 if is_linear else count
     # Near the teacher, its kinks show in the student's fields too.
     kinks = student.shape.breakpoints or teacher.shape.breakpoints
     fields = Nodes.at(np.zeros((len(Sigma), 1)), np.ones(1))
@@ -228,12 +230,9 @@ def field_means(
     if len(fields.weights) * np.prod(3 + 4 * np.abs(rest).max(axis=0)) > MOST_NODES:
         raise FloatingPointError
     has_series = is_linear and not teacher.shape.breakpoints and np.abs(rest).max() < WIDEST_SERIES
-    loss_kinks = rule.potential.breakpoints if isinstance(rule, GradientDescent) else ()
     at_once = 1 + NODES_AT_ONCE // (16 if has_series else 16 ** max(teacher.units, 2))
-    sums, address = (
-        np.zeros((1 + 2 * units + units**2, 1 + len(Sigma) + units)),
-        response_of(rule, student),
-    )
+    sums = np.zeros((1 + 2 * units + units**2, 1 + len(Sigma) + units))
+    address = response_of(rule, student)
     for first in range(0, len(fields.weights), at_once):
         h, means = np.split(fields.values[:, first : first + at_once], [units])
         nodes = Nodes.at(means, fields.weights[first : first + at_once])

@@ -77,17 +77,10 @@ def simulate(
 ) -> CommitteeSimulation:
     """Measure the error of two-layer networks with `dim` inputs that see each example once.
 
-    It takes the arguments of `learning_curve`, and measures what that predicts.
-
     Args:
-        rule: A `GradientDescent`, an effective potential at finite β, or `Kalman`.
-        alphas: Numbers of examples per input.
-        student, teacher: The two networks.
+        rule, alphas, student, teacher, ridge, output_rate: As in `learning_curve`.
         start: The exact overlaps at α = 0. The default is random weights of variance 0.1.
         covariance: "full" or "units", as in `learn`.
-        ridge: CO's algorithm starts from C̃ = I/ridge, and the default is 1. For gradient
-            descent it is the first layer's weight decay, and the default is 0.
-        output_rate: The rate at which gradient descent trains the second layer.
         dim: The number of inputs N.
         runs: The number of independent runs.
         seed: A run depends only on the seed and on its own index.

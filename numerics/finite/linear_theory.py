@@ -103,12 +103,7 @@ class EnergyCurve(np.ndarray):
 
     @classmethod
     def of(cls, energies: Floats, curve: LinearCurve | None) -> "EnergyCurve":
-        """The array `energies`, as the energy of a curve.
-
-        Args:
-            energies: The mean energy at each time.
-            curve: The result that has its times and settings.
-        """
+        """The array `energies`, as that of the `curve` which has its times and settings."""
         array = energies.view(cls)
         array.curve = curve and replace(curve, energy=energies)
         return array
@@ -361,21 +356,14 @@ class LinearTheory(Result):
         return best.rate
 
     def stationary_energy(self, eta: float) -> float:
-        """The noise floor: the mean energy after a long time (LO eqs. 3-4 for ±1 inputs).
-
-        Args:
-            eta: The learning rate, below `max_rate`.
-        """
+        """The noise floor: the mean energy after a long time at the rate `eta` (LO eqs. 3-4)."""
         state = self._moments.stationary(self._stable(eta))
         return self.minimum_energy + self._moments.energy(state)
 
     def relaxation_time(self, eta: float) -> float:
-        """The time in which the slowest first or second moment of the weights shrinks by 1/e.
+        """The time in which the slowest mean or variance shrinks by 1/e at the rate `eta`.
 
         In the on-line limit, for ±1 inputs, it is 1/min(ηλ₁, 2ηα₁) (LO eq. 12).
-
-        Args:
-            eta: The learning rate, below `max_rate`.
         """
         eta, (slow, fast) = self._stable(eta), self._moments.mean_decay[[0, -1]]
         if not self.gamma:
@@ -446,11 +434,7 @@ class LinearTheory(Result):
         return EnergyCurve.of(curve.energy, curve)
 
     def stationary_covariance(self, eta: float) -> Floats:
-        """The covariance of the weights long after a start at w = 0.
-
-        Args:
-            eta: The learning rate, below `max_rate`.
-        """
+        """The covariance of the weights at the rate `eta`, long after a start at w = 0."""
         covariance, growth = long_run_covariance(self._moments, self._stable(eta))
         if growth.any():
             raise NoSolutionError(
@@ -493,12 +477,9 @@ class LinearTheory(Result):
         return X.T @ X / len(X)
 
     def online_eigenvalues(self, eta: float) -> Floats:
-        """The eigenvalues of the matrix A of LO eq. 12, ascending, for any η ≥ 0.
+        """The eigenvalues of the matrix A of LO eq. 12, ascending, for any rate `eta` ≥ 0.
 
         A describes site-wise picks of ±1 inputs in the on-line limit.
-
-        Args:
-            eta: The learning rate.
         """
         if not (self.data.is_binary and self.selection.per_weight):
             raise UnsupportedError(
@@ -511,11 +492,7 @@ class LinearTheory(Result):
         return np.linalg.eigvalsh(np.diag(limit.decay(eta)) - np.outer(roots, roots)) / 2
 
     def energy_distribution(self, eta: float) -> Any:
-        """The stationary distribution of the energy (LO eq. 8), frozen, from `scipy.stats`.
-
-        Args:
-            eta: The learning rate, below `max_rate`.
-        """
+        """The stationary energy at the rate `eta`, as a SciPy distribution (LO eq. 8)."""
         if self.gamma or not self.data.is_binary:
             raise UnsupportedError(
                 "The energy's distribution is known only for ±1 inputs in the on-line limit, "

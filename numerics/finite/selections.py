@@ -26,35 +26,19 @@ class Selection:
     """Whether each weight makes its own picks, so that the noise of a step is diagonal."""
 
     def time_per_step(self, examples: int) -> float:
-        """γ, for a set of this many examples.
-
-        Args:
-            examples: The size p of the training set.
-        """
+        """γ, for a set of this many `examples`."""
         return 1 / examples
 
     def batch_size(self, examples: int) -> float:
-        """How many examples a step uses for each weight.
-
-        Args:
-            examples: The size p of the training set.
-        """
+        """How many of so many `examples` a step uses for each weight."""
         return self.time_per_step(examples) * examples
 
     def canonical(self, examples: int) -> "Selection":
-        """The one spelling of all the selections that pick as this one does.
-
-        Args:
-            examples: The size p of the training set.
-        """
+        """The one spelling of all selections that pick among so many `examples` as this does."""
         return self
 
     def in_words(self, examples: int | None) -> str:
-        """Its name in a legend.
-
-        Args:
-            examples: The size p of the training set, or None for N → ∞.
-        """
+        """Its name in a legend, for a set of so many `examples`, or with None for N → ∞."""
         return self.words.format(self)
 
 

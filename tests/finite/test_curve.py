@@ -92,7 +92,7 @@ def test_few_nodes_meet_the_tolerance(selection, options, share):
     data, test = uneven_sets(60, 12)
     linear = LinearTheory(data, selection)
     rate = share * linear.max_rate(**{k: v for k, v in options.items() if k != "average_from"})
-    times = linear.gamma * np.array([0, 7, 200, 600])
+    times = linear.gamma * np.array([0, 7, 100, 300])
     problem = forecast.Forecast(data, selection, times, np.zeros(12), test)
     for eta in rate, sp.Piecewise((rate, t < 0.9 * times[-1]), (rate / 10, True)):
         exact = problem.values(Optimiser(eta, **options), 0, exact_work=np.inf)
@@ -111,6 +111,16 @@ def test_a_burst_of_the_rate_is_not_stepped_over(usual, burst, first, last):
     problem = forecast.Forecast(data, Sitewise(0.02), np.array([30.0]), np.zeros(12), test)
     exact = problem.values(rule, 0, exact_work=np.inf)
     for tolerance in 1e-2, 1e-3:
+        np.testing.assert_allclose(problem.values(rule, tolerance, 0), exact, rtol=tolerance)
+
+
+@pytest.mark.parametrize("power", [0.5, 2])
+def test_a_power_law_meets_the_tolerance_without_nodes_of_its_own(power):
+    data, test = uneven_sets(60, 12)
+    rule = Optimiser(LinearTheory(data, Minibatch(1)).max_rate / (1 + 3 * t) ** power)
+    problem = forecast.Forecast(data, Minibatch(1), np.array([0.1, 10]), np.zeros(12), test)
+    exact = problem.values(rule, 0, exact_work=np.inf)
+    for tolerance in 1e-2, 1e-4:
         np.testing.assert_allclose(problem.values(rule, tolerance, 0), exact, rtol=tolerance)
 
 

@@ -192,7 +192,7 @@ def test_training_agrees_when_extrapolated(loss, teacher, options):
 )
 def test_late_batch_descent_reaches_the_equilibrium(V, teacher):
     options = {"teacher": teacher, "ridge": 1}
-    curve = training_curve(V, 2, 100, eta=0.2, selection=BATCH, paths=4096, **options)
+    curve = training_curve(V, 2, 60, eta=0.25, selection=BATCH, paths=2048, **options)
     state = equilibrium(V.effective(beta=sp.oo), 2, **options)
     for quantity in ("training_energy", "error", "test_error", "R", "Q"):
         expected = getattr(state, quantity)

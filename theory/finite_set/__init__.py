@@ -1,14 +1,10 @@
 """Training on a fixed set, after López and Opper (LO). Each function derives one result."""
+# ruff: noqa: F401
 
 from theory.finite_set import marchenko_pastur, optimisers
-from theory.finite_set.relaxation import (
+from theory.finite_set.sitewise import (
     characteristic_polynomial,
     critical_rate,
-    relaxation_matrix,
-    secular_function,
-    slowest_eigenvalue_near_limit,
-)
-from theory.finite_set.stationary import (
     delta,
     energy_density,
     energy_law,
@@ -16,6 +12,9 @@ from theory.finite_set.stationary import (
     fokker_planck,
     mode_share,
     online_limit,
+    relaxation_matrix,
+    secular_function,
+    slowest_eigenvalue_near_limit,
     stationary_density,
     stationary_energy,
     trace,
@@ -35,43 +34,5 @@ from theory.finite_set.steps import (
 from theory.finite_set.symbols import E0, E, L, N, a, alpha, eta, gamma, lam_i, lam_j, p, rank
 
 __all__ = [
-    "E0",
-    "E",
-    "L",
-    "N",
-    "Picks",
-    "a",
-    "alpha",
-    "characteristic_polynomial",
-    "coin_picks",
-    "critical_rate",
-    "delta",
-    "diffusion",
-    "drift",
-    "energy_density",
-    "energy_law",
-    "eta",
-    "excess_error",
-    "fokker_planck",
-    "gamma",
-    "lam_i",
-    "lam_j",
-    "marchenko_pastur",
-    "mean_decay",
-    "minibatch_picks",
-    "mode_share",
-    "noise_covariance",
-    "noise_strength",
-    "online_limit",
-    "optimisers",
-    "p",
-    "pair_decay",
-    "rank",
-    "relaxation_matrix",
-    "secular_function",
-    "shuffled_picks",
-    "slowest_eigenvalue_near_limit",
-    "stationary_density",
-    "stationary_energy",
-    "trace",
+    name for name in dir() if name[0] != "_" and name not in ("sitewise", "steps", "symbols")
 ]

@@ -8,7 +8,7 @@ from functools import cache
 
 import sympy as sp
 
-from theory.finite_set import stationary
+from theory.finite_set import sitewise
 from theory.finite_set.symbols import N, a, alpha, eta, gamma, lam_i
 
 z = sp.Symbol("z", real=True)
@@ -42,8 +42,7 @@ def resolvent() -> sp.Expr:
 
     Example:
         >>> from theory.finite_set import alpha, marchenko_pastur
-        >>> formula = marchenko_pastur.resolvent()
-        >>> formula.subs({alpha: 4, marchenko_pastur.z: 0})
+        >>> marchenko_pastur.resolvent().subs({alpha: 4, marchenko_pastur.z: 0})
         1/3
     """
     second, first, constant = sp.Poly(_self_consistency(), _G).all_coeffs()
@@ -62,7 +61,7 @@ def _average(term: sp.Expr, transform: sp.Expr | None = None) -> sp.Expr:
 
 
 def _online_share() -> sp.Expr:
-    return sp.factor(N * stationary.mode_share().subs(gamma, 0))
+    return sp.factor(N * sitewise.mode_share().subs(gamma, 0))
 
 
 def mean_inverse() -> sp.Expr:
@@ -70,8 +69,7 @@ def mean_inverse() -> sp.Expr:
 
     Example:
         >>> from theory.finite_set import alpha, marchenko_pastur
-        >>> formula = marchenko_pastur.mean_inverse()
-        >>> formula.subs(alpha, 4)
+        >>> marchenko_pastur.mean_inverse().subs(alpha, 4)
         1/3
     """
     return resolvent().subs({z: 0, alpha: 1 + _surplus}).subs(_surplus, alpha - 1)
@@ -83,11 +81,10 @@ def delta() -> sp.Expr:
 
     Example:
         >>> from theory.finite_set import alpha, eta, gamma, marchenko_pastur
-        >>> formula = marchenko_pastur.delta()
-        >>> round(float(formula.subs({alpha: 4, eta: 1, gamma: 0.1})), 4)
+        >>> round(float(marchenko_pastur.delta().subs({alpha: 4, eta: 1, gamma: 0.1})), 4)
         0.5722
     """
-    share = sp.factor(N * stationary.mode_share().subs(a, 0))
+    share = sp.factor(N * sitewise.mode_share().subs(a, 0))
     (pole,) = sp.solve(sp.denom(share), lam_i)
     other_root = resolvent().replace(
         lambda part: part.is_Pow and part.exp == sp.S.Half, lambda part: -part
@@ -101,11 +98,10 @@ def excess_error() -> sp.Expr:
 
     Example:
         >>> from theory.finite_set import alpha, eta, marchenko_pastur
-        >>> formula = marchenko_pastur.excess_error()
-        >>> formula.subs({alpha: 4, eta: 1})
+        >>> marchenko_pastur.excess_error().subs({alpha: 4, eta: 1})
         E0/(3*N)
     """
-    return stationary.excess_error().subs(stationary.trace, N * mean_inverse())
+    return sitewise.excess_error().subs(sitewise.trace, N * mean_inverse())
 
 
 @cache
@@ -114,8 +110,7 @@ def critical_rate() -> sp.Expr:
 
     Example:
         >>> from theory.finite_set import alpha, marchenko_pastur
-        >>> formula = marchenko_pastur.critical_rate()
-        >>> round(float(formula.subs(alpha, 4)), 4)
+        >>> round(float(marchenko_pastur.critical_rate().subs(alpha, 4)), 4)
         1.6404
     """
     return 1 / _average(_online_share() / eta).subs(a, edges()[0] / 2)

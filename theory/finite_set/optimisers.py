@@ -54,15 +54,13 @@ MODE = Mode(*sp.symbols("w v u wbar", real=True))
 
 
 def update(nesterov: bool) -> Mode:
-    """The state after a step. The `innovation` is the part of the noise that has mean zero.
+    """The state after a step of the heavy ball, or with `nesterov` of Nesterov's rule.
 
-    Args:
-        nesterov: Whether the momentum is Nesterov's, and not the heavy ball's.
+    The `innovation` is the part of the noise that has mean zero.
 
     Example:
         >>> from theory.finite_set import optimisers
-        >>> after = optimisers.update(nesterov=False)
-        >>> after.epoch_noise
+        >>> optimisers.update(nesterov=False).epoch_noise
         innovation - repaid*u + u
     """
     noise = innovation - repaid * MODE.epoch_noise
@@ -102,10 +100,7 @@ def step_length() -> sp.Expr:
 
 @cache
 def mode_recursion(nesterov: bool) -> tuple[sp.Matrix, sp.Matrix, sp.Matrix]:
-    """F, d and n in state ← F·state + d·slope + n·innovation.
-
-    Args:
-        nesterov: Whether the momentum is Nesterov's, and not the heavy ball's.
+    """F, d and n in state ← F·state + d·slope + n·innovation, for ``update(nesterov)``.
 
     Example:
         >>> from theory.finite_set import optimisers
@@ -137,10 +132,7 @@ def _without_cancellation(polynomial: sp.Expr) -> sp.Expr:
 def pair_gain(nesterov: bool) -> sp.Expr:
     """The stationary covariance of two modes' weights, over η² times that of their noise.
 
-    It is the first entry of the solution of S = Tᵢ S Tⱼᵀ + nnᵀ.
-
-    Args:
-        nesterov: Whether the momentum is Nesterov's, and not the heavy ball's.
+    It is the first entry of the solution of S = Tᵢ S Tⱼᵀ + nnᵀ, for ``update(nesterov)``.
 
     Example:
         >>> from theory.finite_set import optimisers
@@ -158,15 +150,11 @@ def pair_gain(nesterov: bool) -> sp.Expr:
 
 @cache
 def largest_step(nesterov: bool) -> sp.Expr:
-    """The x above which the mean of a mode grows, as T gets the eigenvalue −1.
-
-    Args:
-        nesterov: Whether the momentum is Nesterov's, and not the heavy ball's.
+    """The x above which ``update(nesterov)`` makes a mode grow, as T gets the eigenvalue −1.
 
     Example:
         >>> from theory.finite_set import optimisers
-        >>> step = optimisers.largest_step(nesterov=False)
-        >>> step
+        >>> optimisers.largest_step(nesterov=False)
         2*(mu + 1)
     """
     (solution,) = sp.solve((_transition(nesterov, x_i)[0] + sp.eye(2)).det(), x_i)

@@ -113,8 +113,7 @@ def drift() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> step = finite_set.drift()
-        >>> step.function
+        >>> finite_set.drift().function
         eta*epsilon[mu]*xi[mu, i]/sqrt(N)
     """
     return sp.Sum(mean_response(coin_picks()) * _gradient(), (mu, 1, p))
@@ -123,15 +122,11 @@ def drift() -> sp.Expr:
 def diffusion(*, binary: bool = True) -> sp.Expr:
     """The variance of that step over γ(1 − γ): η² Σ ε² ξ²/N (LO eq. 5).
 
-    For ±1 inputs it is the same for every weight.
-
-    Args:
-        binary: Whether the inputs are ±1.
+    For `binary` inputs ±1 it is the same for every weight.
 
     Example:
         >>> from theory import finite_set
-        >>> variance = finite_set.diffusion()
-        >>> variance.function
+        >>> finite_set.diffusion().function
         eta**2*epsilon[mu]**2/N
     """
     term = sp.cancel((eta * _gradient()) ** 2 * noise_strength(coin_picks()) / (1 - gamma))
@@ -140,17 +135,13 @@ def diffusion(*, binary: bool = True) -> sp.Expr:
 
 @cache
 def noise_covariance(picks: Picks) -> sp.Expr:
-    """The covariance of the noise in two modes' gradients, in terms of `S` and `G`.
+    """The covariance of the noise of these `picks` in two modes' gradients, in `S` and `G`.
 
     The gradient is Σ nεξ/√N over the counts n, whose covariance is own·δ(μ, ν) + cross.
 
-    Args:
-        picks: The moments of the counts, such as `coin_picks()`.
-
     Example:
         >>> from theory import finite_set
-        >>> picks = finite_set.minibatch_picks()
-        >>> finite_set.noise_covariance(picks)
+        >>> finite_set.noise_covariance(finite_set.minibatch_picks())
         -G*gamma/p + S*gamma
     """
     return picks.own * S + picks.cross * G
@@ -158,15 +149,11 @@ def noise_covariance(picks: Picks) -> sp.Expr:
 
 @cache
 def mean_decay(picks: Picks) -> sp.Expr:
-    """How fast the linear unit's mean weight decays along the mode `lam_i`, over η.
-
-    Args:
-        picks: The moments of the counts, such as `coin_picks()`.
+    """How fast these `picks` make the mean weight decay along the mode `lam_i`, over η.
 
     Example:
         >>> from theory import finite_set
-        >>> picks = finite_set.coin_picks()
-        >>> finite_set.mean_decay(picks)
+        >>> finite_set.mean_decay(finite_set.coin_picks())
         lambda_i
     """
     return mean_response(picks) * lam_i / eta  # since the slope is −B(w − w₀)
@@ -179,18 +166,14 @@ def _added_covariance(picks: Picks) -> sp.Expr:
 
 @cache
 def pair_decay(picks: Picks) -> sp.Expr:
-    """How fast the linear unit's M = ⟨(w − w₀)(w − w₀)ᵀ⟩ decays, in the eigenbasis of B.
+    """How fast these `picks` make M = ⟨(w − w₀)(w − w₀)ᵀ⟩ decay, in the eigenbasis of B.
 
     A step maps Mᵢⱼ to Mᵢⱼ + ηγ(η·noise_strength·Sᵢⱼ − pair_decay·Mᵢⱼ), with the `S` of
     `noise_covariance`.
 
-    Args:
-        picks: The moments of the counts, such as `coin_picks()`.
-
     Example:
         >>> from theory import finite_set
-        >>> picks = finite_set.coin_picks()
-        >>> finite_set.pair_decay(picks)
+        >>> finite_set.pair_decay(finite_set.coin_picks())
         -eta*gamma*lambda_i*lambda_j + lambda_i + lambda_j
     """
     mean_kept = 1 - eta * gamma * mean_decay(picks)
@@ -201,15 +184,11 @@ def pair_decay(picks: Picks) -> sp.Expr:
 
 @cache
 def noise_strength(picks: Picks) -> sp.Expr:
-    """The covariance that the weights gain per unit of time, over η²S; see `pair_decay`.
-
-    Args:
-        picks: The moments of the counts, such as `coin_picks()`.
+    """The covariance that these `picks` give the weights per unit of time, over η²S.
 
     Example:
         >>> from theory import finite_set
-        >>> picks = finite_set.coin_picks()
-        >>> finite_set.noise_strength(picks)
+        >>> finite_set.noise_strength(finite_set.coin_picks())
         1 - gamma
     """
     return sp.cancel(_added_covariance(picks).diff(S) / (eta**2 * gamma))

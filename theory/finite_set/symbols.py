@@ -37,8 +37,3 @@ mu = sp.Symbol("mu", integer=True)
 
 lam_i, lam_j = sp.symbols("lambda_i lambda_j", positive=True)
 """Any two eigenvalues of B."""
-
-
-def over_modes(term: sp.Expr) -> sp.Expr:
-    """Sum a term in `lam_i` over the eigenvalues `L`."""
-    return sp.Sum(term.subs(lam_i, L[i]), (i, 0, rank - 1))

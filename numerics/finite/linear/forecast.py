@@ -34,7 +34,7 @@ KRYLOV_PRODUCTS = 50  # how often `evolution` computes the noise for a short cur
 FINEST_STEPWISE = 1e-7  # a smaller tolerance takes more nodes than that
 
 NODE_RATIO = 12  # of the end of a segment to its start, at most, before any is halved
-BEND = 0.1  # the share of the rate by which it may leave a straight line between two nodes
+BEND = 0.1  # the share of the rate by which it may leave a line or a power between two nodes
 SLIGHT_RATE = 0.1  # the share of the mean rate below which a rate's bends are measured against it
 FIRST_LEVEL = 2  # halvings before two answers are compared; coarser ones can agree by chance
 TRUSTED_LEVEL = 4  # halvings before growth is believed; a long segment can cause it too
@@ -60,9 +60,10 @@ def _nodes(run: Stepwise, level: int) -> Any:
     found = np.union1d(0, np.rint(np.geomspace(first, last, segments + 1)).astype(int))
     unchecked, slight = list(pairwise(found)), SLIGHT_RATE * rates.mean()
     for begin, end in unchecked:
-        within = rates[begin:end]
+        within, logs = rates[begin:end], np.log1p(np.arange(begin, end))
         deviations = abs(within - np.linspace(within[0], within[-1], len(within)))
-        if deviations.max() > BEND * max(within.max(), slight):
+        power = np.exp(np.interp(logs, logs[[0, -1]], np.log(within[[0, -1]].clip(1e-300))))
+        if min(deviations.max(), abs(within - power).max()) > BEND * max(within.max(), slight):
             unchecked += [(begin, bend := begin + deviations.argmax()), (bend, end)]
     found = np.unique(unchecked)
     for _ in range(level + (not segments)):

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 from numpy.random import Generator
 
+from numerics.backends.scalar import for_python, invoke, scratch
 from numerics.codegen import Kernel, bind, compile_kernel, evaluate_many
 from numerics.core.checks import Floats, require_short
 from numerics.core.runs import Advance, timed_spans
@@ -34,6 +35,17 @@ STILL_GROWING = 1.5  # growth over the length of a run at which it is carried on
 SHORT_STEP = 1e-8  # a stiffness x at which any penalty that has a proximal step at all has one
 LEAST_TYPICAL = 1e-100  # keeps the growth finite for a loss that is zero at all typical fields
 PICKS = {Minibatch: steps.DRAWN, Shuffled: steps.SHUFFLED, Cyclic: steps.IN_TURN}
+compiled = cache(for_python)
+
+
+def _add_up(fields: Floats, y: Floats, sums: Floats, address: int, rows: int, size: int) -> None:
+    out = scratch(4)
+    for row in range(rows):
+        loss = noise = errors = 0.0
+        for k in range(size):
+            invoke(address, fields[row * size + k], y[k], out, out, 0.0)
+            loss, noise, errors = loss + out[0], noise + out[1], errors + out[2]
+        sums[3 * row], sums[3 * row + 1], sums[3 * row + 2] = loss, noise, errors
 
 
 class CompiledLoss(NamedTuple):
@@ -43,11 +55,12 @@ class CompiledLoss(NamedTuple):
     measures: Kernel
     gain: float | None
 
-    @np.errstate(all="ignore")
     def sums(self, fields: Floats, targets: Floats) -> Floats:
         """Rows of the summed loss, ε² and test error, with an entry for each row of fields."""
-        values = evaluate_many(self.measures, fields.ravel(), np.tile(targets, len(fields)))
-        return values[:3].reshape(3, *fields.shape).sum(axis=2)
+        arrays = np.ascontiguousarray(fields), np.ascontiguousarray(targets, float)
+        sums = np.empty((len(fields), 3))
+        compiled(_add_up)(*arrays, sums, self.measures.address, *fields.shape)
+        return sums.T
 
     def typical(self, targets: Floats, *more_fields: Floats) -> Floats:
         """A column with the sizes of the summed loss and ε² at fields of order one."""
@@ -176,7 +189,7 @@ class Stepper:
     def _snapshots(self, rng: Generator, advance: Advance, start: Floats) -> Iterator[Floats]:
         """Yield the weights at the recorded times, as the rows of several blocks."""
         (size, dim), done, last = self.data.X.shape, 0, start
-        w, rows = np.pad(start, (0, -dim % steps.LANES)), 1 + MOST_FIELDS // max(size, dim)
+        w, rows = np.append(start, np.zeros(-dim % steps.LANES)), 1 + MOST_FIELDS // max(size, dim)
         state = steps.State(w, np.zeros(dim), np.zeros(dim), np.arange(size))
         for first in range(0, len(self.marks), rows := min(rows, MOST_ROWS)):
             marks, durations = self.marks[first : first + rows], self.durations[first:]

@@ -127,7 +127,7 @@ def _constrain(update: Update, w: Floats, eta: float) -> None:
             w[i] *= factor
 
 
-@cached_jit()
+@cached_jit(inline="always")
 def _apply(update: Update, state: State, change: Floats, eta: float, step: int) -> None:
     """Take the step whose Σ ε ξ/√N has been gathered in `change`, and clear that."""
     w, velocity, average, mu = state.w, state.velocity, state.average, update.momentum
@@ -164,7 +164,7 @@ def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> N
     w, order, size, picks, batch = state.w, state.order, len(y), problem.picks, problem.batch
     scale, gamma = 1 / math.sqrt(X.shape[1]), plan.durations[0]
     mean_gap = -1 / math.log1p(-gamma) if gamma < 1 else 0.0
-    # A plain step avoids `_apply`, whose call costs as much as a small step. On one example it is
+    # A plain step avoids `_apply`, which costs as much as a small step. On one example it is
     # added to the weights at once, which also saves a pass over them.
     has_options = update.momentum or update.decay or update.stiffness or update.radius
     plain = not has_options and plan.ends[-1] <= update.unaveraged

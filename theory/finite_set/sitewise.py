@@ -1,26 +1,26 @@
-"""The stationary state of the linear unit under site-wise picks of ±1 inputs (LO eqs. 3-9)."""
+"""The paper's model: site-wise picks of ±1 inputs, at rest (LO eqs. 3-9) and relaxing (12-13)."""
 
 from functools import cache
 
 import sympy as sp
 
-from theory.finite_set.steps import coin_picks, diffusion, eps, mean_response, pair_decay
-from theory.finite_set.symbols import (
-    E0,
-    E,
-    N,
-    a,
-    eta,
-    gamma,
-    lam_i,
-    lam_j,
-    mu,
-    over_modes,
-    rank,
+from theory.finite_set.steps import (
+    coin_picks,
+    diffusion,
+    eps,
+    mean_decay,
+    mean_response,
+    pair_decay,
 )
+from theory.finite_set.symbols import E0, E, L, N, a, eta, gamma, i, lam_i, lam_j, mu, rank
 
 trace = sp.Symbol("trace", positive=True)
 """Tr(B⁻¹B̃), where B̃ = ⟨ξξᵀ⟩ over the test inputs."""
+
+
+def _over_modes(term: sp.Expr) -> sp.Expr:
+    """Sum a term in `lam_i` over the eigenvalues `L`."""
+    return sp.Sum(term.subs(lam_i, L[i]), (i, 0, rank - 1))
 
 
 def _linear_diffusion() -> sp.Expr:
@@ -29,7 +29,7 @@ def _linear_diffusion() -> sp.Expr:
 
 
 @cache
-def mode_change() -> tuple[sp.Symbol, sp.Expr]:
+def _mode_change() -> tuple[sp.Symbol, sp.Expr]:
     """A mode's second moment M, and its change per unit of time at mean energy E."""
     moment = sp.Symbol("M", positive=True)
     decay = eta * pair_decay(coin_picks()).subs(lam_j, lam_i)
@@ -42,11 +42,10 @@ def mode_share() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> share = finite_set.mode_share()
-        >>> share.subs({finite_set.a: 0, finite_set.gamma: 0})
+        >>> finite_set.mode_share().subs({finite_set.a: 0, finite_set.gamma: 0})
         eta/(2*N)
     """
-    moment, change = mode_change()
+    moment, change = _mode_change()
     (solution,) = sp.solve(change + 2 * eta * a * moment, moment)
     return sp.factor(lam_i * solution / E)
 
@@ -56,11 +55,10 @@ def delta() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> formula = finite_set.delta()
-        >>> finite_set.online_limit(formula)
+        >>> finite_set.online_limit(finite_set.delta())
         eta*rank/(2*N)
     """
-    return over_modes(sp.factor(mode_share().subs(a, 0)))
+    return _over_modes(sp.factor(mode_share().subs(a, 0)))
 
 
 @cache
@@ -69,8 +67,7 @@ def stationary_energy() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> formula = finite_set.stationary_energy()
-        >>> finite_set.online_limit(formula)
+        >>> finite_set.online_limit(finite_set.stationary_energy())
         2*E0*N/(2*N - eta*rank)
     """
     share = sp.Dummy("delta")
@@ -86,8 +83,7 @@ def online_limit(formula: sp.Expr) -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> formula = finite_set.delta()
-        >>> finite_set.online_limit(formula)
+        >>> finite_set.online_limit(finite_set.delta())
         eta*rank/(2*N)
     """
     return sp.factor(formula.subs(gamma, 0).doit())
@@ -131,8 +127,7 @@ def stationary_density() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> density = finite_set.stationary_density()
-        >>> density.subs({finite_set.N: 10, finite_set.eta: 1})
+        >>> finite_set.stationary_density().subs({finite_set.N: 10, finite_set.eta: 1})
         E**(-11)
     """
     power = sp.Dummy("power")
@@ -177,10 +172,98 @@ def excess_error() -> sp.Expr:
 
     Example:
         >>> from theory import finite_set
-        >>> excess = finite_set.excess_error()
-        >>> excess.subs(finite_set.eta, 1)
+        >>> finite_set.excess_error().subs(finite_set.eta, 1)
         E0*trace/N**2
     """
     energy_per_mode = sp.factor(mode_share().subs({a: 0, gamma: 0}))
     energy_per_mode *= online_limit(stationary_energy())  # the same for all, so M ∝ B⁻¹
     return sp.factor(energy_per_mode.subs(rank, N) * trace / N)
+
+
+def relaxation_matrix(n: int) -> sp.Matrix:
+    """The matrix A in dM/dt = −2ηAM + constant, for the diagonal of M in the eigenbasis of B.
+
+    Args:
+        n: The number of weights.
+
+    Example:
+        >>> from theory import finite_set
+        >>> A = finite_set.relaxation_matrix(2)
+        >>> A[0, 0], A[0, 1]
+        (-eta*L[0]/4 + L[0], -eta*L[1]/4)
+    """
+    moment, change = _mode_change()
+    moments = sp.symbols(f"M:{n}")
+    energy = E0 + sum(L[k] * moments[k] for k in range(n))
+    shared = {gamma: 0, N: n, E: energy}
+    changes = [change.subs(shared | {lam_i: L[k], moment: moments[k]}) for k in range(n)]
+    return (sp.Matrix(changes).jacobian(moments) / (-2 * eta)).expand()
+
+
+def _share() -> sp.Expr:
+    return sp.factor(mode_share().subs(gamma, 0))
+
+
+def secular_function() -> sp.Expr:
+    """One less the modes' shares of a decaying energy. Its zeros are the eigenvalues of A.
+
+    Example:
+        >>> from theory import finite_set
+        >>> finite_set.secular_function().subs(finite_set.rank, 1).doit()
+        1 + eta*L[0]/(2*N*(a - L[0]))
+    """
+    return 1 - _over_modes(_share())
+
+
+def characteristic_polynomial(n: int | None = None) -> sp.Expr:
+    """det(A − a). A is diagonal plus rank one, so for any N it is Π(λ − a) times a sum.
+
+    Args:
+        n: The number of weights, for a result that is explicit in the eigenvalues `L`. None gives a
+            sum that holds for any N.
+
+    Example:
+        >>> from theory import finite_set
+        >>> finite_set.characteristic_polynomial(1)
+        -a - eta*L[0]/2 + L[0]
+    """
+    if n is None:
+        return sp.Product(L[i] - a, (i, 0, rank - 1)) * secular_function()
+    return sp.collect(sp.expand((relaxation_matrix(n) - a * sp.eye(n)).det("berkowitz")), a)
+
+
+@cache
+def critical_rate(n: int | None = None) -> sp.Expr:
+    """The rate at which A has the eigenvalue λ₁/2, and relaxation is fastest (LO eq. 13).
+
+    Args:
+        n: The number of weights, for a result that is explicit in the eigenvalues `L`. None gives a
+            sum that holds for any N.
+
+    Example:
+        >>> from theory import finite_set
+        >>> finite_set.critical_rate(2).subs({finite_set.L[0]: 1, finite_set.L[1]: 2})
+        6/5
+    """
+    if n is None:
+        condition = 1 - eta * _over_modes(sp.factor(_share() / eta))
+    else:
+        condition = characteristic_polynomial(n)
+    slowest_mean = mean_decay(coin_picks()).subs(lam_i, L[0])
+    linear = sp.collect(condition.subs(a, slowest_mean / 2).expand(deep=n is not None), eta)
+    return -linear.coeff(eta, 0) / linear.coeff(eta, 1)
+
+
+@cache
+def slowest_eigenvalue_near_limit() -> sp.Expr:
+    """The smallest eigenvalue of A, to first order in the distance from the largest rate.
+
+    Example:
+        >>> from theory import finite_set
+        >>> slowest = finite_set.slowest_eigenvalue_near_limit()
+        >>> slowest.subs({finite_set.N: 1, finite_set.rank: 1}).doit()
+        (1 - eta/2)*L[0]
+    """
+    at_zero = 1 - _over_modes(_share().subs(a, 0)).doit()
+    (largest,) = sp.solve(at_zero, eta)
+    return at_zero / _over_modes(sp.factor(_share().diff(a).subs({a: 0, eta: largest})))
