@@ -217,10 +217,9 @@ def field_means(
     """
     (Sigma, v, c), units, root = state, student.units, root_of(state[0])
     loss_kinks = rule.potential.breakpoints if isinstance(rule, GradientDescent) else ()
-    count = math.ceil(3 + 6 * fineness if loss_kinks else 2 + 4 * fineness)
+    count = 2 if is_linear else math.ceil(3 + 6 * fineness)
     if isinstance(rule, EffectivePotential):  # The wider the covariance, the less linear F is.
-        count = math.ceil(3 + 6 * fineness + 5 * fineness * min(np.abs(c).max(), WIDEST) ** 0.5)
-    count = 2 if is_linear else count
+        count += math.ceil(5 * fineness * math.sqrt(min(np.abs(c).max(), WIDEST)))
     # Near the teacher, its kinks show in the student's fields too.
     kinks = student.shape.breakpoints or teacher.shape.breakpoints
     fields = Nodes.at(np.zeros((len(Sigma), 1)), np.ones(1))
