@@ -17,20 +17,6 @@ LEAST_TOLERANCE = 1e-9
 """The accuracy of `Potential.minimum`."""
 
 
-class StabilityMap(NamedTuple):
-    """Example k has the stability t = signs[k]·h + offsets[k]."""
-
-    signs: Floats
-    offsets: Floats
-
-
-def stability_map(task: str, targets: Floats) -> StabilityMap:
-    """t = σh for classification, whose labels σ must be ±1, and t = h − y for regression."""
-    if checks.choice("task", task, TASKS) == REGRESSION:
-        return StabilityMap(np.ones(len(targets)), -targets)
-    return StabilityMap(checks.signs(targets).copy(), np.zeros(len(targets)))
-
-
 class RowMap(NamedTuple):
     """Example k costs V(signs[k]·h + offsets[k], labels[k]). A loss in λ ignores the label."""
 

@@ -166,6 +166,11 @@ def test_the_norm_of_a_ridge_fit_gives_that_fit(V):
     assert found.is_global and found.intercept == pytest.approx(expected.intercept)
 
 
+def test_no_search_is_offered_for_a_loss_that_jumps():
+    with pytest.raises(UnsupportedError, match="jumps"):
+        batch_minimum(catalog.step(), X, SIGNS, norm=1)
+
+
 def test_phase_retrieval():
     found = batch_minimum(Potential((h**2 - label) ** 2), X, A.sum(axis=1) ** 2, norm=1)
     assert_allclose(found.weights * found.weights[0], 1, atol=1e-9)

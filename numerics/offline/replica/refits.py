@@ -23,7 +23,7 @@ from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.data_teacher import FEW_ROWS, DataTeacher
 from numerics.model.model import VANISHING, Model
-from numerics.model.task import stability_map
+from numerics.model.task import row_map
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.solutions import solutions
 from numerics.offline.sample.lagrangian import Lagrangian
@@ -236,7 +236,7 @@ def refitted_fields(model: Model, train: np.ndarray) -> Floats:
     teacher, ridge = cast(DataTeacher, model.teacher), model.prior.ridge
     dim, labels = teacher.X.shape[1], teacher.labels[train]
     if train.size * dim >= LARGE and ridge not in (0, VANISHING) and not model.potential.has_wall:
-        signs, offsets = stability_map(teacher.task, labels)
+        signs, offsets, _ = row_map(model.loss, labels, teacher.task)
         inputs = _inputs(teacher, model.intercept)
         matrix, ones = inputs[train], np.ones(train.size)
         matrix *= signs.astype(matrix.dtype)[:, None]

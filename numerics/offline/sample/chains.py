@@ -86,8 +86,8 @@ class Sampler:
                     f"The walls of {name} split the weights into separate regions, between which a "
                     "chain cannot be relied on to move. Pass start= to sample around one of them."
                 )
-            values = cost.plain(cost.rows.stabilities(weights) / cost.scales)[0]
-            if start is not None and not np.isfinite(values).all():
+            arguments = cost.rows.stabilities(weights) / cost.scales
+            if start is not None and not np.isfinite(cost.plain(arguments)[0]).all():
                 raise InputError(
                     f"The energy is infinite at start. Begin inside the walls of {name}."
                 )
@@ -139,16 +139,14 @@ class Sampler:
 
     def losses(self, samples: Floats) -> Floats:
         """The mean of V at each draw."""
-        target, examples = self.target, slice(self.size)
-
-        def mean(weights: Floats) -> float:
-            t = target.matrix[examples] @ weights + target.offsets[examples] + target.grain
-            values = evaluate_many(
-                target.potential, t - target.grain, t[:1], target.labels[examples]
-            )
-            return values[0].sum() / self.size
-
-        return np.apply_along_axis(mean, -1, samples)
+        target, size, means = self.target, self.size, []
+        draws = samples.reshape(-1, samples.shape[-1])
+        for some in np.array_split(draws, 1 + len(draws) * size // FIRST_CALL):
+            t = (some @ target.matrix[:size].T + target.offsets[:size] + target.grain).ravel()
+            labels = np.tile(target.labels[:size], len(some))
+            values = evaluate_many(target.potential, t - target.grain, np.ones(1), labels)[0]
+            means.append(values.reshape(-1, size).mean(axis=1))
+        return np.concatenate(means).reshape(samples.shape[:-1])
 
     def is_even(self, samples: Floats) -> bool:
         """Whether the distribution is the same for −w as for w, to judge by these draws."""

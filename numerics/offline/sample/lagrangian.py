@@ -55,12 +55,12 @@ class Solution(NamedTuple):
     values: list[float]
     curvatures: Floats
     """V″ for each row of the first term. It is infinite where a kink or a wall holds the row."""
-    is_global: bool
-    inverse: Inverse | None
+    is_global: bool = True
+    inverse: Inverse | None = None
     """That of the Hessian, roughly. It speeds up the solution of a similar problem."""
-    force_error: float
+    force_error: float = 0.0
     """How far a force may be from the true one."""
-    field_error: float
+    field_error: float = 0.0
     """How far the argument of a term may be from the true one."""
 
 
@@ -109,7 +109,7 @@ class Lagrangian:
         reach, precision = 0.0, self.rows.precision
         last_gaps, fields = np.full(len(precision), np.inf), times(self.rows.matrix, weights)
         for _ in range(MOST_ROUNDS):
-            point, is_exact = self._minimise(self._at(weights, fields))
+            point, is_exact = self._minimise(self.at(weights, fields))
             weights, fields, own_x = point.weights, point.fields, self.x * self.shares
             largest_field = float(np.abs(fields).max()) + self.offset
             reach = max(largest_field, reach / 10)
@@ -185,7 +185,8 @@ class Lagrangian:
         # No entry exceeds the length of its column.
         return ROUNDING * (self.rows.lengths @ np.abs(weights) + np.abs(self.rows.offsets))
 
-    def _at(self, weights: Floats, fields: Floats) -> Point:
+    def at(self, weights: Floats, fields: Floats) -> Point:
+        """The smoothed terms at these weights, whose products with the rows are `fields`."""
         x = self.x * self.shares
         t = fields + self.rows.offsets - x * self.multipliers
         parts = [
@@ -209,7 +210,7 @@ class Lagrangian:
                 is_late or length < SHORT_STEP or not np.isfinite(point.curvatures @ point.values)
             ):
                 self.shares[own_x == 0] = 1.0
-                return self._minimise(self._at(point.weights, point.fields))
+                return self._minimise(self.at(point.weights, point.fields))
             change = point.forces - self.multipliers
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()
             gradient = self.ridge * point.weights - self._pulls(point.forces, afresh=not is_far)
@@ -292,7 +293,7 @@ class Lagrangian:
         noise = ENERGY_ROUNDING * (np.abs(point.values).sum() + abs(point.energy))
         noise += rounding @ np.abs(point.forces)
         length, end = 1.0, point.weights + step
-        trial = self._at(end, times(self.rows.matrix, end))
+        trial = self.at(end, times(self.rows.matrix, end))
         shift = trial.fields - point.fields
         while not (gain := point.energy - trial.energy) > noise and length > ROUNDING**2:
             rise = float(length * self.ridge * step @ step - (trial.forces - point.forces) @ shift)
@@ -303,7 +304,7 @@ class Lagrangian:
                 break
             # The secant of a convex energy's slope tells roughly where it is least.
             length *= min(max(-slope / rise, 0.2), 0.5) if self.is_convex and rise > 0 else 0.5
-            trial = self._at(point.weights + length * step, point.fields + length * shift)
+            trial = self.at(point.weights + length * step, point.fields + length * shift)
         if length < SHORT_STEP:  # The rounding of interpolated fields may be what stops the steps.
-            trial = self._at(trial.weights, times(self.rows.matrix, trial.weights))
+            trial = self.at(trial.weights, times(self.rows.matrix, trial.weights))
         return trial, length

@@ -167,8 +167,8 @@ class Objective:
         allowed = " of this norm" * bool(self.model.norm)
         allowed += " that the penalty allows" * bool(self.penalty)
         return NoSolutionError(
-            f"No weights{allowed} put every example inside the hard wall of {self.model.potential}"
-            ": the sample is beyond capacity. Use a potential that is finite everywhere, such as "
+            f"No weights{allowed} put every example inside the hard wall of V: "
+            "the sample is beyond capacity. Use a potential that is finite everywhere, such as "
             "catalog.hinge()."
         )
 

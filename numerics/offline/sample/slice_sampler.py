@@ -20,6 +20,9 @@ WIDTH = 4.0  # of the first bracket, in standard deviations
 MOST_WIDENINGS = 16
 MOST_SHRINKS = 200
 
+# Nothing here allocates, and counting the references to arrays would cost more than a small sum.
+compiled = cached_jit(_nrt=False, error_model="numpy")
+
 
 class Target(NamedTuple):
     """A distribution of `dim` weights and any intercept.
@@ -59,41 +62,38 @@ class Walkers(NamedTuple):
     fields: Floats
 
 
-@cached_jit()
-def _quantile(target: Target, score: float) -> float:
-    scores, quantiles = target.scores, target.quantiles
-    k = min(max(np.searchsorted(scores, score), 1), scores.size - 1)
-    share = (score - scores[k - 1]) / (scores[k] - scores[k - 1])
-    return quantiles[k - 1] + share * (quantiles[k] - quantiles[k - 1])
-
-
-@cached_jit()
+@compiled
 def _weight(target: Target, position: Floats, i: int, step: float) -> float:
     """The weight of coordinate i after a step in it, before a norm scales it."""
-    if target.scores.size and i < target.dim:
-        return _quantile(target, position[i] + step)
-    return position[i] + step
+    scores, quantiles, score = target.scores, target.quantiles, position[i] + step
+    if not scores.size or i >= target.dim:
+        return score
+    low, high = 0, scores.size - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if scores[middle] < score else (low, middle)
+    share = (score - scores[low]) / (scores[high] - scores[low])
+    return quantiles[low] + share * (quantiles[high] - quantiles[low])
 
 
-@cached_jit()
-def energy(target: Target, fields: Floats, move: Floats, step: float, stretch: float) -> float:
+@compiled
+def _loss(target: Target, fields: Floats, move: Floats, step: float, stretch: float) -> float:
     """ΣV + ΣU, a `step` along one direction."""
-    total, offsets, labels = 0.0, target.offsets, target.labels
-    for kernel, rows in (
-        (target.penalty, range(target.size, fields.size)),
-        (target.potential, range(target.size)),
-    ):
-        for row in rows:
-            argument = stretch * (fields[row] + step * move[row]) + offsets[row]
-            argument = argument + target.grain - target.grain
+    offsets, labels, grain, wall = target.offsets, target.labels, target.grain, target.wall
+    total = 0.0
+    kernel, first, last = target.penalty, target.size, fields.size  # Its walls end a sum soonest.
+    for _ in range(2):
+        for row in range(np.uint64(first), np.uint64(last)):  # No index can be negative.
+            argument = stretch * (fields[row] + step * move[row]) + offsets[row] + grain - grain
             value = evaluate(kernel, argument, 1.0, labels[row])[0]
-            total += value if value < math.inf else target.wall  # It is NaN inside a wall.
+            total += value if value < math.inf else wall  # It is NaN inside a wall.
             if total == math.inf:
                 return total
+        kernel, first, last = target.potential, 0, target.size
     return total
 
 
-@cached_jit()
+@compiled
 def _slice(
     target: Target,
     walkers: Walkers,
@@ -123,7 +123,7 @@ def _slice(
         if target.scores.size:  # Under a prior, direction k changes coordinate k alone.
             moved = _weight(target, position, k, step * direction[k])
             shift = (moved - _weight(target, position, k, 0.0)) / direction[k]
-        losses = energy(target, fields, move, shift, stretch) if shift else loss
+        losses = _loss(target, fields, move, shift, stretch) if shift else loss
         return beta * losses + rise - entropy, losses, step, shift
 
     level = beta * loss - math.log(1 - rng.random())
@@ -154,7 +154,7 @@ def _slice(
             high = place
 
 
-@cached_jit()
+@compiled
 def _refresh(target: Target, position: Floats, fields: Floats, weights: Floats) -> float:
     """Fill in the `fields` and the `weights` of a position. Return the scaling to a fixed norm."""
     square = 0.0
@@ -171,7 +171,7 @@ def _refresh(target: Target, position: Floats, fields: Floats, weights: Floats) 
     return stretch
 
 
-@cached_jit()
+@compiled
 def walk(
     target: Target,
     walkers: Walkers,
@@ -194,7 +194,7 @@ def walk(
         rung, sample = betas.size - 1 - sweep % betas.size, samples[sweep // betas.size // thinning]
         if k == 0:  # The fields are computed afresh, since the ray multiplies their errors.
             stretch = _refresh(target, positions[rung], fields, sample)
-            losses[rung] = energy(target, fields, fields, 0.0, stretch)
+            losses[rung] = _loss(target, fields, fields, 0.0, stretch)
         for j in range(-1 if k == 0 and not target.scores.size else k, k + 1):
             direction, move = (positions[rung], fields) if j < 0 else (directions[j], moves[j])
             _slice(target, walkers, rung, j, direction, move, rng)
@@ -202,12 +202,9 @@ def walk(
             continue
         if rung == 0:
             _refresh(target, positions[0], fields[:0], sample)
-        elif math.log(1 - rng.random()) < (betas[rung - 1] - betas[rung]) * (
-            losses[rung - 1] - losses[rung]
-        ):
+            continue
+        cold = rung - 1
+        if math.log(1 - rng.random()) < (betas[cold] - betas[rung]) * (losses[cold] - losses[rung]):
+            losses[rung], losses[cold] = losses[cold], losses[rung]
             for i in range(sample.size):
-                positions[rung, i], positions[rung - 1, i] = (
-                    positions[rung - 1, i],
-                    positions[rung, i],
-                )
-            losses[rung], losses[rung - 1] = losses[rung - 1], losses[rung]
+                positions[rung, i], positions[cold, i] = positions[cold, i], positions[rung, i]

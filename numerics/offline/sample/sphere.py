@@ -19,7 +19,7 @@ from numerics.offline.sample.lagrangian import (
 )
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.terms import Term
-from theory.errors import ConvergenceError, EquilearnError
+from theory.errors import ConvergenceError, EquilearnError, UnsupportedError
 
 RANDOM_STARTS = 4
 CLEARANCE = 1e-3  # how far inside its walls a Markov chain begins
@@ -33,13 +33,14 @@ class OnSphere(Lagrangian):
         super().__init__(terms, objective.ridges, convex=False)
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
         self.radius = (objective.model.norm or 1.0) * math.sqrt(objective.dim)
+        self.is_saddle = False
         self.shares[:] = np.repeat([term.has_corners for term in terms], self.sizes)
 
     def point(self, weights: Floats) -> Point:
         """The nearest point on the sphere."""
         stretch = self.radius / np.linalg.norm(weights[self.is_weight])
         weights = np.where(self.is_weight, stretch * weights, weights)
-        return self._at(weights, self.rows.matrix @ weights)
+        return self.at(weights, self.rows.matrix @ weights)
 
     def derivatives(self, point: Point) -> tuple[Floats, Floats, float]:
         """The energy's gradient and Hessian under the ridge that holds the norm, and that ridge."""
@@ -66,16 +67,14 @@ class OnSphere(Lagrangian):
                 self.is_saddle = size > 0 and not inverse_of(hessian, LEAST_DAMPING * size)
                 return point, True
             noise = ENERGY_ROUNDING * np.abs(point.values).sum() + rounding @ np.abs(point.forces)
-            while True:
+            while math.isfinite(damping):
                 if inverse := inverse_of(hessian.copy(), damping):
                     trial = self.point(point.weights - inverse(gradient))
                     if trial.energy <= point.energy + noise:
                         break
-                if (
-                    not (damping := max(4 * damping, np.linalg.norm(gradient) / self.radius))
-                    < 1e300
-                ):
-                    raise ConvergenceError("V overflows on this sphere. Use a smaller norm.")
+                damping = max(np.linalg.norm(gradient) / self.radius, 4 * damping)
+            else:
+                raise ConvergenceError("V overflows on this sphere. Use a smaller norm.")
             point, damping = trial, damping / 4
         raise ConvergenceError(
             f"No minimum on the sphere was reached in {MOST_NEWTON_STEPS} Newton steps. "
@@ -88,6 +87,11 @@ class OnSphere(Lagrangian):
 
 def on_sphere(objective: Objective, start: Floats | None) -> Solution:
     """The minimum that descent reaches from `start`, or else the lowest from several starts."""
+    if start is None and any(V.has_jump for V in objective.loss.potentials):
+        raise UnsupportedError(
+            "V jumps, so descent stops at once almost anywhere and no search finds its minimum. "
+            "Use a continuous loss, or gibbs_sample at a large beta."
+        )
     found: list[Solution] = []
     for weights in _starts(objective) if start is None else [start]:
         problem = OnSphere(objective.costs, objective)
@@ -113,7 +117,7 @@ def inside_walls(objective: Objective) -> Floats:
         room = CLEARANCE * np.minimum(wall.high - wall.low, cost.scales)
         walls.append(replace(wall, low=wall.low + room, high=wall.high - room))
     try:
-        return OnSphere(walls, objective).solve(objective.require_room() + room[0]).weights
+        return OnSphere(walls, objective).solve(np.ones(len(objective.ridges))).weights
     except EquilearnError as error:
         raise objective.no_room() from error
 
@@ -121,7 +125,7 @@ def inside_walls(objective: Objective) -> Floats:
 def _starts(objective: Objective) -> Iterator[Floats]:
     """The steepest descent from zero, the direction that curves down most, and random ones."""
     dim, problem = objective.dim, OnSphere([objective.loss], objective)
-    origin = problem._at(objective.start(None), np.zeros(len(objective.rows.offsets)))
+    origin = problem.at(objective.start(None), np.zeros(len(objective.rows.offsets)))
     gradient, hessian, _ = map(np.nan_to_num, problem.derivatives(origin))
     axis = eigh(hessian[:dim, :dim], subset_by_index=(0, 0))[1][:, 0]
     axis *= np.sign(axis[np.abs(axis).argmax()])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -127,23 +127,26 @@ class Cost:
         return np.where(np.abs(found) > math.sqrt(HUGE), np.copysign(math.inf, found), found)
 
     @cached_property
-    def _kernels(self) -> Callable[[bool], Kernel]:
-        E = self.effective
-        return cache(lambda is_plain: _plain_kernel(E) if is_plain else bind(E))
+    def _plain(self) -> Kernel:
+        return _plain_kernel(self.effective)
+
+    @cached_property
+    def _smoothed(self) -> Kernel:
+        return bind(self.effective)
 
     def plain(self, arguments: Floats) -> Floats:
         """V and its two derivatives at one unscaled argument for each row."""
-        return evaluate_many(self._kernels(True), arguments, ONE, self.labels)[:3]
+        return evaluate_many(self._plain, arguments, ONE, self.labels)[:3]
 
     def smoothed(self, t: Floats, x: Floats) -> Floats:
         """E, its two derivatives and the variance ratio. At x = 0, E is V, which may overflow."""
         is_plain, is_scaled = not x[0], self._is_scaled
         if is_scaled:
             t, x = t / self.scales, x / self.scales**2
-        found = evaluate_many(self._kernels(is_plain), t, x, self.labels)
+        found = evaluate_many(self._plain if is_plain else self._smoothed, t, x, self.labels)
         if not is_plain and np.isnan(found[1].sum()):
             row = np.isnan(found[1]).argmax()
-            raise_failure(self._kernels(False), t[row], x[row], self.labels[row % self.labels.size])
+            raise_failure(self._smoothed, t[row], x[row], self.labels[row % self.labels.size])
         if is_scaled:
             found[1:3] /= [self.scales, self.scales**2]
         return found

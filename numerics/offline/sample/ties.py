@@ -31,37 +31,36 @@ def vanishing_ridge(objective: Objective, start: Floats) -> Solution:
     """The least ΣV, then the least ΣU, then the least norm. Forces and values are those of V."""
     loss, penalty = objective.loss, objective.penalty or objective.on_weights(FREE)
     goal, walls = loss.least(), penalty.walls()
-    room, sides = walls, np.where(goal.low == goal.high, goal.low, 0.0)
-    if diverges := np.isinf(sides).all():
-        goal = Bounds(goal.rows, *np.sort([np.sign(sides) * loss.scales, sides], axis=0))
-        # Seen from diverging weights, every wall is at zero.
+    room, diverges = walls, np.isinf(goal.low) & (goal.low == goal.high)
+    if diverges.all():  # The goal is a margin of 1. Seen from afar, every wall is at zero.
+        sides = np.sign(goal.low)
+        goal = Bounds(goal.rows, *np.sort([sides * loss.scales, goal.low], axis=0))
         room = Bounds(walls.rows, *(np.where(np.isinf(e), e, 0.0) for e in (walls.low, walls.high)))
     is_met = False
-    if diverges or np.isfinite(sides).all():  # Springs tell if every example can be at its goal.
-        springs = Lagrangian([replace(goal, softness=1.0), room], objective.ridges)
-        found = springs.solve(start)
+    if diverges.all() or not diverges.any():  # Springs tell if every example can be at its goal.
+        found = Lagrangian([replace(goal, softness=1.0), room], objective.ridges).solve(start)
         is_met = np.abs(found.forces[0]).max() <= found.field_error
-    if not is_met:
-        found = _least_loss(objective, walls, start, np.isinf(sides).any())
-        ties, value = _ties([loss, walls], found), found.values[0]
-    else:
-        if diverges:
-            _require_margin(loss, np.sign(sides))
+    if is_met:
+        if diverges.all():
+            _require_margin(loss, sides)
             penalty = objective.on_weights(far_form(penalty.effective.potential))
-            value = (loss.of_rows(lambda V: V.minimum) * np.ones(len(sides))).sum()
+            values = np.broadcast_to(loss.of_rows(lambda V: V.minimum), sides.shape)
         else:
-            value = loss.smoothed(np.clip(0.0, goal.low, goal.high), loss.scales**2)[0].sum()
-        ties, found = [goal, room], found._replace(forces=[np.zeros(len(sides))])
+            values = loss.smoothed(np.clip(0.0, goal.low, goal.high), loss.scales**2)[0]
+        ties = [goal, room]
+        found = found._replace(forces=[np.zeros(len(values))], values=[float(values.sum())])
+    else:
+        found = _least_loss(objective, walls, start, diverges.any())
+        ties, found = _ties([loss, walls], found), found._replace(values=found.values[:1])
     best, aim = found, ties[0]
     if objective.penalty is not None:
         best, ties = _within(ties, penalty, best)
     best, _ = _within(ties, objective.on_weights(SQUARE), best)
+    # A first minimum that lay far out has passed on its rounding, which a second search leaves out.
     if not start.any() and 0 < OUTLIER * np.abs(best.weights).max() < np.abs(found.weights).max():
-        return vanishing_ridge(
-            objective, best.weights
-        )  # A far first minimum passes on its rounding.
-    weights, here = snapped(penalty, best), loss.rows.stabilities(best.weights)
-    found = found._replace(weights=weights, values=[float(value)], field_error=best.field_error)
+        return vanishing_ridge(objective, best.weights)
+    here = loss.rows.stabilities(best.weights)
+    found = found._replace(weights=snapped(penalty, best), field_error=best.field_error)
     missed = here - here.clip(aim.low, aim.high)
     return on_corners(objective, found, penalty.effective.potential, missed)
 
@@ -100,8 +99,9 @@ def on_corners(
     is_near = is_free & (gaps * lengths <= NEAR * np.max(np.abs(weights) * lengths))
     if is_near.any():
         errors = found.field_error * rows.precision + rows.rounding(weights) + 2 * np.abs(missed)
-        errors += ROUNDING * abs(objective.level) * rows.precision + np.finfo(float).tiny ** 0.25
-        matrix, scales = Rows(rows.matrix / errors[:, None], errors, errors).balanced()
+        errors += ROUNDING * abs(objective.level) * rows.precision
+        errors[errors == 0] = errors.max() or ROUNDING
+        matrix, scales = replace(rows, matrix=rows.matrix / errors[:, None]).balanced()
         doubts = np.abs(np.linalg.pinv(matrix[:, is_free])).sum(axis=1) / scales[is_free]
         is_near[is_free] &= gaps[is_free] <= doubts
         is_free &= ~is_near

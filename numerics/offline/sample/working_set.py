@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from numpy.linalg import norm
 
 from numerics.backends.scalar import for_python, invoke
 from numerics.codegen import bind, evaluate_many
@@ -29,7 +30,7 @@ MOST_STEPS, MOST_CYCLES, SWEEPS = 40, 30, 3  # steps of the fit, cycles in one, 
 STALE = 0.03  # relative; the Hessian is formed anew once the curvatures have changed by this much
 MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is not held
 LARGE = 256  # With so many examples and weights, the Hessian is formed in single precision.
-UNBOUNDED = np.array([[-np.inf], [np.inf]])
+ANY = np.array([[-np.inf], [np.inf]])
 
 _compiled = cache(for_python)
 
@@ -43,12 +44,12 @@ class _Alone(NamedTuple):
     is_held: Flags
 
 
-class _Gram:
-    """matrixᵀ·diag(curvatures)·matrix for the `chosen` columns, to which more can be added."""
+class _Hessian:
+    """That of the loss and the ridge for the `chosen` weights, to which more can be added."""
 
-    def __init__(self, matrix: Floats, curvatures: Floats) -> None:
-        self.matrix, self.curvatures, self.blocks = matrix, curvatures, list[Floats]()
-        self.chosen, self.values = np.empty(0, int), np.empty((0, 0))
+    def __init__(self, columns: Floats, curvatures: Floats, ridges: Floats) -> None:
+        self.columns, self.curvatures, self.ridges = columns, curvatures, ridges
+        self.chosen, self.blocks, self.matrix = np.empty(0, int), list[Floats](), np.empty((0, 0))
 
     def extend(self, wanted: Flags) -> None:
         wanted, known = wanted.copy(), self.chosen.size
@@ -56,12 +57,14 @@ class _Gram:
         if (new := np.flatnonzero(wanted)).size:
             self.chosen = np.append(self.chosen, new)
             require_memory(size := self.chosen.size, size)
-            self.blocks.append(block := self.matrix.take(new, axis=1))
-            block *= np.sqrt(self.curvatures).astype(block.dtype)[:, None]
-            values = np.empty((size, size))
-            values[known:] = np.hstack([block.T @ other for other in self.blocks])
-            values[:known, :known], values[:known, known:] = self.values, values[known:, :known].T
-            self.values = values
+            self.blocks.append(block := self.columns.take(new, axis=1))
+            if np.any(self.curvatures != 1):
+                block *= np.sqrt(self.curvatures).astype(block.dtype)[:, None]
+            matrix = np.empty((size, size))
+            matrix[known:] = np.hstack([block.T @ other for other in self.blocks])
+            matrix[:known, :known], matrix[:known, known:] = self.matrix, matrix[known:, :known].T
+            matrix.flat[known * (size + 1) :: size + 1] += self.ridges[new]
+            self.matrix = matrix
 
 
 class WorkingSet:
@@ -72,16 +75,17 @@ class WorkingSet:
         self.kernel, self.corners = bind(U.effective(beta=sp.oo)), np.array(corners(U))
         self.edges = np.concatenate([[-np.inf], self.corners, [np.inf]])
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
-        self.columns = (
-            self.rows.single if min(self.rows.matrix.shape) >= LARGE else self.rows.matrix
-        )
+        is_large = min(self.rows.matrix.shape) >= LARGE
+        self.columns = self.rows.single if is_large else self.rows.matrix
         self.resolution = max(CLEAR_RANK, 100 * float(np.finfo(self.columns.dtype).eps))
         self.stiffness = np.where(self.rows.lengths, self.rows.lengths**2, 1.0) + objective.ridges
 
     @np.errstate(all="ignore")  # An overflow only ends the descent.
     def minimum(self, start: Floats, solve: Callable[[Objective, Floats], Solution]) -> Solution:
         """`solve` minimises a part of the objective, from its weights."""
-        weights, forces, found = self._descend(start.copy())
+        weights = start.copy()
+        slopes, found = self._descend(weights)
+        forces = np.where(np.isfinite(slopes), -slopes, 0.0)
         here, free = self._conditions(weights, forces)
         if found and not (free & here.is_held).any():
             self.objective.require_confinement(forces)
@@ -112,7 +116,7 @@ class WorkingSet:
         gradient = self.objective.ridges * weights - forces @ self.rows.matrix
         # Where the examples are fitted exactly, the forces are all rounding.
         least = MARGIN * (np.abs(weights) @ self.rows.lengths)
-        margin = MARGIN * (np.linalg.norm(forces) + least) * self.rows.lengths
+        margin = MARGIN * (norm(forces) + least) * self.rows.lengths
         # Any stiffness has the same fixed points. With too little, t would round the corners away.
         stiffness = self.stiffness + (np.abs(gradient) + margin) / (np.abs(self.corners).max() or 1)
         low, here, high = (
@@ -120,80 +124,82 @@ class WorkingSet:
         )
         return here, ~(here.is_held & (low.weights == high.weights) & (margin > 0))
 
-    def _descend(self, weights: Floats) -> tuple[Floats, Floats, Solution | None]:
-        """Proximal Newton steps in a growing set of weights, and the solution if they reach it."""
+    def _descend(self, weights: Floats) -> tuple[Floats, Solution | None]:
+        """Take proximal Newton steps in place, in a growing set of weights.
+
+        Return each example's slope, and the solution if the steps reach a clear one.
+        """
         loss, ridges, matrix = self.objective.loss, self.objective.ridges, self.rows.matrix
-        t, no_x, lengths = self.rows.stabilities(weights), np.zeros(1), self.rows.lengths
-        values, slopes, curvatures, _ = loss.smoothed(t, no_x)
-        gram, is_clear = _Gram(self.columns, curvatures), False
+        t, lengths = self.rows.stabilities(weights), self.rows.lengths
+        values, slopes, curvatures = loss.plain(t)
+        hessian, is_clear = _Hessian(self.columns, curvatures, ridges), False
         waits = self.is_weight & (weights == self._nearest(weights))
         for _ in range(MOST_STEPS):
             gradient = ridges * weights + slopes @ matrix
-            here = self._alone(weights, gradient, self.stiffness)
+            here, bend = self._alone(weights, gradient, self.stiffness), norm(curvatures)
             rounding = ROUNDING * float(np.abs(weights) @ lengths) / np.sqrt(len(t))
-            slack = TOLERANCE / 100 * np.linalg.norm(slopes) + rounding * np.linalg.norm(curvatures)
-            is_balanced, moves = (
-                abs(gradient + here.slopes) <= slack * lengths,
-                here.weights != weights,
-            )
-            if np.where(here.is_held, ~moves, is_balanced).all():
+            slack, moves = TOLERANCE / 100 * norm(slopes) + rounding * bend, here.weights != weights
+            if np.where(here.is_held, ~moves, abs(gradient + here.slopes) <= slack * lengths).all():
                 totals = [float(values.sum()), float(here.values.sum())]
-                found = Solution(weights, [-slopes], totals, curvatures, True, None, 0.0, rounding)
-                return weights, -slopes, found if is_clear or here.is_held.all() else None
+                found = Solution(weights, [-slopes], totals, curvatures, field_error=rounding)
+                return slopes, found if is_clear or here.is_held.all() else None
             if grows := (moves & waits).any():
                 hoped = self._alone(weights, NEARLY * gradient, self.stiffness).weights
                 hopes = self.stiffness * (hoped - weights) ** 2 * waits
-                best = np.argsort(-hopes)[: max(FEWEST_NEW, gram.chosen.size)]
+                best = np.argsort(-hopes)[: max(FEWEST_NEW, hessian.chosen.size)]
                 waits[best[hopes[best] > 0]] = False
-            if np.linalg.norm(curvatures - gram.curvatures) > STALE * np.linalg.norm(curvatures):
-                gram = _Gram(self.columns, curvatures)
-            gram.extend(~waits)
-            hessian, end = gram.values + np.diag(ridges[chosen := gram.chosen]), weights[chosen]
+            if norm(curvatures - hessian.curvatures) > STALE * bend:
+                hessian = _Hessian(self.columns, curvatures, ridges)
+            hessian.extend(~waits)
             cycles = 1 if (moves & waits).any() else MOST_CYCLES  # More weights are still to come.
-            is_clear = self._minimise(
-                hessian, gradient[chosen], end, self.is_weight[chosen], cycles
-            )
-            step, length = np.zeros(len(weights)), 1.0
-            step[chosen] = change = end - weights[chosen]
-            shift = matrix @ step
-            most = (1 + OVERSHOOT) * change @ hessian @ change + slack * np.linalg.norm(shift)
+            end, is_clear = self._model_minimum(hessian, gradient, weights, cycles)
+            step, length = end - weights, 1.0
+            shift, own = matrix @ step, step[hessian.chosen]
+            most = (1 + OVERSHOOT) * own @ hessian.matrix @ own + slack * norm(shift)
             # A step is halved while it meets much more curvature than the Hessian has.
-            while (
-                not ((trial := loss.smoothed(t + length * shift, no_x))[1] - slopes) @ shift <= most
-            ):
+            while not ((trial := loss.plain(t + length * shift))[1] - slopes) @ shift <= most:
                 if (length := length / 2) < SHORT_STEP:
-                    return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
-            weights[chosen] = end - (1 - length) * change
-            t, (values, slopes, curvatures, _) = t + length * shift, trial
+                    return slopes, None
+            weights[:], t = end - (1 - length) * step, t + length * shift
+            values, slopes, curvatures = trial
             if not (is_clear or grows):  # Some columns are too alike, or minima are tied.
                 break
-        return weights, np.nan_to_num(-slopes, posinf=0.0, neginf=0.0), None
+        return slopes, None
 
-    def _minimise(
-        self, hessian: Floats, gradient: Floats, w: Floats, is_weight: Flags, cycles: int
-    ) -> bool:
-        """Minimise a quadratic plus ΣU in place. Tell whether a clear minimum was reached."""
-        (address, data), outputs = self.kernel, np.zeros((len(w), 4))
-        settled, block, outputs[:, 3] = None, hessian, 1.0
+    def _model_minimum(
+        self, hessian: _Hessian, gradient: Floats, weights: Floats, cycles: int
+    ) -> tuple[Floats, bool]:
+        """The weights that minimise the quadratic model plus ΣU, and whether they clearly do."""
+        chosen, matrix, (address, data) = hessian.chosen, hessian.matrix, self.kernel
+        w, gradient, is_weight = weights[chosen], gradient[chosen], self.is_weight[chosen]
+        outputs = np.tile([0.0, 0.0, 0.0, 1.0], (len(w), 1))
+        settled, block, is_clear, (_, slopes, bends, ratios) = None, matrix, False, outputs.T
         for _ in range(cycles):
-            _compiled(_sweep)(hessian, gradient, w, 1.0 * is_weight, outputs, data, address, len(w))
-            _, slopes, bends, ratios = outputs.T
-            free, pieces = np.flatnonzero(ratios), np.searchsorted(self.edges, w)
+            _compiled(_sweep)(matrix, gradient, w, 1.0 * is_weight, outputs, data, address, len(w))
+            free, pieces = np.flatnonzero(ratios), np.searchsorted(self.edges, w) * (ratios > 0)
             np.copyto(w, self._nearest(w), where=ratios == 0)
-            if not free.size or np.array_equal(settled, pieces * (ratios > 0)):
-                return not free.size or bool(inverse_of(block, -self.resolution * block.diagonal()))
-            block = hessian[free].take(free, axis=1) + np.diag(bends[free] / ratios[free])
-            if not (inverse := inverse_of(block.copy(), self.resolution / 100 * block.diagonal())):
-                continue
-            # Newton's step is cut off at the next corners, and halved until the energy falls.
-            pull, ends = (gradient + slopes)[free], self.edges[[pieces[free] - 1, pieces[free]]]
-            step, room = -inverse(pull), np.where(is_weight[free], ends - w[free], UNBOUNDED)
-            settled = pieces * (ratios > 0) if np.all(step == step.clip(*room)) else None
-            while (change := step.clip(*room)) @ (pull + block @ change / 2) > 0:
-                step /= 2
-            w[free] += change
-            gradient += change @ hessian[free]
-        return False
+            if not free.size or np.array_equal(settled, pieces):
+                margin = -self.resolution * block.diagonal()
+                is_clear = not free.size or bool(inverse_of(block, margin))
+                break
+            block = matrix[free].take(free, axis=1)
+            block.flat[:: free.size + 1] += bends[free] / ratios[free]
+            if inverse := inverse_of(block.copy(), self.resolution / 100 * block.diagonal()):
+                # Newton's step is cut off at the next corners, and halved until the energy falls.
+                ends = self.edges[[pieces[free] - 1, pieces[free]]]
+                pull, room = (
+                    (gradient + slopes)[free],
+                    np.where(is_weight[free], ends - w[free], ANY),
+                )
+                step = -inverse(pull)
+                settled = pieces if np.all(step == step.clip(*room)) else None
+                while (change := step.clip(*room)) @ (pull + block @ change / 2) > 0:
+                    step /= 2
+                w[free] += change
+                gradient += change @ matrix[free]
+        end = weights.copy()
+        end[chosen] = w
+        return end, is_clear
 
 
 def _sweep(
