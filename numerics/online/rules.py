@@ -1,15 +1,14 @@
 """Learning rules: an effective potential, or plain gradient descent as the baseline."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_many, settle
+from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_many
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.results import public
@@ -19,7 +18,6 @@ from numerics.model.task import REGRESSION
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
 from theory.macroscopic.symbols import alpha
-from theory.spelling import require_set
 from theory.symbols import h, lam, x
 
 BESIDE_ZERO = (1e-300, 1e-280)
@@ -113,17 +111,3 @@ def is_stuck_at_zero(rule: Rule, task: str) -> bool:
                 "Use V.effective(beta=...), whose update is finite."
             )
     return True
-
-
-def settle_rule(rule: Rule, parameters: Mapping[str, Any]) -> Rule:
-    """Set the rule's free parameters, and refuse one that cannot run."""
-    if not isinstance(rule, GradientDescent):
-        return settle(rule, parameters)
-    potential = rule.potential.subs(parameters)
-    require_set(potential.parameters)
-    if potential.has_wall:
-        raise UnsupportedError(
-            "Gradient descent has no gradient to follow where V is infinite. "
-            "Use V.effective(beta=...), which is finite everywhere."
-        )
-    return replace(rule, potential=potential)

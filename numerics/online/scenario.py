@@ -15,9 +15,9 @@ from numerics.core.declaration import Declaration, Quantity
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.laws import Mixture
 from numerics.model.model import Model, Prior, build_model
+from numerics.online.learner.covariances import KINDS
 from numerics.online.learner.denoiser import require_response
-from numerics.online.learner.engine import COVARIANCES
-from numerics.online.rules import GradientDescent, Rule, is_stuck_at_zero, settle_rule
+from numerics.online.rules import GradientDescent, Rule, is_stuck_at_zero
 from numerics.sides.example import Student
 from numerics.sides.means import StudentMeans
 from theory import Potential
@@ -120,7 +120,7 @@ def check_scenario(
 
     The `parts` are those of a `Model`.
     """
-    covariance = checks.choice("covariance", covariance, COVARIANCES)
+    covariance = checks.choice("covariance", covariance, tuple(KINDS))
     is_descent = isinstance(rule, GradientDescent)
     if covariance == "diagonal" and not is_descent:
         solver += '(covariance="diagonal")'
@@ -174,7 +174,12 @@ def rule_and_model(
     if isinstance(rule, GradientDescent):
         parts |= {"ridge": 0.0 if ridge is None else ridge, "effective": False}
         model = build_model(solver, rule.potential, parameters, **parts)
-        return settle_rule(replace(rule, potential=model.loss), {}), model
+        if model.loss.has_wall:
+            raise UnsupportedError(
+                "Gradient descent has no gradient to follow where V is infinite. "
+                "Use V.effective(beta=...), which is finite everywhere."
+            )
+        return replace(rule, potential=model.loss), model
     model = build_model(solver, rule, parameters, ridge=1.0 if ridge is None else ridge, **parts)
     require_response(model)
     return model.loss, model

@@ -129,7 +129,7 @@ def test_no_overlap_is_an_answer_only_where_it_is_stable():
 
 PAIR = Unlabelled(Mixture((0.5, stats.norm(-1.5, 1)), (0.5, stats.norm(1.5, 1))))
 MIXED = Potential(-sp.log(sp.cosh(h)))
-START = {"teacher": PAIR, "initial_overlap": 0.4, "ridge": 2}
+START = {"teacher": PAIR, "initial_overlap": 0.4, "ridge": 5}
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from numerics import (
     simulate,
 )
 from theory import catalog
+from theory.macroscopic import online
+from theory.macroscopic.symbols import q
 from theory.symbols import y
 
 HINGE, HUBER = catalog.hinge().effective(beta=1), catalog.huber(0).effective(beta=1)
@@ -54,3 +56,10 @@ def test_the_curve_agrees_with_its_simulation(rule, model, simulator, fixed):
 def test_an_impossible_start_is_refused(function, options, error, words):
     with pytest.raises(error, match=words):
         function(DESCENT, 1, **options)
+
+
+def test_the_printed_equations_keep_the_norm():
+    rows = {row.lhs: row.rhs for row in learning_curve(DESCENT, 1, norm=1).equations}
+    growth = rows[online.rate_of(q)]
+    assert growth != 0
+    assert growth.subs(online.gamma, rows[online.gamma]).expand() == 0

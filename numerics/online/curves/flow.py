@@ -31,8 +31,9 @@ RANGE = math.exp(LOG_RANGE)
 """D and x stay within this factor of 1, so that their squares can be formed."""
 BESIDE_KINK = 1e-40
 """It stands for D = 0 in descent, which must see both slopes of a kink at w = 0."""
-UNRESOLVED = 1e-14
-"""Without a linear teacher to measure from, a smaller D/q is too near to rounding to follow."""
+UNRESOLVED, UNRESOLVED_STEPS = 1e-14, 1e-10
+"""Without a linear teacher to measure from, a smaller D/q is lost in rounding. The second is for
+descent, whose F is then a difference of nearly equal numbers."""
 NUDGE = 1e-6
 """The relative distance from the one x at which a jump of F is born, and K is singular."""
 
@@ -134,8 +135,10 @@ def _resting_excess(flow: Flow, alpha: float, student: Path) -> float | None:
     if rate and baseline and not scenario.model.potential.is_of_field:
         goal, is_near = 0.0, excess**2 + D < flow.arrived * baseline**2
     else:
-        spread = D if rate else D + x / float(scenario.model.loss.beta)
-        goal, is_near = excess, spread < UNRESOLVED * (baseline + excess) ** 2
+        spread = (
+            D / UNRESOLVED_STEPS if rate else (D + x / float(scenario.model.loss.beta)) / UNRESOLVED
+        )
+        goal, is_near = excess, spread < (baseline + excess) ** 2
     if is_near and rate:
         # The squared distance from the goal changes by the rate times pull + rate·noise.
         mean, spectrum = flow.means(alpha, excess, D, x), scenario.teacher.modes.spectrum

@@ -40,7 +40,6 @@ class SampledRate:
             points = np.concatenate([*spaced, _landmarks(rule.formula())])
             self.alphas = np.unique(points.clip(first, last))
         self.rates = self.schedule(self.alphas)
-        self._greatest = np.maximum.accumulate(self.rates[::-1])[::-1]
 
     def __call__(self, at: float) -> float:
         # A solver may round α up.
@@ -56,13 +55,9 @@ class SampledRate:
 
     def require_rest(self, at: float, leaves: Callable[[float], bool]) -> None:
         """Refuse a later rate at which a student that has reached the teacher `leaves` it again."""
-        greatest = self.greatest_after(at)
+        greatest = float(self.rates[np.searchsorted(self.alphas, min(at, self.last)) :].max())
         if greatest > self(at) and leaves(greatest):
             raise ConvergenceError(
                 f"By α = {at:.4g} the student equals the teacher to within rounding, and a later "
                 f"rate of {greatest:.3g} drives it away again. Lower it, or ask for smaller α."
             )
-
-    def greatest_after(self, at: float) -> float:
-        """The greatest rate from this α on."""
-        return float(self._greatest[np.searchsorted(self.alphas, min(at, self.last))])

@@ -32,27 +32,10 @@ from numerics.online.learner.diagonal import learn_diagonal
 from numerics.online.learner.intercept import NO_INTERCEPT, Intercept, first_site, most_typical
 from numerics.online.learner.mixture import Parts
 from numerics.online.learner.order import Order
-from numerics.online.learner.prior_sites import CORRECTION, SWEEPS, first_sites, replace_prior_sites
-from numerics.online.learner.step import (
-    NO_VARIANCE,
-    SHIFT,
-    UNDAMPED,
-    UPDATE,
-    Batch,
-    Damping,
-    Trace,
-)
-from numerics.online.learner.walls import (
-    BY_LABEL,
-    Violations,
-    allowed_range,
-    first_overrun,
-    free_range,
-)
+from numerics.online.learner.step import NO_VARIANCE, SHIFT, UNDAMPED, UPDATE, Batch, Damping, Trace
+from numerics.online.learner.walls import Violations, allowed_range, first_overrun, free_range
 from numerics.online.rules import is_stuck_at_zero
 from theory.errors import EquilearnError
-
-COVARIANCES = tuple(KINDS)
 
 MOST_IGNORED = 32
 """Weights that have never moved are stuck once they have ignored this many costly examples."""
@@ -119,7 +102,7 @@ class Memory:
             stored.get("evidence", stored.get("conjugates")),
             Order(*stored.get("order") or ()),
             stored.get("opening"),
-        ).copied()
+        )
 
     def copied(self) -> "Memory":
         """The same, with copies of the arrays that learning changes."""
@@ -169,13 +152,9 @@ class Engine:
         if self.denoiser and covariance == "full":  # The prior starts as the site of its moments.
             mean, variance = first_response(self.denoiser)
             weights, ridge = np.full(dim, mean), 1 / variance
-            self.prior_sites = first_sites(mean, variance, dim)
         if model.intercept and (memory is None or memory.opening):  # See `start_intercept`.
-            opening = (memory and memory.opening) or (
-                weights.copy(),
-                np.empty((0, dim)),
-                np.empty(0),
-            )
+            no_rows = weights.copy(), np.empty((0, dim)), np.empty(0)
+            opening = (memory and memory.opening) or no_rows
             memory = Memory(KINDS[covariance](dim, ridge), intercept=Intercept.flat(dim))
             weights, memory.opening = opening[0], opening
         self.memory = memory or Memory(KINDS[covariance](dim, ridge))
@@ -195,16 +174,6 @@ class Engine:
         assert self.denoiser and self.memory.evidence is not None
         self.memory.covariance = covariance = DiagonalCovariance(self.weights.size, 1.0)
         self.weights, covariance.variances = evaluate_many(self.denoiser, *self.memory.evidence)[:2]
-
-    def revisit_prior(self, size: int) -> Floats | float:
-        """After an epoch of `size` examples, replace the prior's sites. Return ŵ's corrections."""
-        memory, scratch = self.memory, np.empty((3, self.weights.size + 1))
-        if not (self.denoiser and isinstance(memory.covariance, FullCovariance)):
-            return 0.0
-        state = memory.evidence, self.weights, memory.covariance.as_root()
-        for _ in range(np.clip(size // self.weights.size, *SWEEPS)):
-            replace_prior_sites(self.denoiser, self.prior_sites, *state, scratch)
-        return self.prior_sites[CORRECTION]
 
     def start_intercept(self, inputs: Floats, labels: Floats, is_one_pass: bool) -> Floats | None:
         """Let one example replace the flat prior. Return its site (Λ, b) if it is among `inputs`.
@@ -323,7 +292,7 @@ class Engine:
             if violations is None or (violations.low, violations.high) != self.walls:
                 violations = Violations(*self.walls)
             free = free_range(self.rule.potential, batch.labels[: trace.t.size])
-            allowed = free if self.walls == BY_LABEL else self.walls
+            allowed = free if self.rule.potential.is_of_field else self.walls
             verdict = violations.extended(batch, trace, allowed, self.count, self.beta)
             if isinstance(verdict, Violations):
                 self.memory.violations = verdict

@@ -13,6 +13,7 @@ from numerics.core.runs import Advance
 from numerics.model.task import RowMap
 from numerics.online.learner.covariances import FullCovariance
 from numerics.online.learner.engine import Engine
+from numerics.online.learner.prior_sites import PriorSites
 from numerics.online.learner.step import FREEZE, REPLACE, UNDAMPED, UPDATE, Damping, Trace
 
 REUSES = ("propagation", "naive", "frozen")
@@ -90,6 +91,7 @@ class Epochs:
     def _propagate(self, presentations: int, advance: Advance, sites: Floats) -> None:
         engine, size = self.engine, len(self.inputs)
         covariance, forces, damping = engine.memory.covariance, np.zeros(size), UNDAMPED
+        prior = engine.denoiser and PriorSites(engine, engine.denoiser, size)
         minimises = not engine.rule.beta.is_finite
         while presentations > 0:
             means, variance, earlier = self._means(), covariance.mean_variance(), forces
@@ -97,7 +99,8 @@ class Epochs:
             if presentations < size:
                 break
             presentations -= size
-            corrections = engine.revisit_prior(size)  # Short steps must not pass for convergence.
+            # A short step must not pass for convergence, so a prior's whole correction counts.
+            corrections = prior.replace() if prior else 0.0
             of_prior = change(engine.weights, engine.weights + corrections)
             forces, self.skipped = last.modulation, int(np.count_nonzero(last.skipped))
             if minimises:  # Weights that are pinned by kinks can rest while the forces there drift.

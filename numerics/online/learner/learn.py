@@ -12,8 +12,9 @@ from numerics.model.model import Model, Prior, build_model
 from numerics.model.support import require
 from numerics.model.task import CLASSIFICATION, TASKS, checked_examples
 from numerics.online.failures import LearningError, PropagationError
+from numerics.online.learner.covariances import KINDS
 from numerics.online.learner.denoiser import require_response
-from numerics.online.learner.engine import COVARIANCES, Engine, footprint
+from numerics.online.learner.engine import Engine, footprint
 from numerics.online.learner.epochs import REUSES, Epochs
 from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
@@ -180,7 +181,7 @@ def _settings(
                 f"{name}={chosen[name]!r}. Leave the option out, or pass start=post.weights to "
                 "keep only the weights."
             )
-    kind = checks.choice("covariance", chosen["covariance"], COVARIANCES)
+    kind = checks.choice("covariance", chosen["covariance"], tuple(KINDS))
     task = checks.choice("task", chosen["task"], TASKS)
     solver = 'learn(covariance="diagonal")' if kind == "diagonal" else "learn"
     solver = "learn(epochs=...)" if epochs > 1 and kind != "scalar" else solver

@@ -9,6 +9,9 @@ import numpy as np
 from numerics.backends.kernel import Kernel, evaluate
 from numerics.core.checks import Floats
 from numerics.core.vectors import add_multiple, dot
+from numerics.online.learner.covariances import FullCovariance
+from numerics.online.learner.denoiser import first_response
+from numerics.online.learner.engine import Engine
 from numerics.online.learner.square_root import update_root
 from numerics.online.learner.step import compiled
 
@@ -30,13 +33,8 @@ SHIFT, PRECISION, STEP, CORRECTION = range(4)
 """The rows of the sites: b, Λ, that share, and the latest correction of the weight's mean."""
 
 
-def first_sites(mean: float, variance: float, dim: int) -> Floats:
-    """The sites that have the prior's own ŵ and c."""
-    return np.outer([mean / variance, 1 / variance, LONGEST_STEP, 0.0], np.ones(dim))
-
-
 @compiled()
-def replace_prior_sites(
+def _sweep(
     denoiser: Kernel,
     sites: Floats,
     evidence: Floats,
@@ -65,3 +63,21 @@ def replace_prior_sites(
         site[PRECISION] = 1.0 / (ratio * variance) - k
         update_root(root, image, (1.0 - ratio) / variance, ratio, levels, gain)
         add_multiple(weights, move / variance, gain)
+
+
+class PriorSites:
+    """The sites in an engine that has seen no example, and so has the prior's own ŵ and c."""
+
+    def __init__(self, engine: Engine, denoiser: Kernel, size: int) -> None:
+        (mean, variance), dim = first_response(denoiser), engine.weights.size
+        self.engine, self.denoiser, self.sweeps = engine, denoiser, np.clip(size // dim, *SWEEPS)
+        self.sites = np.outer([mean / variance, 1 / variance, LONGEST_STEP, 0.0], np.ones(dim))
+
+    def replace(self) -> Floats:
+        """Update the sites and the engine. Return the corrections that ŵ needed last."""
+        memory, weights = self.engine.memory, self.engine.weights
+        assert isinstance(memory.covariance, FullCovariance)
+        root, scratch = memory.covariance.as_root(), np.empty((3, weights.size + 1))
+        for _ in range(self.sweeps):
+            _sweep(self.denoiser, self.sites, memory.evidence, weights, root, scratch)
+        return self.sites[CORRECTION]

@@ -33,27 +33,25 @@ def _rescale(weights: Floats, norm: float) -> None:
 def _descend(
     kernel: Kernel,
     decay: float,
-    fixed_norm: float,
+    norm: float,
     inputs: Floats,
     rows: RowMap,
     rates: Floats,
-    weights: Floats,
+    w: Floats,
 ) -> int:
     """Take a gradient step on each example, and return how many had a finite one."""
-    norm = 1 / math.sqrt(weights.size)
+    scale = 1 / math.sqrt(w.size)
     for k in range(rates.size):
-        t = rows.signs[k] * norm * dot(inputs[k], weights) + rows.offsets[k]
-        slope = evaluate(
-            kernel, t if t else beside_zero(kernel, rows.labels[k]), 1.0, rows.labels[k]
-        )[1]
-        step = -rates[k] * norm * rows.signs[k] * slope
+        t, label = rows.signs[k] * scale * dot(inputs[k], w) + rows.offsets[k], rows.labels[k]
+        slope = evaluate(kernel, t if t else beside_zero(kernel, label), 1.0, label)[1]
+        step = -rates[k] * scale * rows.signs[k] * slope
         if not math.isfinite(t * t + step):
             return k
         if decay:
-            add_multiple(weights, -rates[k] * decay, weights)
-        add_multiple(weights, step, inputs[k])
-        if fixed_norm:
-            _rescale(weights, fixed_norm)
+            add_multiple(w, -rates[k] * decay, w)
+        add_multiple(w, step, inputs[k])
+        if norm:
+            _rescale(w, norm)
     return rates.size
 
 
@@ -77,7 +75,7 @@ def _initial_weights(scenario: Scenario, truth: Floats, direction: Floats) -> Fl
 
 def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Advance) -> np.ndarray:
     """A `RECORD` at each of the experiment's stops, for one student."""
-    scenario, dim = experiment.scenario, experiment.dim
+    scenario, dim, norm = experiment.scenario, experiment.dim, experiment.scenario.norm or 0.0
     teacher, task = scenario.teacher, experiment.channel.task
     truth = teacher.draw_weights(dim, rng)
     start = _initial_weights(scenario, truth, random_direction(dim, rng))
@@ -101,23 +99,15 @@ def run_explicit(experiment: Experiment, rng: np.random.Generator, advance: Adva
                     block = rng.standard_normal(out=inputs[row : row + rows])
                     labels[row : row + rows] = teacher.present(truth, block, rng)
                 examples = experiment.rows(labels[:drawn])
-            count = 1 if engine and scenario.norm else min(size - first, stop - done)
-            batch = slice(first, first + count)
+            count = 1 if engine and norm else min(size - first, stop - done)
+            batch = inputs[first : first + count], examples.select(slice(first, first + count))
             if engine:
-                engine.feed(inputs[batch], examples.select(batch))
-                if scenario.norm:
-                    _rescale(weights, scenario.norm)
+                engine.feed(*batch)
+                if norm:
+                    _rescale(weights, norm)
             else:
                 rates = experiment.rates(done, done + count)
-                taken = _descend(
-                    experiment.kernel,
-                    experiment.decay,
-                    scenario.norm or 0.0,
-                    inputs[batch],
-                    examples.select(batch),
-                    rates,
-                    weights,
-                )
+                taken = _descend(experiment.kernel, experiment.decay, norm, *batch, rates, weights)
                 if taken < count:
                     raise DescentError.at(done + taken)
             done += count
