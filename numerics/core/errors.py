@@ -4,28 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from theory.errors import (
-    ConvergenceError,
-    DivergenceError,
-    EquilearnError,
-    InputError,
-    NoSolutionError,
-    TooLargeError,
-    UnsupportedError,
-)
-
-__all__ = [
-    "ConvergenceError",
-    "DivergenceError",
-    "EquilearnError",
-    "InputError",
-    "LearningError",
-    "NoSolutionError",
-    "StuckError",
-    "TooLargeError",
-    "UnsupportedError",
-    "needs_extra",
-]
+from theory.errors import ConvergenceError as ConvergenceError
+from theory.errors import DivergenceError as DivergenceError
+from theory.errors import EquilearnError as EquilearnError
+from theory.errors import InputError as InputError
+from theory.errors import NoSolutionError as NoSolutionError
+from theory.errors import TooLargeError as TooLargeError
+from theory.errors import UnsupportedError as UnsupportedError
 
 WATCH = 'To watch it happen, pass on_failure="continue".'
 
@@ -38,7 +23,7 @@ class LearningError(DivergenceError):
     posterior: Any = None
     explanation = (
         "The weights or the covariance overflowed at {where}. Rescale the inputs, raise the "
-        "ridge, or use a potential that is bounded below."
+        "ridge, or use a loss that is bounded below."
     )
 
     @classmethod
@@ -57,7 +42,7 @@ class StuckError(LearningError):
     """The weights cannot leave their starting point."""
 
     explanation = (
-        "The weights have not moved up to {where}: the modulation F is zero at their start. "
+        "The weights have not moved up to {where}: the update F is zero at their start. "
         "Use a finite β or a positive margin κ, lower the ridge, scale up the inputs, or give "
         f"learn other initial weights with start=. {WATCH}"
     )

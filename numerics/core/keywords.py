@@ -44,9 +44,9 @@ SYNONYMS = [
 ]
 # What belongs to an argument, and not to the function. It also holds for the synonyms.
 ADVICE = {
-    "beta": "β belongs to the effective potential, as in V.effective(beta=2).",
-    "temperature": "It is 1/β, and β belongs to the effective potential: V.effective(beta=2).",
-    "kappa": "The margin κ belongs to the potential, as in catalog.rosenblatt(kappa=1).",
+    "beta": "β belongs to the smoothed loss, as in V.effective(beta=2).",
+    "temperature": "It is 1/β, and β belongs to the smoothed loss: V.effective(beta=2).",
+    "kappa": "The margin κ belongs to the loss, as in catalog.rosenblatt(kappa=1).",
     "task": "The teacher's labels decide it. For regression, use Teacher(output=y, noise=...).",
     "flip": "It belongs to the teacher, as in teacher=Teacher(flip=0.1).",
     "noise": "It belongs to the teacher, as in teacher=Teacher(noise=0.5).",

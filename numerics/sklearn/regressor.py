@@ -12,21 +12,26 @@ from sklearn.utils.validation import check_is_fitted
 from numerics.codegen import settle
 from numerics.core.checks import Floats, finite_array
 from numerics.core.keywords import explains_keywords
-from numerics.model.task import REGRESSION, require_least_at_zero
+from numerics.model.task import REGRESSION
 from numerics.online.learner.learn import Posterior
 from numerics.sklearn.base import USUAL_RIDGE, PotentialEstimator, passes_checkpoint
 from numerics.sklearn.frame import Likelihood
 from numerics.sklearn.losses import best_label, of_residual
 from numerics.sklearn.order import Lag, Median, sorted_stream
-from numerics.sklearn.residuals import WILD, Noise, NormalFit, is_parabola, is_wild, normal_fit
+from numerics.sklearn.residuals import (
+    WILD,
+    Noise,
+    NormalFit,
+    is_parabola,
+    is_wild,
+    normal_fit,
+    require_valley,
+)
 from numerics.sklearn.ridge import stream_ridge, table_ridge
 from theory import EffectivePotential, Potential, catalog
 from theory.errors import InputError, UnsupportedError
 
 SQUARE = catalog.quadratic(0)
-
-FAR = 1e12
-"""V must have risen by this residual, in any units."""
 
 SCORE_RIDGE = 1.0
 """The default for a loss of the score. Under a wider prior, exp(h) overshoots on the first rows."""
@@ -166,7 +171,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if first:
             self._begin()
         self._observe(rows)
-        if first and not self._is_parabola():  # Least squares takes every number as it is.
+        if first and not self._parabola:  # Least squares takes every number as it is.
             self._require_no_wild_entry(rows)
         if self.rule_.potential.is_of_field:
             return self._learn_scores(rows, targets, epochs)
@@ -181,22 +186,19 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _is_young(self) -> bool:
         count, dim = self.n_samples_seen_, self._frame.dim
-        is_early = not self._is_parabola() and count < YOUNG_ROWS + YOUNG_ROWS_PER_WEIGHT * dim
+        is_early = not self._parabola and count < YOUNG_ROWS + YOUNG_ROWS_PER_WEIGHT * dim
         return self._median.count < self._rows_needed() or (is_early and count * dim < MOST_KEPT)
 
     def _begin(self) -> None:
         self._start(SQUARE)
-        self.rule_, self._early = of_residual(settle(self.rule_, {})), ()
-        if (V := self.rule_.potential).is_of_field:
+        self.rule_ = of_residual(settle(self.rule_, {}))
+        V = self.rule_.potential
+        self._early, self._parabola = (), is_parabola(V)
+        if V.is_of_field:
             return
-        require_least_at_zero(V)
-        if not all(float(V(side) - V(0)) > 0 for side in (-FAR, FAR)):
-            raise InputError(
-                f"V must rise on both sides of 0, or the fit runs away, and {V.expr} does not. "
-                "Use one such as catalog.huber(0) or catalog.quadratic(0)."
-            )
+        require_valley(V)
         scaled = self.standardize and isinstance(self.potential, Potential)
-        if scaled and not (self._is_parabola() or V.has_wall):
+        if scaled and not (self._parabola or V.has_wall):
             # A V with little curvature, as for a far quantile, would be blurred at this β.
             self.rule_ = V.effective(self.rule_.beta / normal_fit(V).curvature)
 
@@ -238,14 +240,11 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         keeps_ridge = self.ridge is None and self.covariance != "full"
         for_ridge = math.ceil(ROWS_FOR_RIDGE * math.sqrt(self.n_features_in_)) if keeps_ridge else 0
         for_robustness = max(LEAST_ROWS, ROWS_PER_WEIGHT * self._frame.dim)
-        return for_ridge if self._is_parabola() else max(for_ridge, for_robustness)
-
-    def _is_parabola(self) -> bool:
-        return is_parabola(self.rule_.potential)
+        return for_ridge if self._parabola else max(for_ridge, for_robustness)
 
     def _is_exact(self) -> bool:
         """Whether one pass finds the exact posterior, so that the rows' order does not matter."""
-        return self.covariance == "full" and self._is_parabola()
+        return self.covariance == "full" and self._parabola
 
     def _is_centred(self) -> bool:
         return self.standardize and self.fit_intercept
@@ -276,11 +275,11 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         deviation = normal.scale(targets - fitted, 1.0)
         # Propagation need converge only at the final scale.
         trial = {} if epochs == 1 else {"epochs": epochs, "on_failure": "continue"}
-        for _ in range(1 if self._is_parabola() else MOST_ROUNDS):
+        for _ in range(1 if self._parabola else MOST_ROUNDS):
             self._set_scale(deviation)
             ridge = self.ridge
             if ridge is None:
-                reach = math.inf if self._is_parabola() else CLIP * deviation
+                reach = math.inf if self._parabola else CLIP * deviation
                 tamed = (targets.clip(fitted - reach, fitted + reach) - self._centre) / deviation
                 frame = self._best_frame(self._frame.height)
                 features = frame(rows)[:, : self.n_features_in_] / math.sqrt(frame.dim)
@@ -303,7 +302,9 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _opening_first(self, residuals: Floats) -> NDArray[np.intp]:
         """An order without outliers among the first rows, where they would fix the line."""
-        is_tame = ~is_wild(residuals) | self._is_parabola() | (np.median(np.abs(residuals)) == 0)
+        if self._parabola or np.median(np.abs(residuals)) == 0:  # Beside zeros, all would be wild.
+            return np.arange(len(residuals))
+        is_tame = ~is_wild(residuals)
         opens = is_tame & (is_tame.cumsum() <= ROWS_PER_WEIGHT * self._frame.dim)
         return np.argsort(~opens, kind="stable")
 
@@ -316,7 +317,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
                 f"stream only once it has {math.ceil(1.2 * self._rows_needed())} rows."
             )
         # Within a large batch the fit would catch up, and so hide that it forgets earlier rows.
-        if self.fit_intercept and not self._is_parabola() and self._median.parts_from(targets):
+        if self.fit_intercept and not self._parabola and self._median.parts_from(targets):
             self._median.require_explained(targets, self._predictions(self._frame(rows)))
         order = self._order(targets)
         rows, targets = rows[order], targets[order]
@@ -365,7 +366,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         get the weight of rows with that much noise.
         """
         widest = self._widest = max(self._widest, deviation)
-        if self._is_parabola() or widest <= SCALE_SLACK * deviation:
+        if self._parabola or widest <= SCALE_SLACK * deviation:
             return 1.0
         self._widest = deviation
         return (deviation / widest) ** 2
@@ -381,7 +382,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             self._centre = level
         latest = self._errors[-max(2, count // 3) :]
         deviation = normal_fit(self.rule_.potential).scale(latest, old_scale * self._deviation)
-        if deviation > WILD * old_scale * self._deviation and not self._is_parabola():
+        if deviation > WILD * old_scale * self._deviation and not self._parabola:
             raise sorted_stream("Most of the latest targets are outliers beside the earlier ones")
         self._set_scale(deviation)
         self._frame = self._best_frame(self._height(ridge))

@@ -11,11 +11,16 @@ from scipy.special import ndtri
 
 from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
+from numerics.model.task import require_least_at_zero
 from numerics.online.learner.step import Trace
 from theory import Potential
+from theory.errors import InputError
 
 FADING = 0.75
 """The share of the noise's sums that a stream keeps at each of its checkpoints."""
+
+FAR = 1e12
+"""V must have risen by this residual, in any units."""
 
 WILD = 10
 """A size beyond so many times the median is wild. It is left out of a scale."""
@@ -59,6 +64,17 @@ def normal_fit(V: Potential, deviation: float = 1.0) -> NormalFit:
     is_round = np.all(np.interp([-median, median], t, curvature - mean * ratio / 2) > 0)
     mean = mean if mean > 0 else 1.0
     return NormalFit(float(mean), float(square), float(median), bool(is_round))
+
+
+@lru_cache(maxsize=64)
+def require_valley(V: Potential) -> None:
+    """Refuse a loss of the residual that is not least at 0, or that does not rise on both sides."""
+    require_least_at_zero(V)
+    if not all(float(V(side) - V(0)) > 0 for side in (-FAR, FAR)):
+        raise InputError(
+            f"V must rise on both sides of 0, or the fit runs away, and {V.expr} does not. "
+            "Use one such as catalog.huber(0) or catalog.quadratic(0)."
+        )
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from numerics.online.learner.covariances import KINDS, FullCovariance
 from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
 from numerics.online.learner.step import PRECISION, Trace
-from numerics.sklearn.residuals import Noise
+from numerics.sklearn.residuals import Noise, is_parabola
 
 OBSOLETE = {"_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"}
 OBSOLETE |= {"_histogram", "_squares", "_arrivals"}
@@ -22,7 +22,9 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """Drop what served missing-value codes and sorted streams, and add today's sums."""
     if "_histogram" in old:  # These summed up the targets, before the early rows were kept.
         median = {"value": old["_centre"], "count": old["n_samples_seen_"]}
-        old = old | {"_median": median, "_early": ()}
+        old = old | {"_median": median}
+    if "posterior_" in old:
+        old = {"_early": (), "_parabola": is_parabola(old["rule_"].potential)} | old
     state = {name: value for name, value in old.items() if name not in OBSOLETE}
     if "n_samples_seen_" not in old or "_missing" not in old:
         return state
@@ -52,7 +54,6 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     return state | {
         "posterior_": _without_flags(old["posterior_"], dim),
         "_misfit": count * temperature if temperature < math.inf else 0.0,
-        "_early": (),
         "_median": {"value": old["_targets"]["mean"].item(), "count": count},
         "_deviation": 1.0,
         "_widest": old["_widest"] if old["standardize"] else 0.0,

@@ -161,6 +161,8 @@ class Epochs:
 
 def joined(traces: list[Trace]) -> Trace:
     """The traces, end to end."""
+    if len(traces) == 1:  # Joining would cost a stream a sixth of its time.
+        return traces[0]
     names = [entry.name for entry in fields(Trace)]
     return Trace(**{name: np.hstack([[], *(getattr(t, name) for t in traces)]) for name in names})
 
