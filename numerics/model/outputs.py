@@ -6,8 +6,7 @@ the noise. Any other output needs one more integral, over y.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
@@ -30,15 +29,15 @@ from numerics.model.field_function import (
     FARTHEST,
     FINEST,
     PROBES,
-    TURN_ERROR,
     FieldFunction,
     beside,
 )
 from numerics.model.noise import Noise, Tails
-from numerics.model.real_labels import RAREST, RealLabels, solutions
+from numerics.model.preimages import Preimages
+from numerics.model.real_labels import RAREST, RealLabels
 from numerics.model.residuals import LEAST_LENGTH, OutputGrid, linear_residuals
-from numerics.model.smoothing import REACH, Features, Normals, Smoothable, Tabulated
-from numerics.model.tables import Table, tabulate, tabulate_rows
+from numerics.model.smoothing import REACH, Features, Smoothable
+from numerics.model.tables import Table, tabulate
 from theory.errors import UnsupportedError
 from theory.macroscopic.symbols import epsilon, label
 from theory.symbols import y
@@ -58,7 +57,14 @@ FIELDS = np.linspace(-RAREST, RAREST, 148)
 
 
 class Outputs(RealLabels):
-    """What linear and nonlinear outputs share. The exact values of the noise are its `atoms`."""
+    """What linear and nonlinear outputs share.
+
+    Attributes:
+        atoms: The exact values of the noise.
+        folds: The fields at which a function of the noiseless label may bend or jump.
+    """
+
+    folds: Floats
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part]) -> None:
         self.expr, self.parts, self.noise = expr, parts, Noise(parts)
@@ -98,8 +104,9 @@ class Outputs(RealLabels):
             constant = intercept + self.offset
         parts: Examples = [self._exact(share, law.support()[0], angle) for share, law in self.atoms]
         if len(self.atoms) < len(self.parts):
-            at = lambda labels: self.given_labels(labels, angle)  # noqa: E731
-            parts.append(Continuum(at, np.asarray, self._label_cuts))
+            parts.append(
+                Continuum(partial(self.given_labels, angle=angle), np.asarray, self._label_cuts)
+            )
         parts = changed(parts, lambda found: found._replace(shift=found.shift + constant))
         if not self.baseline:
             return parts
@@ -124,11 +131,6 @@ class Outputs(RealLabels):
         return Continuum(at, labels, np.union1d(NORMAL_CUTS, cuts.clip(-REACH, REACH)))
 
     @cached_property
-    def folds(self) -> Floats:
-        """The corners, and the other fields at which the output has a corner's value."""
-        return self.corners
-
-    @cached_property
     def _spread(self) -> Noise:
         """The part of the noise that has a density."""
         others = [part for part in self.parts if part not in self.atoms]
@@ -145,7 +147,7 @@ class Outputs(RealLabels):
             np.append(np.tile(widths, peaks.size), np.hypot(widths, deviation))[None],
         )
         ends = np.ravel(self.output(FIELDS)[:, None] + ends)[None]
-        return np.unique(graded_cuts(ends, features).clip(ends.min(), ends.max()))
+        return graded_cuts(ends, features)[0]
 
     def density(self, labels: Floats, fields: Floats) -> Floats:
         with np.errstate(all="ignore"):  # Far from where any example lies, an output may overflow.
@@ -172,7 +174,7 @@ class NoiseLikelihood(Smoothable):
 class LinearOutputs(Outputs):
     """The label is offset + slope·y + noise, so t = √(excess² + D)·f₁ − offset − noise."""
 
-    corners = np.empty(0)
+    corners = folds = np.empty(0)
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part], deviation: float) -> None:
         super().__init__(expr, parts)
@@ -210,20 +212,6 @@ class LinearOutputs(Outputs):
         return NoiseLikelihood(self._spread, values, self.slope), features
 
 
-class Preimages(Smoothable):
-    """The likelihood of noiseless labels: atoms where the output has each, or else a plateau."""
-
-    def __init__(self, atoms: Normals, plateaus: Tabulated | None, which: np.ndarray) -> None:
-        self.atoms, self.plateaus, self.which = atoms, plateaus, which
-
-    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
-        found, is_flat = self.atoms.smoothed(rows, centre, width), self.which[rows] >= 0
-        if self.plateaus and is_flat.any():
-            which = self.which[rows[is_flat]]
-            found[:, is_flat] = self.plateaus.smoothed(which, centre[is_flat], width)
-        return found
-
-
 class NonlinearOutputs(Outputs):
     """Any other output. A table of it finds the panels on which it is smooth."""
 
@@ -238,10 +226,9 @@ class NonlinearOutputs(Outputs):
         values = self.output(fields)
         self.offset, self.slope = float(weights @ values), float(weights @ (fields * values))
         self.remainder = float(weights @ (values - self.offset - self.slope * fields) ** 2)
-        self.grid, self.is_even = OutputGrid(self.function, edges), self.function.is_even
-        self.is_discrete = (
-            len(parts) == len(self.atoms) and not np.isnan(self.function.plateaus).any()
-        )
+        self.grid, self.preimages = OutputGrid(self.function, edges), Preimages(self.function)
+        self.is_even = self.function.is_even
+        self.is_discrete = self.atoms == parts and np.isfinite(self.function.plateaus).all()
 
     def output(self, fields: Floats) -> Floats:
         return self.function(fields)
@@ -291,60 +278,16 @@ class NonlinearOutputs(Outputs):
         found = self.grid.residuals(self.noise, excess, D, -self.offset, deviation)
         return found if intercept is None else found._replace(shift=self.offset + intercept)
 
-    def _reaching(self, values: Floats) -> Floats:
-        """The fields at which the output passes each value, or jumps over it."""
-        return solutions(lambda value, at: (self.output(at) - value)[None], values, self.corners)
-
-    @cached_property
-    def folds(self) -> Floats:
-        found = self._reaching(self.output(beside(self.corners)))
-        gaps = np.abs(found[..., None] - self.corners).min(axis=-1, initial=np.inf)
-        others = np.unique(found[gaps > TURN_ERROR**0.5].round(8))
-        return np.union1d(self.corners, others)
+    @property
+    def folds(self) -> Floats:  # type: ignore[override]
+        return self.preimages.folds
 
     def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
         if not self.atoms:
             return super().likelihood(labels)
-        if not self.is_noiseless:
+        if not self.is_noiseless or self.noise.mean:
             raise UnsupportedError(
                 "A nonlinear output has a likelihood only if it has no noise, or a noise with a "
                 "density. Give the exact values of the noise a small deviation."
             )
-        values = labels - self.noise.mean
-        return self._cached_preimages(values.tobytes(), b"" if fields is None else fields.tobytes())
-
-    @cached_property
-    def _cached_preimages(self) -> Callable[[bytes, bytes], Preimages]:
-        return lru_cache(maxsize=64)(lambda *arrays: self._preimages(*map(np.frombuffer, arrays)))
-
-    def _preimages(self, values: Floats, known: Floats) -> Preimages:
-        fields = self._reaching(values)
-        gaps = np.abs(fields[..., None] - self.function.breakpoints).min(axis=-1, initial=np.inf)
-        fields[gaps <= FINEST] = np.nan
-        if known.size:  # Where the output saturates, rounding hides the field from the label.
-            stretches = np.searchsorted(self.corners, np.c_[known, fields])
-            fields = np.c_[known, np.where(stretches[:, 1:] == stretches[:, :1], np.nan, fields)]
-        means = np.nan_to_num(fields)
-        shares = np.isfinite(fields) / np.fmax(np.abs(self.function.slopes(means)), LEAST_LENGTH)
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), LEAST_LENGTH)
-        levels, plateaus = self._plateaus
-        is_at = np.isclose(
-            values[:, None], levels, rtol=NEGLIGIBLE, atol=NEGLIGIBLE * abs(self.noise.mean)
-        )
-        which = (is_at @ np.arange(1, levels.size + 1)) - 1
-        return Preimages(Normals(shares, means, np.zeros_like(means)), plateaus, which)
-
-    @cached_property
-    def _plateaus(self) -> tuple[Floats, Tabulated | None]:
-        """The values at which the output is flat, and for each a row that is 1 where it has it."""
-        heights, corners = self.function.plateaus, self.function.breakpoints
-        levels = np.unique(heights[np.isfinite(heights)])
-        edges = np.union1d([-FARTHEST, FARTHEST], corners.clip(-FARTHEST, FARTHEST))
-
-        def is_there(rows: np.ndarray, fields: Floats) -> Floats:
-            return 1.0 * (heights[np.searchsorted(corners, fields)] == levels[rows])
-
-        if not levels.size:
-            return levels, None
-        edges, options = np.tile(edges, (levels.size, 1)), {"negligible": 0.0, "finest": np.inf}
-        return levels, Tabulated(tabulate_rows(is_there, edges, what="A plateau", **options))
+        return self.preimages.likelihood(labels, fields)

@@ -10,7 +10,7 @@ from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
 from numerics.model.field_function import FieldFunction, beside
 from numerics.model.noise import Noise
-from numerics.model.smoothing import WIDEST_MERGED, Features, compiled, polynomial
+from numerics.model.smoothing import Features, compiled, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
 
 LEAST_LENGTH = 1e-100
@@ -23,6 +23,8 @@ WIDEST_PIECE = 5.0
 """The deviations of the blurred noise that one Gauss rule over the field spans."""
 MOST_SHARED = 40
 """Up to this many such pieces, all t share them. Otherwise each t takes those near it."""
+BLURRED_PANEL = 2.5
+"""The standard deviations over which a normal density is as good as a panel's polynomial."""
 BESIDE = np.arange(-4, 5)[:, None]
 """The panels of a blurred noise's table on either side of a feature."""
 
@@ -155,10 +157,10 @@ class OutputGrid:
 
 def _blurred_edges(noise: Noise, features: Features, width: float) -> Floats:
     """The ends of panels on which the noise, blurred by `width`, is as good as a polynomial."""
-    steps = WIDEST_MERGED * features.widths
+    steps = BLURRED_PANEL * features.widths
     edges = (np.rint(features.centres / steps) + BESIDE) * steps
     if noise.is_tabulated:
-        step, own = WIDEST_MERGED * width, noise.table.edges[1:-1]
+        step, own = BLURRED_PANEL * width, noise.table.edges[1:-1]
         beyond = own[[0, -1]] + BESIDE * step
         edges = np.concatenate(
             [edges, np.rint(own / step) * step, np.rint(beyond / step) * step], axis=None

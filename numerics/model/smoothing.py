@@ -27,8 +27,6 @@ FINEST_PEAK = 1e-6
 """The least width of a peak as a share of its position, which is rounded."""
 WIDEST_PIECE = 5.7
 """The standard deviations over which one Gauss rule integrates a normal density to 10⁻¹²."""
-WIDEST_MERGED = 2.5
-"""The standard deviations over which a normal density is as good as a panel's polynomial."""
 LEAST_SLOPE = 1e-200
 """This stands for a slope of 0."""
 FEW_PARTS, UNDERFLOW = 16, 38.0
@@ -307,7 +305,8 @@ class Tabulated(Law):
 
     def __init__(self, table: Table, bulk: Floats | None = None, sharp: Features | None = None):
         self.bulk, self.sharp, self.count = bulk, sharp, int(table.keys[-1].real) + 1
-        self.table, self._merged = table, cache(self._merge)
+        starts = np.searchsorted(table.keys.real, np.arange(self.count + 1)).astype(float)
+        self._arrays = starts, np.ascontiguousarray(table.edges), np.ascontiguousarray(table.powers)
         self._lattice = lru_cache(maxsize=8)(self._make_lattice)
 
     def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
@@ -318,7 +317,7 @@ class Tabulated(Law):
 
     def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
         points = _Points.of(rows if self.count > 1 else 0, u, slope, width)
-        compiled(_over_table)(*points, *self._arrays(width, slope), points.sums, 0, 0.0)
+        compiled(_over_table)(*points, *self._arrays, points.sums, 0, 0.0)
         return points.sums
 
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
@@ -331,20 +330,8 @@ class Tabulated(Law):
             return self.joint(rows, centre, 1.0, width)[:3]
         extent = 2 ** math.ceil(math.log2(near.max() + 1))
         points = _Points.of(rows if self.count > 1 else 0, centre, 1.0, width)
-        compiled(_over_table)(
-            *points, *self._arrays(width), self._lattice(done, extent), extent, done
-        )
+        compiled(_over_table)(*points, *self._arrays, self._lattice(done, extent), extent, done)
         return points.sums[:3]
-
-    def _arrays(self, width: Any, slope: Any = 1.0) -> tuple[Floats, Floats, Floats]:
-        """The table as the loop takes it, with panels joined that this width cannot resolve."""
-        span = WIDEST_MERGED / max(np.abs(slope / width).max(), LEAST_SLOPE)
-        return self._merged(math.floor(math.log2(span)) if self.count == 1 else None)
-
-    def _merge(self, level: int | None) -> tuple[Floats, Floats, Floats]:
-        table = self.table if level is None else self.table.merged(2.0**level)
-        starts = np.searchsorted(table.keys.real, np.arange(self.count + 1)).astype(float)
-        return starts, np.ascontiguousarray(table.edges), np.ascontiguousarray(table.powers)
 
     def _make_lattice(self, width: float, extent: int) -> Floats:
         """The functions smoothed over `width`, at the steps of a lattice on either side of 0."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import ORDER, POINTS, WEIGHTS, gauss_rule
+from numerics.core.quadrature_rules import ORDER, POINTS, WEIGHTS
 from theory.errors import ConvergenceError
 
 _HALF_NORMS = np.arange(ORDER) + 0.5
@@ -103,27 +103,6 @@ class Table(NamedTuple):
         inner = widths[1:-1]
         found = 1 + np.flatnonzero((inner < below) & (inner < widths[:-2]) & (inner <= widths[2:]))
         return self.edges[found] + widths[found] / 2, widths[found]
-
-    def merged(self, span: float) -> "Table":
-        """The table with runs of narrow panels joined into panels of at most `span`.
-
-        A joined panel holds the projection of the function onto polynomials. So it gives the same
-        integral with any factor that is smooth on the scale of `span`, at a lower cost.
-        """
-        edges, firsts = self.edges[1:-1], [0]
-        reach = (np.searchsorted(edges, edges + span, side="right") - 1).tolist()
-        while firsts[-1] < len(edges) - 1:
-            firsts.append(max(reach[firsts[-1]], firsts[-1] + 1))
-        joined, counts = edges[firsts], np.diff(firsts)
-        series = self.series[1:-1][firsts[:-1]]
-        for panel in np.flatnonzero(counts > 1):
-            first, last = firsts[panel : panel + 2]
-            local = 2 * (edges[first : last + 1] - edges[first]) / np.diff(joined)[panel] - 1
-            points, weights = gauss_rule(local)
-            values = legendre.legval(POINTS, self.series[first + 1 : last + 1].T)
-            basis = legendre.legvander(points.ravel(), ORDER - 1)
-            series[panel] = (values * weights).ravel() @ basis * _HALF_NORMS
-        return Table.of(joined, series)
 
 
 def tabulate(function: Callable[[Floats], Floats], edges: Floats, **options: Any) -> Table:
