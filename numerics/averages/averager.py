@@ -112,11 +112,15 @@ class Averager:
         kernel: Kernel | None = None,
     ) -> "Averager":
         """The averages of an effective potential, or of descent on a V that has this `kernel`."""
-        is_effective = isinstance(rule, EffectivePotential)
-        shape = shape_of(rule.potential if is_effective else rule, as_teacher(teacher))
-        beta = float(rule.beta) if is_effective else math.inf
-        options = tolerance, is_effective, has_energy(rule, teacher) and is_effective
-        return cls(kernel or bind(rule), np.empty(0), teacher, *options, shape, beta)
+        if isinstance(rule, Potential):
+            assert kernel is not None
+            has_energy(rule, teacher)  # It refuses an infinite ⟨F²⟩.
+            shape = shape_of(rule, as_teacher(teacher))
+            return cls(kernel, np.empty(0), teacher, tolerance, False, False, shape)
+        shape, is_finite = shape_of(rule.potential, as_teacher(teacher)), has_energy(rule, teacher)
+        return cls(
+            bind(rule), np.empty(0), teacher, tolerance, True, is_finite, shape, float(rule.beta)
+        )
 
     def __call__(self, R: float, D: float, x: float, intercept: float | None = None) -> Averages:
         excess, intercept = self._shifted(R, intercept)
@@ -141,9 +145,9 @@ class Averager:
                 raise UnsupportedError(
                     "The density of t needs labels ±1, or an output and a noise."
                 )
-            rows = np.arange(part.count)
+            rows = np.arange(part.size)
             scale = per_panel(part.scale, rows)
-            z = (t.ravel() - per_panel(part.shift, rows)) / scale + np.zeros((part.count, 1))
+            z = (t.ravel() - per_panel(part.shift, rows)) / scale + np.zeros((part.size, 1))
             total += (part.law(rows, z, False)[0] / np.abs(scale)).sum(axis=0)
         return np.reshape(total, t.shape)
 
@@ -188,10 +192,10 @@ class Averager:
                 part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
             found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
             labels = (
-                np.broadcast_to(part.labels, part.count)[found.branch] if self._is_in_h else None
+                np.broadcast_to(part.labels, part.size)[found.branch] if self._is_in_h else None
             )
             parts.append(Nodes(*found[1:-1], labels))
-            rows += part.count
+            rows += part.size
         nodes = parts[0]
         if rows > 1:
             order = np.argsort(np.concatenate([part.t for part in parts]))

@@ -90,7 +90,7 @@ class OverBranches(Integrand):
         with np.errstate(all="ignore"):
             if kinks.size:
                 kinks = ((kinks.T - branches.shift) / branches.scale).T
-            panels = first_panels(branches.cuts, kinks, branches.count)
+            panels = first_panels(branches.cuts, kinks, branches.size)
             return integrate(self, panels, self.tolerance)
 
 
@@ -174,7 +174,8 @@ class OverCounts(OverContinuum):
     """The same for whole numbers. A panel holds those from its low end to before its high end."""
 
     def measure(self, panels: Floats) -> Measured:
-        least, most = self.continuum.support or ()
+        assert self.continuum.support
+        least, most = self.continuum.support
         panels[LOW:BELOW] = np.floor(panels[LOW:BELOW]).clip(least, most + 1)
         panels[BELOW, panels[LOW] == least] = panels[ABOVE, panels[HIGH] > most] = 0.0
         panels = panels[:, panels[LOW] < panels[HIGH]]
@@ -225,8 +226,10 @@ def average(
     """The integrals of the integrand that `make` gives for any branches, over all examples."""
     totals: Any = 0.0
     for part in examples:
-        is_plain = isinstance(part, Branches)
-        found = make(part).run() if is_plain else over_continuum(part, make, cells).run(tolerance)
+        if isinstance(part, Branches):
+            found = make(part).run()
+        else:
+            found = over_continuum(part, make, cells).run(tolerance)
         totals = totals + np.add.reduce(found.integrals[SUM], 1)
     require_all(totals[MASS], tolerance)
     return totals

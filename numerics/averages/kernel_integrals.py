@@ -219,7 +219,7 @@ class KernelIntegrals(OverBranches):
         self.loss, self.with_nodes = loss, with_nodes
         labels = branches.labels if loss.has_label else 0.0
         given = branches.shift, branches.scale, loss.x, labels, branches.signs, loss.blur
-        self.settings = np.empty((branches.count, SETTINGS))
+        self.settings = np.empty((branches.size, SETTINGS))
         for column, values in enumerate(given):
             self.settings[:, column] = values
         self.length = max(map(abs, self.settings[:, SCALE].tolist()))
@@ -319,8 +319,6 @@ def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) ->
     found.nodes[1] *= -1
     found.nodes[4:] *= half[:, None] * WEIGHTS
     columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
-    t, jumps = (
-        branches.t(rows, z[:, 1:-1]),
-        np.bincount(rows, found.integrals[SUM, JUMP], branches.count),
-    )
-    return Rule(rows.repeat(t.shape[1]), t.ravel(), *columns, jumps)
+    t = branches.t(rows, z[:, 1:-1])
+    jumps = np.bincount(rows, found.integrals[SUM, JUMP], branches.size)
+    return Rule._make([rows.repeat(t.shape[1]), t.ravel(), *columns, jumps])

@@ -128,7 +128,7 @@ class Means(OverBranches):
 
     def on_each(self) -> tuple[Floats, Floats]:
         """The mass on each branch, and the means within that branch."""
-        masses, *sums = self.run().by_row(self.branches.count)[0]
+        masses, *sums = self.run().by_row(self.branches.size)[0]
         return masses, np.divide(sums, masses, np.zeros_like(sums), where=masses > 0)
 
 
@@ -205,7 +205,7 @@ class _Learning:
         free = np.add.outer(t - means, THERMAL_REACH * math.sqrt(variance) * np.array([-1, 1]))
         cuts = np.sort(side_by_side(DEVIATIONS, free / deviations[:, None]))
         rounding = EXPONENT_ERROR * self.beta * np.average(np.abs(E) * is_near, weights=weights)
-        inner = Branches(law, cuts, deviations, means, count=t.size)
+        inner = Branches(law, cuts, deviations, means, size=t.size)
         masses, found = Means(
             inner, function, kinks(self.V, labels), None, TOLERANCE + rounding
         ).on_each()
@@ -359,9 +359,11 @@ def errors(
     if teacher.task == CLASSIFICATION or (teacher.has_labels and not V.is_of_field):
         return channel.errors(excess, D, intercept)
 
-    def loss(*student: float) -> float:
+    def loss(excess: float, D: float, intercept: float) -> float:
+        if not math.isfinite(excess + D + intercept):  # A simulated run has failed.
+            return math.nan
         try:
-            return mean_of(V, teacher, *student) if math.isfinite(sum(student)) else math.nan
+            return mean_of(V, teacher, excess, D, intercept)
         except NoSolutionError:
             return math.inf
 

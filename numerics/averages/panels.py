@@ -80,7 +80,11 @@ class Measured(NamedTuple):
         """SUM and ABSOLUTE of each integral over each row."""
         lines = self.integrals[:ERROR].reshape(-1, self.rows.size)
         places = np.arange(len(lines))[:, None] * count + self.rows
-        return np.bincount(places.ravel(), lines.ravel(), len(lines) * count).reshape(2, -1, count)
+        return (
+            np.bincount(places.ravel(), lines.ravel(), len(lines) * count)
+            .astype(float)
+            .reshape(2, -1, count)
+        )
 
 
 def first_panels(cuts: Floats, extra: Floats, count: int = 1) -> Floats:

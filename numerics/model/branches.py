@@ -134,7 +134,7 @@ class Branches(NamedTuple):
             The first and the last enclose nearly all examples.
         scale, shift, labels, signs: Each is an array with an entry for each branch, or one number.
             `signs` is the σ in t = σh + a constant. Then the fields in the law are σf₁ and σf₂.
-        count: The number of branches.
+        size: The number of branches.
         fields: The y on each branch, if it has only one.
     """
 
@@ -144,7 +144,7 @@ class Branches(NamedTuple):
     shift: Any = 0.0
     labels: Any = 0.0
     signs: Any = 1.0
-    count: int = 1
+    size: int = 1
     fields: Floats | None = None
 
     @classmethod
@@ -180,7 +180,7 @@ class Branches(NamedTuple):
             return field.joint(rows, z, cosines[rows, None], sines[rows, None])
 
         cuts = graded_cuts(*field.outline(cosines[:, None], sines[:, None]))
-        return cls(law, cuts, lengths, count=lengths.size).mapped(FROM_JOINT)
+        return cls(law, cuts, lengths, size=lengths.size).mapped(FROM_JOINT)
 
     @classmethod
     def at_fields(cls, fields: Floats, weights: Floats, angle: Angle) -> "Branches":
@@ -195,7 +195,7 @@ class Branches(NamedTuple):
             return NORMAL_FACTOR * density * np.array(factors)
 
         found = cls(law, normal_cuts(weights), length * sine, length * cosine * fields)
-        return found._replace(count=fields.size, fields=fields)
+        return found._replace(size=fields.size, fields=fields)
 
     def mapped(self, matrix: Floats) -> "Branches":
         """The same with a matrix applied to the moments. The first three depend on no others."""

@@ -100,9 +100,7 @@ class FieldFunction:
     @cached_property
     def corners(self) -> Floats:
         """The fields between which the function is smooth, and only rises or only falls."""
-        turns = np.concatenate(
-            [_least(lambda fields, s=s: s * self(fields), self.probes) for s in (1, -1)]
-        )
+        turns = _turns(self, self.probes)
         gaps = np.abs(turns[:, None] - self.breakpoints).min(axis=1, initial=np.inf)
         return np.union1d(self.breakpoints, turns[gaps > TURN_ERROR])
 
@@ -118,6 +116,11 @@ class FieldFunction:
     def is_even(self) -> bool:
         """Whether the function is the same at y and at −y."""
         return np.allclose(self(self.probes), self(-self.probes), rtol=ROUNDING, atol=0)
+
+
+def _turns(function: Callable[[Floats], Floats], fields: Floats) -> Floats:
+    """The local minima and maxima of a function."""
+    return np.append(_least(function, fields), _least(lambda at: -function(at), fields))
 
 
 def _least(function: Callable[[Floats], Floats], fields: Floats) -> Floats:
@@ -161,5 +164,5 @@ def _possible_peaks(expr: sp.Expr, deviation: float) -> Floats:
             return np.abs(inner(deviation * fields))
 
         with np.errstate(all="ignore"):  # A branch of a Piecewise may be undefined elsewhere.
-            peaks += [_least(size, PROBES), _least(lambda fields: -size(fields), PROBES)]
+            peaks.append(_turns(size, PROBES))
     return np.concatenate(peaks)

@@ -117,7 +117,7 @@ class Labels(Channel):
             return [self.margins(angle, by_label=False)]
         if intercept is not None and min(self.shares.values()) <= LEAST_SHARE:
             raise NoSolutionError("All labels are equal, so the intercept runs off. Leave it out.")
-        found = self.margins(angle, by_label=True)._replace(labels=SIGNS, count=2)
+        found = self.margins(angle, by_label=True)._replace(labels=SIGNS, size=2)
         if not in_h:
             return [found._replace(shift=SIGNS * intercept, signs=SIGNS)]
         found = found.weighted(SIGNS, slice(1, 3))  # From σf₁ and σf₂ to f₁ and f₂.

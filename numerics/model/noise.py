@@ -80,7 +80,8 @@ class Noise:
         """The density, as a function that can be smoothed."""
         laws: list[Law] = [Tabulated(self.table, self.bulk, self.sharp)] if self._others else []
         if self.normals.size:
-            laws.append(Normals(*(self.normals[name][None] for name in NORMAL.names), FINEST_PEAK))
+            parts = self.normals[None]
+            laws.append(Normals(parts["share"], parts["mean"], parts["deviation"], FINEST_PEAK))
         return Sum(*laws) if len(laws) > 1 else laws[0]
 
     def cuts(self, blur: float) -> Floats:

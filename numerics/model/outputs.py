@@ -228,7 +228,7 @@ class NonlinearOutputs(Outputs):
         self.remainder = float(weights @ (values - self.offset - self.slope * fields) ** 2)
         self.grid, self.preimages = OutputGrid(self.function, edges), Preimages(self.function)
         self.is_even = self.function.is_even
-        self.is_discrete = self.atoms == parts and np.isfinite(self.function.plateaus).all()
+        self.is_discrete = self.atoms == parts and all(np.isfinite(self.function.plateaus))
 
     def output(self, fields: Floats) -> Floats:
         return self.function(fields)

@@ -64,7 +64,7 @@ class Preimages:
         fields = self._reaching(values)
         fields[_distances(fields, self.output.breakpoints) <= FINEST] = np.nan  # These are jumps.
         if known.size:  # Where the output saturates, rounding hides the field from the label.
-            stretches = np.searchsorted(self.output.corners, np.c_[known, fields])
+            stretches = self.output.corners.searchsorted(np.column_stack([known, fields]))
             fields = np.c_[known, np.where(stretches[:, 1:] == stretches[:, :1], np.nan, fields)]
         means = np.nan_to_num(fields)
         slopes = np.fmax(np.abs(self.output.slopes(means)), LEAST_SLOPE)

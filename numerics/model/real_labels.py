@@ -125,4 +125,4 @@ class RealLabels(Channel):
         found = Branches.of_likelihood(
             likelihood, angle, likelihood_cuts(features, angle.for_tables(), usual)
         )
-        return found._replace(labels=labels, count=labels.size)
+        return found._replace(labels=labels, size=labels.size)

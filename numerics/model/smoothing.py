@@ -190,14 +190,10 @@ def polynomial(powers: Floats, point: float) -> float:
     square = point * point
     first = second = third = fourth = 0.0
     for n in (12, 8, 4, 0):
-        first, second = (
-            first * square * square + powers[n],
-            second * square * square + powers[n + 1],
-        )
-        third, fourth = (
-            third * square * square + powers[n + 2],
-            fourth * square * square + powers[n + 3],
-        )
+        first = first * square * square + powers[n]
+        second = second * square * square + powers[n + 1]
+        third = third * square * square + powers[n + 2]
+        fourth = fourth * square * square + powers[n + 3]
     return first + point * second + square * (third + point * fourth)
 
 
@@ -219,7 +215,7 @@ def _on_lattice(
     # One normal weight follows from the last by a ratio, which itself falls by a fixed factor.
     weight, ratio = NORMAL_FACTOR * gap * math.exp(-z * z / 2), math.exp(-gap * (z + gap / 2))
     factor, one, of_z, of_square = math.exp(-gap * gap), 0.0, 0.0, 0.0
-    for i in range(first, place + REACH / gap):
+    for i in range(first, math.ceil(place + REACH / gap)):
         term, z = weight * values[i], (i - place) * gap
         one, of_z, of_square = one + term, of_z + term * z, of_square + term * z * z
         weight, ratio = weight * ratio, ratio * factor
@@ -234,7 +230,7 @@ def _by_pieces(
     centre, reach, gain = u / slope, REACH * width / abs(slope), slope / width
     origin = centre if abs(centre) > 2 * reach else 0.0
     centre -= origin
-    for panel in range(BEYOND):
+    for panel in range(int(BEYOND)):
         own = powers[ORDER * panel :]
         low, high = edges[panel] - origin, edges[panel + 1] - origin
         start, end = max(low, centre - reach), min(high, centre + reach)
@@ -248,6 +244,31 @@ def _by_pieces(
                 _add(sums, size, weight * value, origin + a, z)
         if not (high < centre + reach and edges[panel + 1] < BEYOND):
             break
+
+
+def _within_panel(
+    sums: Floats, size: int, edges: Floats, powers: Floats, u: float, slope: float, width: float
+) -> None:
+    """The same where all within reach lies in the first panel, and so is one polynomial."""
+    centre, stretch = u / slope, 2 / (edges[1] - edges[0])
+    for i in range(ORDER // 2 + 1):
+        step = HERMITE_POINTS[i] * width / slope
+        value = polynomial(powers, (centre - edges[0] + step) * stretch - 1)
+        weight = NORMAL_FACTOR * HERMITE_WEIGHTS[i] / abs(slope)
+        _add(sums, size, weight * value, centre + step, HERMITE_POINTS[i])
+
+
+def _panel_of(edges: Floats, low: int, high: int, point: float) -> int:
+    """The panel that holds a point, by bisection between these two edges."""
+    for _ in range(high):
+        middle = (low + high) // 2
+        if middle == low:
+            break
+        if edges[middle] < point:
+            low = middle
+        else:
+            high = middle
+    return low
 
 
 def _over_table(
@@ -266,11 +287,8 @@ def _over_table(
     """The sums of `Law.joint`. Within the `extent` of a lattice, only the first three are found."""
     size = lines * length
     for line in range(lines):
-        row, slope, width = (
-            settings[3 * line],
-            settings[3 * line + 1] or LEAST_SLOPE,
-            settings[3 * line + 2],
-        )
+        row, width = int(settings[3 * line]), settings[3 * line + 2]
+        slope = settings[3 * line + 1] or LEAST_SLOPE
         reach, rest = REACH * width / abs(slope), math.sqrt(width * width - done * done)
         for i in range(line * length, (line + 1) * length):
             centre = u[i] / slope
@@ -279,24 +297,12 @@ def _over_table(
                 values = lattice[(2 * row + 1) * (extent + BAND) + row :]
                 _on_lattice(sums[i:], size, values, place, SPACING * done / rest, width / rest)
                 continue
-            panel, after = starts[row], starts[row + 1] - 1
-            for _ in range(BEYOND):  # Bisect for the first panel within reach.
-                middle = (panel + after) // 2
-                if middle == panel:
-                    break
-                panel, after = (
-                    (middle, after) if edges[middle] < centre - reach else (panel, middle)
-                )
+            panel = _panel_of(edges, starts[row], starts[row + 1] - 1, centre - reach)
             own = powers[ORDER * panel :]
-            low, high = edges[panel], edges[panel + 1]
-            if not centre + reach < high:
+            if centre + reach < edges[panel + 1]:
+                _within_panel(sums[i:], size, edges[panel:], own, u[i], slope, width)
+            else:
                 _by_pieces(sums[i:], size, edges[panel:], own, u[i], slope, width)
-            elif own[0] or own[1]:
-                for j in range(ORDER / 2 + 1):
-                    step = HERMITE_POINTS[j] * width / slope
-                    value = polynomial(own, 2 * (centre - low + step) / (high - low) - 1)
-                    weight = NORMAL_FACTOR * HERMITE_WEIGHTS[j] / abs(slope)
-                    _add(sums[i:], size, weight * value, centre + step, HERMITE_POINTS[j])
     return 0.0
 
 
