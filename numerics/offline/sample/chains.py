@@ -26,7 +26,7 @@ FIRST_CALL = 200_000  # examples × steps in the first compiled call, before its
 DISTANCES = np.geomspace(1e-6, 1e6, 121)  # at which a penalty is probed for its width
 LEAST_SCALE = 1e-12  # keeps the directions of a chain that has not moved from vanishing
 SCORES = np.sinh(np.linspace(0, math.asinh(37), 600))  # A normal tail underflows beyond 37.
-FAR_SCORE = 1e6
+FAR_SCORE = 1e6  # stands for the infinite score at the end of a distribution's range
 WALL = 40.0  # Under a prior a wall has this height in βV, so that hotter walkers can cross it.
 GRAIN = 2.0**20  # It rounds a margin to about 10⁻¹⁰.
 
@@ -37,23 +37,28 @@ class Sampler:
     def __init__(self, objective: Objective, start: ArrayLike | None) -> None:
         model, costs, dim = objective.model, objective.costs, objective.dim
         self.beta, self.size = float(model.loss.beta), len(objective.loss.scales)
-        self.model, parts, precisions = model, model.prior.parts, self.beta * objective.ridges
+        self.model = model
+        parts, precisions = model.prior.parts, self.beta * objective.ridges
         match parts:
             case [Part(_, Normal(0, deviation))]:  # That is a ridge.
                 precisions[:dim], parts = deviation**-2, []
-        self.has_table, has_wall = bool(parts), any(cost.has_wall for cost in costs)
+        self.has_table = bool(parts)
+        has_wall = any(cost.has_wall for cost in costs)
         if self.has_table or model.norm:
             precisions[:dim] = (model.norm or 1.0) ** -2
         matrix = np.vstack([cost.rows.matrix / cost.scales[:, None] for cost in costs])
+        scores, quantiles = quantile_table(parts)
         self.target = Target(
-            *(kernel_of(cost.effective.potential.value) for cost in (costs[0], costs[-1])),
-            self.size,
-            dim,
-            matrix,
-            np.hstack([cost.rows.offsets / cost.scales for cost in costs]),
-            np.append(objective.examples.labels, np.zeros(len(matrix) - self.size)),
-            precisions,
-            *quantile_table(parts),
+            potential=kernel_of(model.potential.value),
+            penalty=kernel_of(costs[-1].effective.potential.value),
+            size=self.size,
+            dim=dim,
+            matrix=matrix,
+            offsets=np.hstack([cost.rows.offsets / cost.scales for cost in costs]),
+            labels=np.append(objective.examples.labels, np.zeros(len(matrix) - self.size)),
+            precisions=precisions,
+            scores=scores,
+            quantiles=quantiles,
             has_norm=bool(model.norm),
             wall=WALL / self.beta if parts and has_wall else math.inf,
             grain=GRAIN if parts and (has_wall or model.potential.has_jump) else 0.0,
@@ -62,7 +67,8 @@ class Sampler:
         self.scatters = start is None and (self.has_table or not has_wall)
         # Where V is flat on one side, an outlier is only a wall. Elsewhere it narrows the weights.
         felt = matrix[: self.size] if objective.loss.far_slopes.all() else objective.rows.matrix
-        self.felt, rough = np.vstack([felt, matrix[self.size :]]), precisions.copy()
+        self.felt = np.vstack([felt, matrix[self.size :]])
+        rough = precisions.copy()  # of each weight, for the first directions
         if U := model.prior.penalty:
             rough[:dim] += _width(U, self.beta, self.origin[0]) ** -2
         self.directions = np.eye(len(rough))
@@ -103,10 +109,10 @@ class Sampler:
         positions = np.tile(self.origin, (rungs, 1))
         if self.scatters:  # Chains that begin apart can find different modes.
             positions = rng.standard_normal(positions.shape) @ directions
-            if not self.has_table:
-                spread = np.sqrt(np.mean((self.felt @ positions[0]) ** 2))
-                length = np.sqrt(target.precisions @ positions[0] ** 2 / target.dim)
-                positions /= length if target.has_norm else spread or 1.0
+            if target.has_norm:
+                positions /= np.sqrt(target.precisions @ positions[0] ** 2 / target.dim)
+            elif not self.has_table:  # The margins are then of order one.
+                positions /= np.sqrt(np.mean((self.felt @ positions[0]) ** 2)) or 1.0
         # The energy varies by about √N/β, so that walkers at these β can still change places.
         betas = self.beta * np.exp(-2 * np.arange(rungs) / math.sqrt(size))
         walkers = Walkers(betas, positions, np.full(rungs, np.inf), np.empty(len(target.matrix)))
@@ -168,8 +174,8 @@ def quantile_table(parts: list[Part]) -> tuple[Floats, Floats]:
         points = points[np.isfinite(points)]
         below, above = sum(part.share * _tails(part.law, points) for part in parts)
     scores = np.where(below < above, ndtri(below), -ndtri(above))
-    scores, quantiles = np.maximum.accumulate(scores.clip(-FAR_SCORE, FAR_SCORE)), points.repeat(2)
-    knots = np.unique(np.column_stack([scores, quantiles]), axis=0)
+    scores = np.maximum.accumulate(scores.clip(-FAR_SCORE, FAR_SCORE))  # in spite of rounding
+    knots = np.unique(np.column_stack([scores, points.repeat(2)]), axis=0)
     return knots[:, 0].copy(), knots[:, 1].copy()
 
 
@@ -182,13 +188,12 @@ def _quantiles(law: Any) -> Floats:
 
 def _tails(law: Any, points: Floats) -> Floats:
     """The probability below and that above, just before and just after each point."""
-    is_atom = isinstance(law, Normal) and not law.deviation
-    points = (
-        np.nextafter(points[:, None], [-np.inf, np.inf]).ravel() if is_atom else points.repeat(2)
-    )
-    if isinstance(law, Normal):
-        return np.array([Normal(-law.mean, law.deviation).sf(-points), law.sf(points)])
-    return np.array([law.family.cdf(points, *law.parameters), law.sf(points)])
+    twice = points.repeat(2)
+    if not isinstance(law, Normal):
+        return np.array([law.family.cdf(twice, *law.parameters), law.sf(twice)])
+    if not law.deviation:
+        twice = np.nextafter(points[:, None], [-np.inf, np.inf]).ravel()
+    return np.array([Normal(-law.mean, law.deviation).sf(-twice), law.sf(twice)])
 
 
 def _width(U: Potential, beta: float, inside: float) -> float:

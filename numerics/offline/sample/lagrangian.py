@@ -130,7 +130,8 @@ class Lagrangian:
             is_soft = shift > 10 * reach and largest_field > error
             if is_exact and (self.is_rough or (is_met.all() and not is_soft)):
                 return self._solution(point, SAFETY * error)
-            # A smaller x follows V more closely, which speeds the multipliers up.
+            # A smaller x follows V more closely, which speeds the multipliers up. With a ridge the
+            # next step is foreseen, and small changes of x keep that right.
             if is_soft or (gaps.max() > last_gaps.max() / 100 and shift > 10 * SAFETY * error):
                 self.x /= SHRINK if self.ridge.any() and not is_soft else 10
             # A row that needs more precision than the others gets a smaller x of its own.
@@ -203,7 +204,8 @@ class Lagrangian:
         will bring, it ends early and returns False (Rockafellar's rule).
         """
         damping, length, steepest, own_x = 0.0, 1.0, 0.0, self.x * self.shares
-        ridge, has_plain = self.ridge.max() * self.is_convex, not own_x.all()
+        ridge = self.ridge.max() if self.is_convex else 0.0
+        has_plain = not own_x.all()
         for count in range(MOST_NEWTON_STEPS):
             is_late = count == MOST_NEWTON_STEPS // 10  # The steps are crossing many kinks.
             if has_plain and (
@@ -213,9 +215,10 @@ class Lagrangian:
                 return self._minimise(self.at(point.weights, point.fields))
             change = point.forces - self.multipliers
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()
-            gradient = self.ridge * point.weights - self._pulls(point.forces, afresh=not is_far)
+            pulls = self._pulls(point.forces, afresh=has_plain or not is_far)
+            gradient = self.ridge * point.weights - pulls
             square, brought = float(gradient @ gradient), own_x @ change**2
-            has_stepped = bool(count or (ridge and self.hessian.last))
+            has_stepped = bool(count or (ridge and self.hessian.last))  # as in `_foreseen`
             is_enough = has_stepped and is_far and square < ridge * brought
             if is_enough and not self.is_rough:
                 return point, False

@@ -87,8 +87,8 @@ class BatchMinimum(Result):
 
     def declaration(self) -> Declaration:
         shown = ["potential", "ridge", "task", "energy", "training_energy", "is_global"]
-        shown += ["penalty", "support"] * bool(self.penalty) + ["intercept"] * bool(self.intercept)
-        shown += ["norm"] * bool(self.norm)
+        shown += ["penalty", "support"] if self.penalty else []
+        shown += [name for name in ("intercept", "norm") if getattr(self, name)]
         model = self._named("potential", "ridge", "task", "penalty", "norm")
         label = SCORE if self.potential.is_of_field else STABILITY
         model["intercept"] = bool(self.intercept)

@@ -52,15 +52,17 @@ class Objective:
         """Check a user's examples, and copy them."""
         columns = getattr(X, "columns", None)
         X, examples = checked_examples(model.loss, X, y, task)
-        (size, dim), (signs, offsets, _), intercept = X.shape, examples, model.intercept
+        size, dim = X.shape
+        signs, offsets, _ = examples
         if not size:
             raise InputError("X has no rows. Give at least one example.")
         require_memory(size, dim)
-        centre = typical_value(X) if intercept else np.zeros(dim)
-        level = float(typical_value(-offsets)) if intercept else 0.0
-        matrix = np.empty((size, dim + intercept))
-        inputs, matrix[:, dim:] = matrix[:, :dim], signs[:, None]
-        centred = np.subtract(X, centre, out=inputs) if intercept else X
+        centre = typical_value(X) if model.intercept else np.zeros(dim)
+        level = float(typical_value(-offsets)) if model.intercept else 0.0
+        matrix = np.empty((size, dim + int(model.intercept)))
+        matrix[:, dim:] = signs[:, None]
+        inputs = matrix[:, :dim]
+        centred = np.subtract(X, centre, out=inputs) if model.intercept else X
         np.einsum("ij,i->ij", centred, signs / math.sqrt(dim), out=inputs)
         rows = Rows(matrix, offsets + level, np.ones(size)).shortened()
         return cls(model, rows, examples, centre, level, columns)
@@ -68,7 +70,7 @@ class Objective:
     @property
     def dim(self) -> int:
         """The number of weights, without the intercept."""
-        return self.rows.matrix.shape[1] - self.model.intercept
+        return self.rows.matrix.shape[1] - int(self.model.intercept)
 
     @cached_property
     def ridges(self) -> Floats:
@@ -79,10 +81,8 @@ class Objective:
 
     @cached_property
     def loss(self) -> Cost:
-        loss = Cost(self.model.loss, self.rows, self.rows.precision)
-        return (
-            replace(loss, labels=self.examples.labels) if self.model.potential.has_label else loss
-        )
+        labels = self.examples.labels if self.model.potential.has_label else np.zeros(1)
+        return Cost(self.model.loss, self.rows, self.rows.precision, labels)
 
     @cached_property
     def penalty(self) -> Cost | None:
@@ -128,7 +128,8 @@ class Objective:
 
     def start(self, weights: ArrayLike | None) -> Floats:
         """A user's initial weights, with an intercept of zero."""
-        start = np.append(initial_weights(weights, self.dim), [0.0] * self.model.intercept)
+        start = np.zeros(len(self.ridges))
+        start[: self.dim] = initial_weights(weights, self.dim)
         if weights is not None:
             if self.model.norm and not start.any():
                 raise InputError("At a fixed norm, start gives a direction, so it cannot be zero.")
@@ -164,8 +165,8 @@ class Objective:
 
     def no_room(self) -> NoSolutionError:
         """The error for walls that no weights can meet."""
-        allowed = " of this norm" * bool(self.model.norm)
-        allowed += " that the penalty allows" * bool(self.penalty)
+        allowed = " of this norm" if self.model.norm else ""
+        allowed += " that the penalty allows" if self.penalty else ""
         return NoSolutionError(
             f"No weights{allowed} put every example inside the hard wall of V: "
             "the sample is beyond capacity. Use a potential that is finite everywhere, such as "
@@ -196,11 +197,8 @@ class Objective:
         ends = (U.pieces[0], U.pieces[-1]) if U else ()
         is_linear = all(end.is_wall or not end.expr.diff(lam).has(lam) for end in ends)
         if not self.rises(self.costs, forces, strictly=thermal or not is_linear):
-            cause = "V falls without bound"
-            if has_floor:
-                cause = (
-                    "the penalty fails" if np.all([left, right]) else "the examples are separable"
-                )
+            cause = "the penalty fails" if np.all([left, right]) else "the examples are separable"
+            cause = cause if has_floor else "V falls without bound"
             raise NoSolutionError(
                 f"Without a ridge nothing holds the norm of the weights: {cause}, so the energy "
                 "does not rise as they grow. Use ridge > 0, or norm=."
@@ -212,10 +210,10 @@ class Objective:
         They are the loss and at most one term on the weights. The `forces` are the examples'.
         """
         size, rows = len(self.rows.offsets), Rows.stacked(term.rows for term in terms)
-        slopes = [term.far_slopes for term in terms]
-        left, right = np.hstack([np.where(np.isnan(s).any(axis=0), 0.0, s) for s in slopes])
+        slopes = np.hstack([term.far_slopes for term in terms])
+        left, right = np.where(np.isnan(slopes).any(axis=0), 0.0, slopes)  # NaN oscillates.
         forces = np.zeros(size) if forces is None else forces
-        if terms[1:]:
+        if terms[1:]:  # The term on the weights bears what the examples leave unbalanced.
             pulls = forces @ self.rows.matrix[:, : self.dim]
             forces = np.append(forces, -pulls / self._weight_rows.matrix.diagonal())
         return rows.can_balance(-right, -left, strictly | (np.arange(len(left)) < size), forces)

@@ -184,18 +184,20 @@ def walk(
 ) -> None:
     """Take the steps in ``range(*span)``: along each of the `directions`, for each of the walkers.
 
-    `moves[k]` is the change of the fields along `directions[k]`. Each sweep begins with a step
-    along the ray, and ends with an offer to change places with the next colder walker (parallel
-    tempering). `samples` receives the first walker's weights after every `thinning` sweeps.
+    `moves[k]` is the change of the fields along `directions[k]`. Without a prior's table, a sweep
+    begins with a step along the ray. It ends with an offer to change places with the next colder
+    walker (parallel tempering). Every `thinning` sweeps, `samples` receives the coldest's weights.
     """
     betas, positions, losses, fields = walkers
     for step in range(span[0], span[1]):
         sweep, k = divmod(step, len(directions))
-        rung, sample = betas.size - 1 - sweep % betas.size, samples[sweep // betas.size // thinning]
+        rung = betas.size - 1 - sweep % betas.size  # The hottest goes first.
+        sample = samples[sweep // betas.size // thinning]
         if k == 0:  # The fields are computed afresh, since the ray multiplies their errors.
             stretch = _refresh(target, positions[rung], fields, sample)
             losses[rung] = _loss(target, fields, fields, 0.0, stretch)
-        for j in range(-1 if k == 0 and not target.scores.size else k, k + 1):
+        takes_ray = k == 0 and not target.scores.size
+        for j in range(-1 if takes_ray else k, k + 1):
             direction, move = (positions[rung], fields) if j < 0 else (directions[j], moves[j])
             _slice(target, walkers, rung, j, direction, move, rng)
         if k < len(directions) - 1:

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
+from numerics.codegen import evaluate_many
 from numerics.core.checks import Floats
 from numerics.model.model import VANISHING
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.rows import Span
 from numerics.offline.sample.sphere import on_sphere
-from numerics.offline.sample.terms import corners
+from numerics.offline.sample.terms import ONE, corners, plain_kernel
 from numerics.offline.sample.ties import (
     central_intercept,
     least_norm,
@@ -59,14 +61,15 @@ class Solved:
         """The derivatives of the energy at the minimum."""
         objective, found, loss = self.objective, self.solution, self.objective.loss
         matrix, bends = objective.rows.matrix, objective.ridges.copy()
-        if penalty := objective.penalty:
+        if U := objective.model.prior.penalty:
             own = found.weights[: objective.dim]
-            is_held = np.isin(own, corners(penalty.effective.potential))
-            bends[: objective.dim] += np.where(is_held, np.inf, penalty.plain(own)[2])
+            smooth = evaluate_many(plain_kernel(U.effective(beta=sp.oo)), own, ONE)[2]
+            bends[: objective.dim] += np.where(np.isin(own, corners(U)), np.inf, smooth)
+        # V is read inside its walls, which rounding may have let an example pass.
         walls, stabilities = loss.walls(), self.stabilities
         inside = np.nextafter([walls.low, walls.high] / loss.scales, [[np.inf], [-np.inf]])
         return LocalForm(
-            matrix=matrix if loss.scales.min() == 1 else matrix / loss.scales[:, None],
+            matrix=matrix / loss.scales[:, None] if objective.rows.has_outliers else matrix,
             centre=objective.centre,
             stabilities=stabilities,
             values=loss.plain(stabilities.clip(*inside))[0],
@@ -95,7 +98,7 @@ def solve(objective: Objective, start: Floats | None, near: Solution | None = No
         raise UnsupportedError(
             f"{culprit!r} is not known to be convex, so no method here finds the global minimum. "
             "For a local one, pass start= (the minimum of a convex potential is a good one) and a "
-            "number for the ridge."
+            "number for the ridge. With norm=, several starts are searched."
         )
     weights = objective.start(None) if start is None else start
     if model.norm:

@@ -34,7 +34,8 @@ class OnSphere(Lagrangian):
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
         self.radius = (objective.model.norm or 1.0) * math.sqrt(objective.dim)
         self.is_saddle = False
-        self.shares[:] = np.repeat([term.has_corners for term in terms], self.sizes)
+        # A smooth V is taken as it is even at an outlier, where it may have no effective potential.
+        self.shares = np.repeat([1.0 if term.has_corners else 0.0 for term in terms], self.sizes)
 
     def point(self, weights: Floats) -> Point:
         """The nearest point on the sphere."""
@@ -44,9 +45,11 @@ class OnSphere(Lagrangian):
 
     def derivatives(self, point: Point) -> tuple[Floats, Floats, float]:
         """The energy's gradient and Hessian under the ridge that holds the norm, and that ridge."""
-        pulls, weights = point.forces @ self.rows.matrix, point.weights * self.is_weight
+        pulls = point.forces @ self.rows.matrix
+        weights = np.where(self.is_weight, point.weights, 0.0)
         ridge = float(pulls @ weights) / self.radius**2
-        hessian = gram(self.rows.matrix, point.curvatures) + np.diag(ridge * self.is_weight)
+        hessian = gram(self.rows.matrix, point.curvatures)
+        hessian[self.is_weight, self.is_weight] += ridge
         return ridge * weights - pulls, hessian, ridge
 
     def _minimise(self, point: Point) -> tuple[Point, bool]:
@@ -55,15 +58,16 @@ class OnSphere(Lagrangian):
         for _ in range(MOST_NEWTON_STEPS):
             gradient, hessian, _ = self.derivatives(point)
             rounding = self.rows.rounding(point.weights)
+            normal = np.where(self.is_weight, point.weights, 0.0) / self.radius
+            # The gradient has the errors of the forces, and those of the ridge that they give.
             slack = TOLERANCE / 100 * np.abs(point.forces) + rounding * np.abs(point.curvatures)
-            pulls = slack @ np.abs(self.rows.matrix)
-            normal, size = point.weights * self.is_weight / self.radius, np.abs(hessian).max()
-            is_level = np.all(np.abs(gradient) <= pulls + np.abs(normal) * (np.abs(normal) @ pulls))
+            errors = slack @ np.abs(self.rows.matrix)
+            errors += np.abs(normal) * (np.abs(normal) @ errors)
             # Across the sphere the Hessian is replaced by a spring, so that steps are tangent.
-            image = hessian @ normal
+            image, size = hessian @ normal, np.abs(hessian).max()
             image -= (normal @ image + size) / 2 * normal
             hessian -= np.outer(image, normal) + np.outer(normal, image)
-            if is_level:
+            if np.all(np.abs(gradient) <= errors):
                 self.is_saddle = size > 0 and not inverse_of(hessian, LEAST_DAMPING * size)
                 return point, True
             noise = ENERGY_ROUNDING * np.abs(point.values).sum() + rounding @ np.abs(point.forces)

@@ -42,9 +42,10 @@ class Bounds:
 
     def smoothed(self, t: Floats, x: Floats) -> Floats:
         """E, its two derivatives and the variance ratio at each row's t."""
-        excess, is_held = t - t.clip(self.low, self.high), (t <= self.low) | (t >= self.high)
-        parts = [excess**2 / 2, excess, is_held, np.where(is_held, 0.0, x) + self.softness]
-        return np.array(parts) / (x + self.softness)
+        excess, compliance = t - t.clip(self.low, self.high), x + self.softness
+        curvatures = np.where((t <= self.low) | (t >= self.high), 1 / compliance, 0.0)
+        ratios = np.where(curvatures, self.softness / compliance, 1.0)
+        return np.array([excess**2 / 2 / compliance, excess / compliance, curvatures, ratios])
 
     def ties(self, weights: Floats, forces: Floats, force_error: float) -> "Bounds":
         """Where each row lies in all minima of a convex energy: on its wall, if that pushes."""
@@ -128,7 +129,7 @@ class Cost:
 
     @cached_property
     def _plain(self) -> Kernel:
-        return _plain_kernel(self.effective)
+        return plain_kernel(self.effective)
 
     @cached_property
     def _smoothed(self) -> Kernel:
@@ -140,14 +141,14 @@ class Cost:
 
     def smoothed(self, t: Floats, x: Floats) -> Floats:
         """E, its two derivatives and the variance ratio. At x = 0, E is V, which may overflow."""
-        is_plain, is_scaled = not x[0], self._is_scaled
-        if is_scaled:
+        is_plain = not x[0]
+        if self._is_scaled:
             t, x = t / self.scales, x / self.scales**2
         found = evaluate_many(self._plain if is_plain else self._smoothed, t, x, self.labels)
         if not is_plain and np.isnan(found[1].sum()):
             row = np.isnan(found[1]).argmax()
             raise_failure(self._smoothed, t[row], x[row], self.labels[row % self.labels.size])
-        if is_scaled:
+        if self._is_scaled:
             found[1:3] /= [self.scales, self.scales**2]
         return found
 
@@ -161,10 +162,12 @@ class Cost:
         edges = kinks(self.effective.potential, self.labels)
         edges = np.pad(edges, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
         lower, upper = edges[:, :-1], edges[:, 1:]
-        start = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper - 1, 0.0))
-        inside = start + np.minimum(upper - start, 1.0) / math.e  # No V″ has a root just there.
+        # Each interval is read at one point near its end. V″ is unlikely to have a root just there.
+        start = np.select([np.isfinite(lower), np.isfinite(upper)], [lower, upper - 1], 0.0)
+        inside = start + np.minimum(upper - start, 1.0) / math.e
         values, slopes, curvatures = np.moveaxis([self.plain(each) for each in inside.T], 0, 2)
-        is_allowed, is_linear = lower < upper, self.has_linear_piece & (curvatures == 0)
+        is_linear = self.has_linear_piece & (curvatures == 0)  # Otherwise 0 is an underflow.
+        is_allowed = lower < upper
         if self.has_wall:
             is_allowed &= np.isfinite(values)
         return Pieces(lower, upper, is_allowed, np.where(is_allowed & is_linear, slopes, np.nan))
@@ -176,9 +179,8 @@ class Cost:
 
     def walls(self) -> Bounds:
         """The outermost walls of V."""
-        return Bounds(
-            self.rows, *np.multiply(self.pieces.span(self.pieces.is_allowed), self.scales)
-        )
+        low, high = self.pieces.span(self.pieces.is_allowed)
+        return Bounds(self.rows, low * self.scales, high * self.scales)
 
     def least(self) -> Bounds:
         """Where each row's convex V is least. Both ends are ±∞ if it falls for ever."""
@@ -206,7 +208,7 @@ class Cost:
 
 
 @lru_cache
-def _plain_kernel(E: EffectivePotential) -> Kernel:
+def plain_kernel(E: EffectivePotential) -> Kernel:
     """V, its two derivatives and a ratio of 1. All values of its parameters share the code."""
     V, values = E.origin or (E.potential, ())
     named = {symbol.name: value for symbol, value in zip(V.parameters, values, strict=True)}

@@ -30,6 +30,7 @@ MOST_STEPS, MOST_CYCLES, SWEEPS = 40, 30, 3  # steps of the fit, cycles in one, 
 STALE = 0.03  # relative; the Hessian is formed anew once the curvatures have changed by this much
 MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is not held
 LARGE = 256  # With so many examples and weights, the Hessian is formed in single precision.
+UNPENALISED = np.array([0.0, 0.0, 0.0, 1.0])  # what U's kernel would give for the intercept
 ANY = np.array([[-np.inf], [np.inf]])
 
 _compiled = cache(for_python)
@@ -106,8 +107,9 @@ class WorkingSet:
 
     def _alone(self, weights: Floats, gradient: Floats, stiffness: Floats) -> _Alone:
         t = weights - gradient / stiffness
-        values, slopes, _, ratios = evaluate_many(self.kernel, t, 1 / stiffness) * self.is_weight
-        moved, is_held = t - slopes / stiffness, self.is_weight & (ratios == 0)
+        outputs = evaluate_many(self.kernel, t, 1 / stiffness)
+        values, slopes, _, ratios = np.where(self.is_weight, outputs, UNPENALISED[:, None])
+        moved, is_held = t - slopes / stiffness, ratios == 0
         values -= slopes**2 / stiffness / 2  # CO eq. 16
         return _Alone(np.where(is_held, self._nearest(moved), moved), values, slopes, is_held)
 
@@ -145,7 +147,7 @@ class WorkingSet:
                 return slopes, found if is_clear or here.is_held.all() else None
             if grows := (moves & waits).any():
                 hoped = self._alone(weights, NEARLY * gradient, self.stiffness).weights
-                hopes = self.stiffness * (hoped - weights) ** 2 * waits
+                hopes = np.where(waits, self.stiffness * (hoped - weights) ** 2, 0.0)
                 best = np.argsort(-hopes)[: max(FEWEST_NEW, hessian.chosen.size)]
                 waits[best[hopes[best] > 0]] = False
             if norm(curvatures - hessian.curvatures) > STALE * bend:
@@ -172,12 +174,16 @@ class WorkingSet:
         """The weights that minimise the quadratic model plus ΣU, and whether they clearly do."""
         chosen, matrix, (address, data) = hessian.chosen, hessian.matrix, self.kernel
         w, gradient, is_weight = weights[chosen], gradient[chosen], self.is_weight[chosen]
-        outputs = np.tile([0.0, 0.0, 0.0, 1.0], (len(w), 1))
-        settled, block, is_clear, (_, slopes, bends, ratios) = None, matrix, False, outputs.T
+        flags = is_weight.astype(float)
+        outputs = np.tile(UNPENALISED, (len(w), 1))
+        _, slopes, bends, ratios = outputs.T  # Each sweep fills these in.
+        settled, block, is_clear = None, matrix, False
         for _ in range(cycles):
-            _compiled(_sweep)(matrix, gradient, w, 1.0 * is_weight, outputs, data, address, len(w))
-            free, pieces = np.flatnonzero(ratios), np.searchsorted(self.edges, w) * (ratios > 0)
+            _compiled(_sweep)(matrix, gradient, w, flags, outputs, data, address, len(w))
+            free = np.flatnonzero(ratios)
+            pieces = np.where(ratios, np.searchsorted(self.edges, w), 0)
             np.copyto(w, self._nearest(w), where=ratios == 0)
+            # The minimum is reached if the sweeps have left a whole Newton step as it was.
             if not free.size or np.array_equal(settled, pieces):
                 margin = -self.resolution * block.diagonal()
                 is_clear = not free.size or bool(inverse_of(block, margin))
