@@ -24,7 +24,7 @@ from numerics.offline.potential_values import kernel_of
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular
-from theory import Potential
+from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError
 
 CLEARLY_WORSE = 0.05
@@ -108,7 +108,7 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
         if len(near) < 3 or not 0 < rises.max() < math.inf:
             break
         parabola = np.polynomial.Polynomial.fit(near, rises, 2)
-        (vertex,) = parabola.deriv().roots().tolist()
+        vertex = float(parabola.deriv().roots()[0])
         short, long = sorted((near[0] - best, near[2] - best), key=abs)
         if abs(long) > 3 * abs(short):  # Parabolas would creep into the long side.
             vertex = best + long / 3
@@ -140,7 +140,7 @@ class _Search:
         V, options = self.model.arguments(values)
         prior = Prior.checked(options.get("ridge", self.fit.ridge), options.get("penalty"))
         model = self.fit.problem.objective.model
-        wanted = replace(model, loss=V.effective(beta=sp.oo), prior=prior)
+        wanted = replace(model, loss=_loss(V).effective(beta=sp.oo), prior=prior)
         return self.fit if wanted == model else refit(self.fit, wanted)
 
     def measured(self, fit: BatchMinimum, left_out: LeftOut) -> float:
@@ -194,6 +194,14 @@ class _Search:
         return inner[place]._replace(notes=(note,) * (not is_inside) + inner[place].notes)
 
 
+def _loss(rule: Any) -> Potential:
+    """V itself. Its minimum does not depend on β."""
+    V = rule.potential if isinstance(rule, EffectivePotential) else rule
+    if not isinstance(V, Potential):
+        raise InputError(f"tune(batch_minimum, V, X, labels) needs a Potential V, not {rule!r}.")
+    return V
+
+
 def _unseen_loss(objective: Objective, scores: Floats) -> float:
     """The loss from errors too rare to occur among the rows, for margins with an exponential tail.
 
@@ -227,12 +235,12 @@ def tune_fit(
     model: Tunable, X: ArrayLike, labels: ArrayLike | None, quantity: Any, progress: bool
 ) -> TunedFit:
     """`tune` for `batch_minimum`."""
-    own = {symbol.name for symbol in model.rule.parameters}
+    own = {symbol.name for symbol in _loss(model.rule).parameters}
     known = {"ridge", *own, *(symbol.name for symbol in getattr(model.penalty, "parameters", ()))}
     for name in model.axes:
         checks.choice("over", name, sorted(known))
     V, options = model.arguments({name: a.value(a.origin) for name, a in model.axes.items()})
-    fit = batch_minimum(V, X, labels, **options)
+    fit = batch_minimum(_loss(V), X, labels, **options)
     require_regular(objective := fit.problem.objective)
     varies = bool(own & model.axes.keys())
     if quantity is None or isinstance(quantity, str):

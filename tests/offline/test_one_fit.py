@@ -115,8 +115,8 @@ def test_the_tuned_ridge_is_as_good_as_any_of_scikit_learn(dim, scale, intercept
 
 @pytest.mark.parametrize("V", [LOGISTIC, catalog.hinge()], ids=["logistic", "hinge"])
 def test_no_other_ridge_is_better(V):
-    X, labels, _ = examples(50, 10, "signs", signal=2)
-    best = tune(batch_minimum, V, X, labels, over="ridge")
+    X, labels, _ = examples(40, 6, "signs", signal=2)
+    best = tune(batch_minimum, V.effective(beta=1), X, labels, over="ridge")
     others = [batch_minimum(V, X, labels, ridge=r).left_out.loss for r in (0.03, 0.3, 3, 30)]
     assert best.fit.left_out.loss < 1.03 * min(others)
     assert not best.notes

@@ -44,22 +44,23 @@ def gaussian(rows=3000, dim=40, *, mean=0.5, outliers=0.0):
     return X + mean * rng.normal(size=dim), targets
 
 
-def assert_follows_refits(E, alphas, teacher, quantity="test_error", *, within=0.03, **model):
+def assert_follows_refits(E, alphas, teacher, *quantities, within=0.03, **model):
     """`within` allows for the finite N."""
     state = equilibrium(E, alphas, teacher=teacher, **model)
     runs = simulate_equilibrium(E, alphas, teacher=teacher, runs=40, **model)
-    found = compare(state, runs, quantity=quantity)
-    allowed = within * np.abs(found.measured) + 3 * found.stderr
-    assert np.all(np.abs(found.predicted - found.measured) < allowed), found
+    for quantity in quantities or ["test_error"]:
+        found = compare(state, runs, quantity=quantity)
+        allowed = within * np.abs(found.measured) + 3 * found.stderr
+        assert np.all(np.abs(found.predicted - found.measured) < allowed), found
 
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("E", [LOGISTIC, SQUARE], ids=["logistic", "square"])
-@pytest.mark.parametrize("quantity", ["test_error", "intercept"])
-def test_gaussian_data_follow_the_theory(E, intercept, quantity):
+def test_gaussian_data_follow_the_theory(E, intercept):
     X, targets = gaussian()
     data = (targets > 0, "classification") if E is LOGISTIC else (targets, "regression")
-    assert_follows_refits(E, [2, 8], Teacher.from_data(X, *data), quantity, intercept=intercept)
+    teacher = Teacher.from_data(X, *data)
+    assert_follows_refits(E, [2, 8], teacher, "test_error", "intercept", intercept=intercept)
 
 
 def test_labels_that_the_inputs_do_not_explain():

@@ -107,7 +107,7 @@ def require_regular(objective: Objective) -> None:
 def one_step(form: LocalForm, *, rough: bool = False) -> Step:
     """Each row's Newton step. A `rough` one has about four digits."""
     is_free, on_kink = np.isfinite(form.weight_curvatures), np.isinf(form.curvatures)
-    rows = form.matrix if is_free.all() else form.matrix.compress(is_free, axis=1)
+    rows: np.ndarray = form.matrix if is_free.all() else form.matrix.compress(is_free, axis=1)
     ridges, curvatures = form.weight_curvatures[is_free], form.curvatures
     if not is_free.any():
         return Step(form.stabilities, np.zeros_like(curvatures), curvatures)
