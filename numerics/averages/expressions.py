@@ -28,6 +28,7 @@ def kernel_of(*outputs: sp.Expr) -> Kernel:
     return Kernel(compile_expressions(outputs, (lam, y), (), "numba").address, np.empty(0))
 
 
+@lru_cache
 def of_residual(expr: sp.Expr, variable: sp.Symbol) -> bool:
     """Whether an expression in the field `variable` and the label sees only their difference."""
     shifted = expr.xreplace({variable: variable + label})
@@ -55,6 +56,7 @@ def parsed(expr: Any) -> sp.Expr:
     return expr.xreplace({symbol: known[symbol.name] for symbol in expr.free_symbols})
 
 
+@lru_cache
 def in_one_variable(expr: sp.Expr, task: str, *, in_h: bool) -> sp.Expr:
     """The expression in λ alone, or with `in_h` in h alone, for which λ then stands."""
     if in_h:
@@ -62,10 +64,12 @@ def in_one_variable(expr: sp.Expr, task: str, *, in_h: bool) -> sp.Expr:
     return expr.xreplace({h: lam + label if task == REGRESSION else lam * label})
 
 
-def cells_of(expr: sp.Expr, without: set[sp.Symbol]) -> sp.Expr:
+@lru_cache
+def cells_of(expr: sp.Expr, *without: sp.Symbol) -> sp.Expr:
     """A number that changes wherever the expression may jump or bend.
 
-    Within a condition, the base of each power counts too, so that no narrow band is missed.
+    Conditions that hold a symbol of `without` are left out. Within a condition, the base of each
+    power counts too, so that no narrow band is missed.
     """
     switches = {part.lhs - part.rhs for part in expr.atoms(sp.core.relational.Relational)}
     switches |= {part.args[0] for part in expr.atoms(sp.Abs, sp.sign, sp.Heaviside)}
@@ -73,7 +77,7 @@ def cells_of(expr: sp.Expr, without: set[sp.Symbol]) -> sp.Expr:
         a - b for part in expr.atoms(sp.Max, sp.Min) for a, b in combinations(part.args, 2)
     }
     switches |= {part.base for switch in switches for part in switch.atoms(sp.Pow)}
-    kept = sorted((s for s in switches if s.free_symbols and not s.free_symbols & without), key=str)
+    kept = sorted((s for s in switches if s.free_symbols and not s.has(*without)), key=str)
     digits = [
         sp.Piecewise((1, stabilised(s) > 0), (-1, stabilised(s) < 0), (0, True)) for s in kept
     ]
@@ -86,7 +90,7 @@ def with_cells(expr: sp.Expr, *, by_powers: bool = False) -> Kernel:
     parts = (
         [expr.diff(y, n).subs(y, 0) / math.factorial(n) for n in range(3)] if by_powers else [expr]
     )
-    return kernel_of(cells_of(expr, set()), *map(stabilised, parts))
+    return kernel_of(cells_of(expr), *map(stabilised, parts))
 
 
 def values_at(kernel: Kernel, variable: Floats, labels: Any, fields: Any = 0.0) -> Floats:

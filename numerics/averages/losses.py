@@ -48,7 +48,9 @@ class Shape:
 
     def kinks(self, labels: Floats | float, x: float) -> Floats:
         """For each label, the t from which a step of size x leads to a breakpoint of V."""
-        points, slopes = self._corners(np.ravel(labels)) if self.V.has_label else self._fixed
+        points, slopes = self._fixed
+        if points.size and self.V.has_label:
+            points, slopes = self._corners(np.ravel(labels))
         if x and self._may_jump_at_zero:
             return np.c_[points + x * slopes, np.zeros(len(points))]
         return points + x * slopes if points.size else points

@@ -255,7 +255,7 @@ class _Mean:
         else:
             constant = self.intercept - channel.offset if self.intercept else None
             examples = channel.examples(self.excess, self.D, constant, not self.is_of_residual)
-        outer = cells_of(self.expr, {lam} if has_fields else {lam, y})
+        outer = cells_of(self.expr, lam) if has_fields else cells_of(self.expr, lam, y)
         cells = partial(self._cells, outer) if outer != 0 else None
         _, *sums = average(examples, make, TOLERANCE, cells)
         return float(sum(term * self.deviation**power for power, term in enumerate(sums)))
@@ -288,7 +288,7 @@ class _Mean:
         """Any other function of y needs one more integral. On these branches t is y."""
         angle, of_y = (
             Angle.of(self.channel.baseline + self.excess, self.D),
-            cells_of(self.expr, {lam}),
+            cells_of(self.expr, lam),
         )
 
         def given_y(weights: Floats, fields: Floats, labels: Floats) -> Floats:

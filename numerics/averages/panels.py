@@ -48,7 +48,7 @@ SECTIONS = np.linspace(0.0, 1.0, 65)
 """Where the bracket of a step is divided."""
 LIGHT_GROWTH, HEAVY_GROWTH = np.array([0.0, 0.15]), 4.0 ** np.arange(5) - 1
 """The new cuts beyond an end, in lengths of the range. Only a heavy tail makes that very long."""
-LEAST_MASS, FARTHEST = 1e-150, 1e95
+LEAST_DENSITY, FARTHEST = 1e-260, 1e95
 """An integral that is decided by rarer or more distant examples than this does not exist."""
 
 
@@ -258,9 +258,9 @@ def _largest(errors: Floats, rest: float) -> np.ndarray:
 
 
 def _require_existence(found: Measured, units: Floats, share: float) -> None:
-    sizes = found.integrals[ABSOLUTE]
-    is_far = (sizes[0] < LEAST_MASS) | (np.abs(found.panels[LOW]) > FARTHEST)
-    if is_far.any() and (units[1:] @ sizes[1:, is_far]).sum() > share:
+    sizes, (lows, highs) = found.integrals[ABSOLUTE], found.panels[LOW:BELOW]
+    is_far = (sizes[0] < LEAST_DENSITY * (highs - lows)) | (np.abs(lows) > FARTHEST)
+    if is_far.any() and (units * sizes[:, is_far].sum(axis=1)).max() > share:
         raise NoSolutionError(
             "A mean over the examples does not exist: its integrand grows as fast as the examples "
             "become rare. Use a function that grows more slowly, or labels with lighter tails."

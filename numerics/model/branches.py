@@ -27,11 +27,11 @@ LEAST_TABLE_SINE = 1e-13
 PANEL, WIDEST_PANEL = 3.5, 6.0
 """The standard deviations of a normal density that a first panel should span, and may span."""
 NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
-NEEDED_FROM = np.array([0, 1e-5, 1e-10, 1e-6, 0])
+NEEDED_FROM = np.array([0, 1e-4, 1e-9, 1e-4, 0])
 """A branch that is rarer than the commonest by these factors does without each of those cuts."""
 BESIDE, GROWTH = 3, 8.0
 """A feature has so many equal panels on each side, and then panels that grow by this factor."""
-BROAD = 0.6
+BROAD = 0.3
 """A wider feature needs no cuts beside those of the standard normal density."""
 
 

@@ -7,11 +7,12 @@ field. The second average needs that label's likelihood, which is tabulated as a
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.model.branches import PANEL, Angle, Branches, likelihood_cuts, normal_cuts
+from numerics.model.branches import BROAD, PANEL, Angle, Branches, likelihood_cuts, normal_cuts
 from numerics.model.channel import Channel, Errors
 from numerics.model.field_function import FARTHEST, FINEST, beside
 from numerics.model.smoothing import Features, Smoothable, Tabulated
@@ -52,6 +53,24 @@ def solutions(
     return found
 
 
+class _Rows(NamedTuple):
+    """The likelihoods of some labels, and for each its first cuts and the moments of its y."""
+
+    likelihood: Smoothable
+    features: Features
+    cuts: Floats
+    means: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, likelihood: Smoothable, features: Features, labels: Floats) -> "_Rows":
+        """Smoothed over the whole of a standard normal y, a likelihood gives those moments."""
+        sums = likelihood.smoothed(np.arange(labels.size), np.zeros((labels.size, 1)), 1.0)
+        means, squares = np.divide(sums[1:], sums[0], np.zeros_like(sums[1:]), where=sums[0] > 0)
+        variances = np.maximum(squares + 1 - means**2, 0.0)
+        return cls(likelihood, features, normal_cuts(sums[0, :, 0]), means, variances)
+
+
 class RealLabels(Channel):
     """The label is a noiseless output plus a noise. That output is mean + slope·y + a remainder.
 
@@ -82,19 +101,17 @@ class RealLabels(Channel):
         return Errors(centred + (self.mean - intercept) ** 2, noisy)
 
     def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
-        return self._cached_likelihoods(labels.tobytes())[0]
+        return self._rows(labels.tobytes()).likelihood
 
     @cached_property
-    def _cached_likelihoods(self) -> Callable[[bytes], tuple[Smoothable, Features, Floats]]:
-        """`likelihoods`, with first cuts. The passes of a solver come back to the same labels."""
+    def _rows(self) -> Callable[[bytes], _Rows]:
+        """The passes of a solver come back to the same labels."""
 
-        @lru_cache(maxsize=32)
-        def found(labels: bytes) -> tuple[Smoothable, Features, Floats]:
-            likelihood, features = self.likelihoods(values := np.frombuffer(labels))
-            shares = likelihood.smoothed(np.arange(values.size), np.zeros((values.size, 1)), 1.0)[0]
-            return likelihood, features, normal_cuts(shares[:, 0])
+        def make(key: bytes) -> _Rows:
+            labels = np.frombuffer(key)
+            return _Rows.of(*self.likelihoods(labels), labels)
 
-        return found
+        return lru_cache(maxsize=32)(make)
 
     def likelihoods(self, labels: Floats) -> tuple[Smoothable, Features]:
         """The `density` of each label as a function of the field, and its features."""
@@ -121,8 +138,10 @@ class RealLabels(Channel):
 
     def given_labels(self, labels: Floats, angle: Angle) -> Branches:
         """A branch for each label, weighted by its probability or its density."""
-        likelihood, features, usual = self._cached_likelihoods(labels.tobytes())
-        found = Branches.of_likelihood(
-            likelihood, angle, likelihood_cuts(features, angle.for_tables(), usual)
-        )
+        rows, (_, cosine, sine) = self._rows(labels.tobytes()), angle.for_tables()
+        usual = rows.cuts
+        if sine > BROAD * abs(cosine):  # Then each label's examples lie in one broad peak.
+            usual = cosine * rows.means + np.sqrt(cosine**2 * rows.variances + sine**2) * usual
+        cuts = likelihood_cuts(rows.features, angle, usual)
+        found = Branches.of_likelihood(rows.likelihood, angle, cuts)
         return found._replace(labels=labels, size=labels.size)
