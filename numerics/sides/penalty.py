@@ -196,7 +196,7 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
         reach = np.abs(places).max(axis=1, where=np.abs(places) < FARTHEST_KINK, initial=0.0) + 3
         cuts[:, -1] = np.maximum(cuts[:, -1], reach)
         cuts[:, 0] = -cuts[:, -1]
-        branches = Branches(_standard_normal, cuts, width, centre, count=x.size)
+        branches = Branches(_standard_normal, cuts, width, centre, size=x.size)
         rule = kernel_rule(Loss(penalty.kernel, x, kinks, penalty.has_curvature), branches)
         group, t, E, F, _, ratio, weight = rule[:7]
         z, jump = np.nan_to_num(rule.along / weight), rule.jump
