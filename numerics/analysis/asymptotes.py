@@ -192,7 +192,9 @@ def _law(curve: Any, quantity: str, onset: int, skip: int = 0) -> tuple[PowerLaw
         return None
     law, doubt = found
     # Before an error reaches a floor below 0, another law must take over.
-    if quantity.endswith(("error", "mse")) and (law.floor < 0 or (law.floor and onset >= STEEP)):
+    if str(quantity).endswith(("error", "mse")) and (
+        law.floor < 0 or (law.floor and onset >= STEEP)
+    ):
         return None
     return (
         PowerLaw(float(shift + factor * law.floor), float(factor * law.constant), law.exponent),

@@ -1,11 +1,15 @@
 """What a worker does: call the function for one cell, and turn its value into named arrays.
 
-pandas and xarray objects are recognised by their classes' attributes, to spare workers the import.
+Results and pandas and xarray objects are recognised by their classes' attributes, so that a worker
+imports only what its function needs.
 """
 
 import copy
 import numbers
+import os
 import pickle
+import signal
+import threading
 import traceback
 import uuid
 from collections.abc import Container, Iterator, Mapping
@@ -13,11 +17,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
+from tqdm import tqdm
 
-from numerics.core.declaration import Declaration
-from numerics.core.results import Result
 from theory.errors import InputError
+
+SECONDS_BETWEEN_CHECKS = 0.5  # of whether the calling process still lives
 
 
 class Variable(NamedTuple):
@@ -40,6 +46,19 @@ class Outcome:
     def of_error(cls, error: BaseException) -> "Outcome":
         details = "".join(traceback.format_exception(error))
         return cls(failure=f"{type(error).__name__}: {error}", traceback=details)
+
+
+def prepare_worker(caller: int) -> None:
+    """Leave Ctrl-C to the calling process, and do not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a kill would leak
+
+    def watch() -> None:
+        while psutil.Process().ppid() == caller:
+            threading.Event().wait(SECONDS_BETWEEN_CHECKS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def run_cell(work: Any, token: uuid.UUID) -> Outcome:
@@ -72,7 +91,7 @@ def same(first: NDArray[Any], second: NDArray[Any]) -> bool:
 def _entries(value: Any) -> Mapping[str, Any]:
     """The parts of a returned value, by name."""
     kind = type(value)
-    if isinstance(value, Result):
+    if hasattr(kind, "declaration"):  # a result
         return _of_result(value.declaration())
     if hasattr(kind, "data_vars"):  # an xarray.Dataset
         return value.variables
@@ -87,9 +106,12 @@ def _entries(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {"value": value}
 
 
-def _of_result(declared: Declaration) -> dict[str, Any]:
+def _of_result(declared: Any) -> dict[str, Any]:
     """A result's numbers, its table, and each other quantity that has one value per row."""
-    settings = {n: v for n, v in declared.settings.items() if isinstance(v, numbers.Real)}
+    settings = declared.settings
+    if not declared.quantities:  # Its single values are the result, and None is a missing one.
+        settings = {name: np.nan if value is None else value for name, value in settings.items()}
+    settings = {name: value for name, value in settings.items() if isinstance(value, numbers.Real)}
     others = (one for one in declared.quantities if one.axes is None and declared.axis)
     columns = {one.name: np.atleast_1d(one.values) for one in (*declared.columns(), *others)}
     axis = next(iter(columns), "")  # The first column labels the rows, if there are several.

@@ -1,7 +1,7 @@
 """The public functions: run a sweep, and read the stored ones.
 
 Each imports the extra when it is called, so that `numerics` loads whole without it, and a worker
-process starts without xarray.
+process starts without xarray, SymPy and numba.
 """
 
 import os
@@ -11,9 +11,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from numerics.core import checks
 from numerics.core.errors import needs_extra
-from numerics.core.runs import progress_bar
 from numerics.sweeps.failures import SweepError, summary, warn_of_failures
 from theory.errors import InputError
 
@@ -60,14 +58,15 @@ def sweep(
         [[2, 4], [3, 9]]
     """
     with needs_extra("sweep"):
+        from numerics.core.runs import progress_bar
         from numerics.sweeps.dataset import assemble
         from numerics.sweeps.grid import Grid
         from numerics.sweeps.shipping import pack
         from numerics.sweeps.store import Store
-        from numerics.sweeps.workers import LocalProcesses, run_cells
+        from numerics.sweeps.workers import LocalProcesses, require_executor, run_cells
 
     plan = Grid.of(function, grid, seeds, {} if fixed is None else fixed)
-    _check_executor(executor, workers)
+    require_executor(executor, workers)
     if resume and store is None:
         raise InputError("resume=True takes cells from a store. Give its path as store=.")
     by_value = not isinstance(executor, ThreadPoolExecutor)
@@ -98,18 +97,6 @@ def sweep(
         disk.end(run, dataset)
     warn_of_failures(dataset, first_traceback)
     return dataset
-
-
-def _check_executor(executor: Any, workers: Any) -> None:
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
-    if workers is not None:
-        checks.integer("workers", workers)
-        if executor is not None:
-            raise InputError("An executor has its own workers. Give workers= or executor=.")
 
 
 def list_sweeps(store: str | os.PathLike[str]) -> "DataFrame":
@@ -158,11 +145,6 @@ def load_sweep(store: str | os.PathLike[str], index: int = -1) -> "Dataset":
     with needs_extra("sweep"):
         from numerics.sweeps.store import Store
 
-    sweeps = Store(store).sweeps()
-    if not sweeps:
-        raise InputError(f"{store} is not a readable sweep: it has no finished cell.")
-    if checks.integer("index", index, -len(sweeps)) >= len(sweeps):
-        raise InputError(f"index must be below {len(sweeps)}, the number of sweeps in {store}.")
-    dataset = sweeps[index].load()
+    dataset = Store(store).load(index)
     warn_of_failures(dataset)
     return dataset

@@ -26,6 +26,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from numerics.core import checks
 from numerics.sweeps import netcdf
 from numerics.sweeps.cells import Outcome, Variable
 from numerics.sweeps.dataset import assemble
@@ -139,6 +140,14 @@ class Store:
             if run.result_file.exists() or run.cells:
                 listed = [earlier for earlier in listed if not run.includes(earlier)] + [run]
         return listed
+
+    def load(self, index: int) -> xr.Dataset:
+        """The result of one of the `sweeps`."""
+        if not (runs := self.sweeps()):
+            raise InputError(f"{self.result} is not a readable sweep: it has no finished cell.")
+        if checks.integer("index", index, -len(runs)) >= len(runs):
+            raise InputError(f"index must be below {len(runs)}, the number of sweeps in the store.")
+        return runs[index].load()
 
     def begin(
         self, layout: xr.Dataset, keys: list[str], resume: bool

@@ -2,25 +2,22 @@
 
 import os
 import queue
-import signal
 import threading
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-import psutil
 from joblib.externals import loky
-from tqdm import tqdm
 
-from numerics.sweeps.cells import Outcome, run_cell
+from numerics.core import checks
+from numerics.sweeps.cells import Outcome, prepare_worker, run_cell
 from numerics.sweeps.shipping import pack
-from theory.errors import EquilearnError
+from theory.errors import EquilearnError, InputError
 
 BYTES_IN_FLIGHT = 2**30  # of packed cells that wait in the executor
 MOST_IN_FLIGHT = 10_000
 ATTEMPTS = 3
-SECONDS_BETWEEN_CHECKS = 0.5  # of whether the calling process still lives
 THREAD_LIMITS = (
     *("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     "VECLIB_MAXIMUM_THREADS",  # Apple's Accelerate
@@ -29,6 +26,19 @@ THREAD_LIMITS = (
 
 class LostWorkerError(EquilearnError):
     """A cell's process died at every attempt."""
+
+
+def require_executor(executor: Any, workers: Any) -> None:
+    """Check the two arguments of `sweep` that say where its cells run."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    if workers is not None:
+        checks.integer("workers", workers)
+        if executor is not None:
+            raise InputError("An executor has its own workers. Give workers= or executor=.")
 
 
 def run_cells(
@@ -68,19 +78,6 @@ def run_cells(
             future.cancel()
 
 
-def _prepare_worker(caller: int) -> None:
-    """Leave Ctrl-C to the calling process, and do not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a kill would leak
-
-    def watch() -> None:
-        while psutil.Process().ppid() == caller:
-            threading.Event().wait(SECONDS_BETWEEN_CHECKS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 class LocalProcesses(ThreadPoolExecutor):
     """Each thread hands its tasks to a process of its own, so a crash costs only one cell."""
 
@@ -108,7 +105,7 @@ class LocalProcesses(ThreadPoolExecutor):
                     if thread not in self._pools:
                         self._pools[thread] = loky.ProcessPoolExecutor(
                             1,
-                            initializer=_prepare_worker,
+                            initializer=prepare_worker,
                             initargs=(os.getpid(),),
                             env=self._environment,
                         )

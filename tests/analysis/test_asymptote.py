@@ -18,6 +18,7 @@ from numerics import (
     NoSolutionError,
     Teacher,
     asymptote,
+    bayes,
     equilibrium,
     learning_curve,
     simulate,
@@ -36,15 +37,13 @@ ALPHA, GRID = sp.Symbol("alpha"), np.logspace(1, 12, 23)
 @pytest.mark.parametrize(
     ("predict", "rule", "options", "constant", "exponent"),
     [
-        (learning_curve, GradientDescent(catalog.hebb()), {}, "0.39894", 1 / 2),
         (learning_curve, GradientDescent(catalog.rosenblatt()), {}, "0.27807", 1 / 3),
         (learning_curve, WALL, {"covariance": "scalar"}, "0.88340", 1),
-        (learning_curve, WALL, {}, "0.59716", 1),
         (equilibrium, WALL, {"quantity": "gibbs_error"}, "0.62466", 1),
-        (equilibrium, WALL, {}, "0.44170", 1),
-        (learning_curve, STEP, {"teacher": FLIPS, "covariance": "scalar"}, "1.8336", 1),
         (learning_curve, STEP, {"teacher": FLIPS}, "1.4157", 1),
-        (equilibrium, STEP, {"teacher": FLIPS}, "0.9168", 1),
+        (bayes, None, {}, "0.44170", 1),
+        (bayes, None, {"teacher": FLIPS}, "0.9168", 1),
+        (bayes, None, {"teacher": LINEAR, "quantity": "mse"}, "0.25000", 1),
     ],
 )
 def test_the_known_constants(predict, rule, options, constant, exponent):

@@ -12,10 +12,20 @@ import sympy as sp
 import xarray as xr
 from scipy import stats
 
-from numerics import InputError, TooLargeError, load_sweep, simulate, sweep
+from numerics import (
+    InputError,
+    Teacher,
+    TooLargeError,
+    bayes,
+    load_sweep,
+    simulate,
+    state_evolution,
+    sweep,
+    transitions,
+)
 from numerics.sweeps import SweepError, SweepWarning
 from theory import catalog
-from theory.symbols import lam
+from theory.symbols import lam, y
 
 
 def test_values_land_under_their_labels(quick_sweep):
@@ -145,6 +155,15 @@ def test_a_result_becomes_its_table(quick_sweep):
     assert cell.error.values.tolist() == direct.error.tolist()
     assert cell[cell.error.dims[0]].values.tolist() == [1, 2]
     assert not [name for name in result if name.endswith("_result")]
+
+
+def test_other_results_keep_their_own_axes_and_single_values(quick_sweep):
+    teacher, V = Teacher(output=y, noise=1), catalog.quadratic(0)
+    best = quick_sweep(lambda n: bayes([1, 2], teacher=teacher), {"n": [0]})
+    assert best.mse.sel(alpha=1).item() == pytest.approx((5**0.5 - 1) / 2)
+    fixed = {"E": V.effective(beta=1), "teacher": teacher, "steps": 3}
+    assert quick_sweep(state_evolution, {"alpha": [1]}, fixed=fixed).mse.dims == ("alpha", "step")
+    assert quick_sweep(transitions, {"teacher": [teacher]}).weak.isnull()
 
 
 def test_a_cell_cannot_change_the_arguments_of_another(quick_sweep):

@@ -91,7 +91,7 @@ def cluster():
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
-            n_workers=2,
+            n_workers=1,
             threads_per_worker=1,
             processes=True,
             scheduler_kwargs=scheduler,
