@@ -56,6 +56,8 @@ class _Pickler(cloudpickle.Pickler):
         """What stands for `value` in the pickle, or None if it stands for itself."""
         if type(value) in (set, frozenset):
             return "set", sorted(fingerprint(member, self.name) for member in value)
+        if type(value) is np.ndarray and not value.dtype.hasobject:  # Its flags do not count.
+            return "array", value.dtype, value.shape, value.tobytes()
         if isinstance(value, VALUES) and not isinstance(value, sp.Dummy):
             return None
         if id(value) in self.seen:

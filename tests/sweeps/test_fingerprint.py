@@ -117,6 +117,7 @@ def test_is_the_same_in_another_process():
         ("f = numba.njit(lambda a: a)", "f(1)"),
         ("f = scipy.stats.t(3)", "f.rvs(), f.ppf(0.3), f.var(), f.entropy(), f.expect()"),
         ("f = scipy.stats.poisson(3)", "f.rvs(), f.ppf(0.3), f.moment(5), f.entropy()"),
+        ("f = np.eye(2)", "f.flags.writeable = False"),
         ("f = lam**2 + 1", "f.is_positive, hash(f)"),
     ],
 )
