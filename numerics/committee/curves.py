@@ -160,12 +160,11 @@ def learning_curve(
             apart = np.abs(without_c - before[1]).max(1) > AGREEMENT * np.abs(without_c).max(1)
             apart[asked[gap > AGREEMENT * error + 10 * floor]] = True
             if not apart.any():
-                places = {name: getattr(motion, name) for name in ("Q", "R", "v", "c")}
-                found = {
-                    n: None if at is None else states[asked][:, at] for n, at in places.items()
-                }
+                Q, R, v = (states[asked][:, places] for places in (motion.Q, motion.R, motion.v))
+                c = None if motion.c is None else states[asked][:, motion.c]
                 error[error < floor] = 0.0
-                return CommitteeCurve(**scenario.arguments(), **found, error=error, gap=gap)
+                found: dict[str, Any] = {"error": error, "Q": Q, "R": R, "v": v, "c": c, "gap": gap}
+                return CommitteeCurve(**scenario.arguments(), **found)
         before = error, without_c
     raise ConvergenceError(
         f"From α = {times[apart].min():.3g} on, the curve depends on rounding or on the "

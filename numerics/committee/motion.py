@@ -148,6 +148,7 @@ class Motion:
         rule, student, teacher = scenario.rule, scenario.student, scenario.teacher
         self.scenario, self.sums, units = scenario, Sums(), student.units
         sums, size, has_c = self.sums, units + teacher.units, bool(scenario.covariance)
+        # All of the following are places in the vector of `sums`, which begins with the state.
         self.Q, self.R = sums.symmetric(units), sums.hold(np.zeros((units, teacher.units)))
         self.v = sums.hold(np.zeros(units))
         self.c = sums.symmetric(units) if has_c else None
@@ -155,8 +156,9 @@ class Motion:
         sums.hold(np.zeros(self.size))  # The rate of change of each entry lies `size` places on.
         self.rate, self.lift = sums.hold(np.zeros(2))
         self.Sigma = np.block([[self.Q, self.R], [self.R.T, sums.hold(teacher.overlaps)]])
-        self.mixing = self.c if has_c else sums.hold(np.eye(units))
+        self.mixing: Any = self.c if has_c else sums.hold(np.eye(units))
         Fx, G = sums.hold(np.zeros((units, size))), sums.hold(np.zeros(units))
+        # These are ⟨Fxᵀ⟩ for all fields x, ⟨FFᵀ⟩, ⟨G⟩ and ⟨K⟩.
         self.means = Fx, sums.symmetric(units), G, sums.symmetric(units)
 
         curvature = _curvature(rule.potential) if isinstance(rule, GradientDescent) else None
@@ -236,7 +238,8 @@ class Motion:
         decay, output_rate = sums.hold([scenario.decay, scenario.output_rate])
         known = {derived.eta: self.rate, ridge: decay, derived.eta_v: output_rate}
         steps, px, pp = (sums.hold(np.zeros(each.shape)) for each in (c, Fx, FF))
-        i, a = np.nonzero(np.eye(len(c)) + (self.c is not None))  # Descent does not mix the units.
+        # Descent does not mix the units, so its matrix of steps is diagonal.
+        i, a = np.nonzero(np.eye(len(c)) if self.c is None else np.ones(c.shape))
         sums.add(steps[i, a], step, known | {derived.c_ia: c[i, a]})
         sums.add(px[i].T, 1, {}, steps[i, a], Fx[a].T)
         sums.add(pp[i[:, None], i], 1, {}, steps[i, a, None], steps[i, a], FF[a[:, None], a])

@@ -99,15 +99,17 @@ def _grow(
     for parent in range(parents):
         reach, size = math.sqrt(2 * math.log(max(weights[parent] / least, 1.0))), order
         for k in range(MOST_NODES):
-            size *= abs(kinks[k] - centres[parent]) >= reach * scale
             if kinks[k] == math.inf:
                 break
+            if abs(kinks[k] - centres[parent]) < reach * scale:
+                size = 0
         rule = hermite if size else out[3 * count :]
         for i in range(size or line(rule, MOST_NODES, kinks, centres[parent], scale, reach, step)):
             z, weight = rule[3 * i], weights[parent] * rule[3 * i + 1]
             weight *= 1.0 if size else NORMAL_FACTOR * math.exp(-z * z / 2)
             out[3 * count], out[3 * count + 1], out[3 * count + 2] = z, weight, parent
-            count += weight > least
+            if weight > least:
+                count += 1
     return count
 
 
@@ -128,7 +130,7 @@ class Nodes(NamedTuple):
         Functions of the values may vary on a scale of 1. Nodes of negligible weight are dropped.
         """
         count, depth = _needed(np.abs(column).max(), fineness), 14 + 10 * min(fineness, 2)
-        order, parents = count * (count <= MOST_HERMITE), len(self.weights)
+        order, parents = count if count <= MOST_HERMITE else 0, len(self.weights)
         step = math.pi / math.sqrt(max(count, 12 * fineness))
         most = 4 * math.ceil(math.sqrt(2 * depth) / step + 1) + ORDER * (len(kinks) + 1)
         if parents * most > MOST_NODES:
@@ -223,9 +225,11 @@ def field_means(
     # Near the teacher, its kinks show in the student's fields too.
     kinks = student.shape.breakpoints or teacher.shape.breakpoints
     fields = Nodes.at(np.zeros((len(Sigma), 1)), np.ones(1))
+    own_fineness = fineness * SHARPER if isinstance(rule, Kalman) else fineness
     for j in range(units):
-        fields = fields.spread(root[:, j], j, kinks, fineness * SHARPER ** isinstance(rule, Kalman))
+        fields = fields.spread(root[:, j], j, kinks, own_fineness)
     rest, noise = root[units:, units:], teacher.noise * np.eye(1 + teacher.units)[0]
+    # The product is a lower estimate of the teacher's nodes for each of the student's.
     if len(fields.weights) * np.prod(3 + 4 * np.abs(rest).max(axis=0)) > MOST_NODES:
         raise FloatingPointError
     has_series = is_linear and not teacher.shape.breakpoints and np.abs(rest).max() < WIDEST_SERIES
@@ -250,6 +254,7 @@ def field_means(
         found, ones = np.empty((len(sums), len(given))), np.ones(len(given))
         if not fill(address, nodes.values[0], ones, given, NO_LABEL, found, range(len(given))):
             raise FloatingPointError
+        # Each of E, F, G and K is averaged against 1, against every field, and against F.
         factors = np.vstack([ones, given.T[:units], nodes.values[1:], found[1 : 1 + units]])
         sums += found @ (factors * nodes.weights).T
     _, F, G, K = np.split(sums, [1, 1 + units, 1 + 2 * units])

@@ -40,6 +40,7 @@ SAFE_EXPONENT = 200.0
 ORDER, PANEL_STEPS = 8, 4.0
 """A Gauss-Legendre panel of this order and length is as accurate as equally spaced nodes."""
 NODES, WEIGHTS = np.hstack([gauss_legendre(1), gauss_legendre(ORDER)])
+"""The midpoint rule, and then that panel's."""
 
 
 def _call(address: int, first: float, second: float) -> tuple[float, float, float]:
@@ -102,7 +103,8 @@ def line(
         order, steps = 1 if right - left == 2 * reach else ORDER, (right - left) / step
         panels = int(steps + 0.5) if order == 1 else math.ceil(steps / PANEL_STEPS)
         for i in range(min(order * panels, room - count)):
-            node, place, width = 3 * (count + i), (order > 1) + i % order, (right - left) / panels
+            node, width = 3 * (count + i), (right - left) / panels
+            place = 0 if order == 1 else 1 + i % ORDER
             out[node] = left + width * (i // order + (1 + NODES[place]) / 2)
             out[node + 1] = width * WEIGHTS[place] / 2
         count, left = count + order * panels, right
@@ -185,7 +187,8 @@ def _tilted(activation: int, units: int, g: Potential, V: Potential, beta: float
                 if exponent > lowest + DEPTH:
                     continue
                 lowest = min(lowest, exponent)
-                farthest = max(farthest, distance * (exponent < shift + DEPTH))
+                if exponent < shift + DEPTH:
+                    farthest = max(farthest, distance)
                 term = weight * inner[k + 1] * math.exp(shift - exponent)
                 mass, first, second = mass + term, first + term * offset, second + term * offset**2
             total += mass
@@ -237,6 +240,7 @@ def _tilted(activation: int, units: int, g: Potential, V: Potential, beta: float
             if radius < enough and (radius < FAR_RADIUS or farthest > radius - 2 * FIRST_SPACING):
                 radius = min(enough + 0.5, max(FAR_RADIUS, 1.5 * radius))
                 continue
+            # F and K are compared with those of the last grid, in units of the Gaussian's width.
             gap, spacing = 0.0, spacing / REFINEMENT
             for a in range(units):
                 scale, F = math.sqrt(P[a * units + a]), sums[a] / mass / beta

@@ -153,6 +153,5 @@ def check_scenario(
         raise InputError("Only GradientDescent trains the second layer. Leave out output_rate.")
     if start is not None:
         require_possible(start, student, teacher)
-    prior = (None, ridge or None) if plain else (covariance, ridge)
-    alphas = checks.grid("alphas", alphas)
-    return CommitteeScenario(rule, alphas, student, teacher, start, *prior, output_rate)
+    grid, kind = checks.grid("alphas", alphas), None if plain else covariance
+    return CommitteeScenario(rule, grid, student, teacher, start, kind, ridge or None, output_rate)

@@ -106,7 +106,7 @@ def simulate(
     examples = stops[places]
     explicit = bool(explicit) or scenario.covariance == "full"
     checks.memory("The results", 48.0 * runs * examples.size * fields**2, "Use fewer runs or α.")
-    size = explicit * student.units * dim
+    size = student.units * dim if explicit else 0
     needed = (
         8.0 * thread_count(threads, runs) * size * (size if scenario.covariance == "full" else 3)
     )
@@ -167,7 +167,7 @@ def _run(
     rows, records, seen = _start(scenario, dim, rng), [], 0
     inside, outside = rows[:, :span].copy(), rows[:, span:] @ rows[:, span:].T
     # Inputs and prior are isotropic, so the basis may be the first coordinate axes.
-    weights = np.pad(rows, ((0, 0), (0, explicit * (dim - span - units)))) * np.sqrt(dim)
+    weights = np.pad(rows, ((0, 0), (0, dim - span - units if explicit else 0))) * np.sqrt(dim)
 
     def learn(rates: Floats) -> int:
         if not explicit:

@@ -128,7 +128,10 @@ def advance_chain(
         factor(outside, root)
         for a in range(span + units):
             z[a] = rng.standard_normal()
-            length, spare = length + (a < span) * z[a] ** 2, spare + (a >= span) * z[a] ** 2
+            if a < span:
+                length += z[a] ** 2
+            else:
+                spare += z[a] ** 2
         for n in range(span):
             y = 0.0
             for a in range(span):

@@ -128,7 +128,8 @@ class FixedSetResult(Result):
 
     @property
     def _optimiser(self) -> Optimiser:
-        return Optimiser(*(getattr(self, one.name, one.default) for one in fields(Optimiser)))
+        names = [field.name for field in fields(Optimiser) if hasattr(self, field.name)]
+        return Optimiser(**self._named(*names))
 
     def _declaration(self, loss: Loss, *quantities: Quantity) -> Declaration:
         data, optimiser = self.data, self._optimiser

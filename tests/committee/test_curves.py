@@ -127,6 +127,11 @@ def test_a_tiny_asymmetry_grows_at_the_escape_rate(seed):
     assert np.log(late / early) / 30 == pytest.approx(flat.escape_rate, rel=1e-3)
 
 
+def test_a_long_run_with_noise_settles_where_a_shorter_one_does():
+    early, late = curve(GradientDescent(V, rate=0.5), [2000, 1e7], ERF, NOISY).error
+    assert late == pytest.approx(early, rel=1e-8)
+
+
 def test_known_largest_rates():
     rates = [max_rate(V, Network(K)) for K in (1, 2, 3)]
     assert rates == to_the_digits("4.055779e0", "2.306828e0", "1.620675e0")

@@ -9,6 +9,7 @@ import sympy as sp
 from scipy import integrate, stats
 
 from numerics import (
+    Conditional,
     Cyclic,
     Diffusion,
     InputError,
@@ -187,6 +188,7 @@ def test_training_agrees_when_extrapolated(loss, teacher, options):
         (LOGISTIC, Teacher(probability=1 / (1 + sp.exp(-2 * y)))),
         (catalog.adatron(1), Teacher(flip=0.05, noise=stats.laplace(scale=0.3))),
         (catalog.huber(0), Teacher(output=2 * y + 1, noise=stats.t(5))),
+        (catalog.huber(0), Teacher(labels=Conditional(stats.binom, n=3, p=1 / (1 + sp.exp(-y))))),
         (catalog.huber(0), Teacher(output=sp.Max(y, 0), noise=Mixture((0.9, 0), (0.1, 3)))),
     ],
 )

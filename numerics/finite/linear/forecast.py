@@ -66,7 +66,7 @@ def _nodes(run: Stepwise, level: int) -> Any:
         if min(deviations.max(), abs(within - power).max()) > BEND * max(within.max(), slight):
             unchecked += [(begin, bend := begin + deviations.argmax()), (bend, end)]
     found = np.unique(unchecked)
-    for _ in range(level + (not segments)):
+    for _ in range(level if segments else level + 1):
         # Segments are split midway in the cube root, as the noise changes fastest at first.
         middles = np.rint((np.cbrt(found[:-1]) + np.cbrt(found[1:])) ** 3 / 8).astype(int)
         found = np.union1d(found, np.clip(middles, found[:-1] + 1, found[1:]))
@@ -182,8 +182,8 @@ class Forecast:
         @cache
         def path(coupled: bool, level: int) -> Floats:
             remedy = f"Raise the tolerance, or use train with {self.selection}."
-            work = coupled * run.work(len(nodes(level)))
-            require_short(work, MOST_WORK, "multiplications", remedy)
+            if coupled:
+                require_short(run.work(len(nodes(level))), MOST_WORK, "multiplications", remedy)
             return run.through(nodes(level), coupled=coupled)
 
         def agree(first: Floats, second: Floats, share: float) -> bool:
@@ -206,7 +206,7 @@ class Forecast:
             return settled(partial(path, True), FIRST_LEVEL)
         if safe and agree(fine, corrected(0), NEGLIGIBLE):
             return corrected(0)
-        return settled(corrected, FIRST_LEVEL - safe)
+        return settled(corrected, FIRST_LEVEL - 1 if safe else FIRST_LEVEL)
 
     def best_rate(self, rule: Optimiser, tolerance: float) -> Optimiser:
         """The rule with the rate that minimises the last row of the values, at their one time.

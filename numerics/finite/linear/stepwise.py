@@ -69,8 +69,14 @@ def _recursion(step: Step, selection: Selection, optimiser: Optimiser, count: in
         return table
 
     free, drive, kick = map(np.array, optimisers.mode_recursion(optimiser.nesterov))
-    tables = free[np.ix_(parts, parts)], drive[parts, 0], kick[parts, 0], step.pick_variance
-    return Recursion(*map(by_step, tables), (len(parts) - 1) * is_averaged, values["eta"])
+    return Recursion(
+        free=by_step(free[np.ix_(parts, parts)]),
+        drive=by_step(drive[parts, 0]),
+        kick=by_step(kick[parts, 0]),
+        strength=by_step(step.pick_variance),
+        reported=len(parts) - 1 if is_averaged else 0,
+        rates=values["eta"],
+    )
 
 
 @cached_jit(inline="always")

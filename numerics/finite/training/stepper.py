@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -39,6 +39,7 @@ compiled = cache(for_python)
 
 
 def _add_up(fields: Floats, y: Floats, sums: Floats, address: int, rows: int, size: int) -> None:
+    """Sum the three outputs of a generated function over the examples, for each row of fields."""
     out = scratch(4)
     for row in range(rows):
         loss = noise = errors = 0.0
@@ -75,8 +76,8 @@ def compile_loss(loss: Loss, of_residual: bool) -> CompiledLoss:
     epsilon = losses.epsilon(loss, of_residual).xreplace({sp.nan: sp.oo})  # A wall ends the run.
     measures = [losses.loss_of(loss, of_residual), epsilon**2, losses.error_of(loss, of_residual)]
     gain = losses.gain(loss, of_residual)
-    kernels = (compile_kernel(outputs, (h, sigma)) for outputs in ([epsilon], measures))
-    return CompiledLoss(*kernels, gain=None if gain is None else float(gain))
+    signal, measured = (compile_kernel(outputs, (h, sigma)) for outputs in ([epsilon], measures))
+    return CompiledLoss(signal, measured, None if gain is None else float(gain))
 
 
 @np.errstate(all="ignore")
@@ -85,7 +86,7 @@ def fields_of(data: TrainingSet, weights: Floats) -> Floats:
     return np.atleast_2d(weights) @ data.X.T / np.sqrt(data.dim)
 
 
-def _positive_bits(data: TrainingSet) -> Floats:
+def _positive_bits(data: TrainingSet) -> Any:
     return np.packbits(data.X > 0, axis=1, bitorder="little")
 
 
@@ -154,6 +155,7 @@ class Stepper:
         update = _update(optimiser, gamma, data.dim)
         self.problem = steps.Problem(data.X, data.y, bits, loss.epsilon, picks, batch, update)
 
+        # A run is watched for growth unless the exact theory shows its rate to be stable.
         self.is_watched = not (loss.gain and require_stable(data, selection, optimiser, loss.gain))
         self.typical = loss.typical(data.y, fields_of(data, start))
 
@@ -222,7 +224,8 @@ class Stepper:
         for weights in self._snapshots(rng, advance, self.start):
             sums, growth = self._measure(weights)
             sound = np.isfinite(sums).all(axis=0) & ((growth < BLOW_UP) | (not self.is_watched))
-            for k in np.flatnonzero(~sound):
+            if not sound.all():
+                k = np.argmin(sound)
                 raise self._diverged(self.times[first + k], f"the energy is {sums[0, k]:.3g}")
             first += len(weights)
             yield weights, sums

@@ -294,7 +294,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                 distinct = _group(picks, count, dim, rows, slots)
                 if len(bits):
                     for slot in range(0, distinct, ROWS):
-                        sums = _selected_sums(bits, rows, slot, w)  # type: ignore[call-arg]
+                        sums: Any = _selected_sums(bits, rows, slot, w)  # type: ignore[call-arg]
                         for k in range(ROWS):
                             pushes[uint64(slot + k)] = 2 * sums[k] - total
                 else:

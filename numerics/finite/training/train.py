@@ -274,8 +274,8 @@ def train(
         measured, snapshots = [], []
         for w, sums in stepper.run(rng, advance):
             errors = [compiled.sums(fields_of(one, w), one.y)[2] / one.size for one in tested]
-            b = w[:, data.dim :].sum(axis=1) / np.sqrt(data.dim)
-            measured.append([*sums, *(errors or [0 * b]), b])
+            b = w[:, -1] / np.sqrt(data.dim) if intercept else np.zeros(len(w))
+            measured.append([*sums, errors[0] if errors else np.zeros(len(w)), b])
             snapshots.append(w[:, :kept].copy())
         return np.hstack(measured)[:, order], np.vstack(snapshots)[order]
 
