@@ -226,10 +226,10 @@ class Comparison(Result):
     def declaration(self) -> Declaration:
         sizes, differing = wording.sizes(self.dims), "+".join(self.differing)
         shown = {"of": self.quantity, "N": sizes, "differing": differing}
-        columns = ["predicted", *["predicted_stderr"] * self._is_sampled(), "measured"]
+        columns = ["predicted", "predicted_stderr"] if self._is_sampled() else ["predicted"]
         quantities = [
             Quantity(self.variable, self.grid, label=self._label("variable")),
-            *self._declare(*columns, plot=False),
+            *self._declare(*columns, "measured", plot=False),
             Quantity("stderr", self.stderr, plot=False, format=".2g"),
             Quantity("z", self.z, format="z.1f"),
         ]

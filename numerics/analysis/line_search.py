@@ -52,7 +52,7 @@ class Axis:
     @property
     def origin(self) -> float:
         """The place of the start."""
-        return ZERO * self.is_signed
+        return ZERO if self.is_signed else 0.0
 
     @property
     def core(self) -> list[float]:
@@ -129,7 +129,8 @@ class LineSearch:
         while not self._has_settled(places := sorted(self.seen, key=lambda at: direction * at)):
             self(direction * min(abs(places[-1]) + step, self.reach))
             # The steps stay short while the error changes, and double across a plateau.
-            step = 2 * step if self._is_constant() else 1.0 + (abs(places[-1]) > CORE + 1)
+            short = 2.0 if abs(places[-1]) > CORE + 1 else 1.0
+            step = 2 * step if self._is_constant() else short
 
     def _is_constant(self) -> bool:
         return self.ties(self._least, max(self.seen.values()))
@@ -187,14 +188,14 @@ class LineSearch:
             (sides[0], min(run, key=self), sides[1]),
             tolerances={
                 "xatol": PRECISION_AT_ZERO if at_zero else PRECISION,
-                "xrtol": PRECISION * at_zero,
+                "xrtol": PRECISION if at_zero else 0.0,
             },
         )
 
     def _may_hide_dip(self, side: float, end: float) -> bool:
         """Whether to look between the `end` of a plateau and its higher `side`."""
         # Far out, each failure of a solver takes long, so an end of the theory is located roughly.
-        return abs(side - end) > NARROWEST_DIP + abs(end) / 2 * (self(side) == math.inf)
+        return abs(side - end) > NARROWEST_DIP + (abs(end) / 2 if self(side) == math.inf else 0.0)
 
     def _at_exact_limit(self, found: Minimum) -> Minimum | None:
         """The limit beyond `found`, if it can be computed as such and is no worse."""

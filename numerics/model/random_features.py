@@ -85,7 +85,7 @@ class RandomFeatures(AnyTeacher):
     @property
     def mean(self) -> float:
         """The mean of a feature, or 0 if it is negligible."""
-        return self._unit.offset * (abs(self._unit.offset) > NO_MEAN * self._deviation)
+        return self._unit.offset if abs(self._unit.offset) > NO_MEAN * self._deviation else 0.0
 
     @cached_property
     def modes(self) -> Modes:

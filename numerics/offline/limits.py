@@ -114,5 +114,5 @@ def _outermost(V: Potential, side: int) -> Piece:
 
 
 def _walls(low: float, high: float) -> Potential:
-    beyond = [lam < low] * math.isfinite(low) + [lam > high] * math.isfinite(high)
+    beyond = [side for side, end in ((lam < low, low), (lam > high, high)) if math.isfinite(end)]
     return Potential(sp.Piecewise(*((sp.oo, side) for side in beyond), (0, True)))

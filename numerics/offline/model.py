@@ -94,7 +94,7 @@ class FullFit(StudentMeans):
         if self.teacher.task != REGRESSION:  # A score of zero is half wrong.
             return self.training_mean(sp.Heaviside(-label * h))
         is_loss = V.is_of_field or not self.teacher.has_labels
-        return self.training_mean(V.expr if is_loss else (h - label) ** 2)
+        return self.training_mean(V if is_loss else (h - label) ** 2)
 
     def _on_demand(self) -> dict[str, Callable[[], Floats]]:
         return super()._on_demand() | {"training_error": lambda: self._training_errors}
@@ -102,10 +102,12 @@ class FullFit(StudentMeans):
     def _declaration_with(self, *quantities: Quantity) -> Declaration:
         settings = self.model.settings()
         shown = {name: value for name, value in settings.items() if value or name == "ridge"}
+        if self.norm:
+            del shown["ridge"]
         return Declaration(
             "alpha",
             [Quantity("alpha", self.alphas), *quantities],
-            settings={name: shown[name] for name in shown if name != "ridge" or not self.norm},
+            settings=shown,
             model={"learning": "off-line", "prior": None, **settings},
             main="error" if self.teacher.is_synthetic else "test_error",
         )

@@ -126,7 +126,8 @@ class EquilibriumSimulation(FullFit, RunErrors):
             if is_held_out and isinstance(teacher, DataTeacher):
                 rows = teacher.split(size, seed)[1]
                 X, labels, fits = teacher.X[rows], teacher.labels[rows], fits[:1]
-            scores = (X @ fit[:-1] / math.sqrt(self.dim) + fit[-1] for fit in fits[len(fits) > 1 :])
+            draws = fits[1:] if len(fits) > 1 else fits
+            scores = (X @ fit[:-1] / math.sqrt(self.dim) + fit[-1] for fit in draws)
             values = [on_examples(expr, teacher.task, each, labels, truths) for each in scores]
             found[run, index] = np.mean(values)
         return found
@@ -167,7 +168,7 @@ def simulate_equilibrium(
 
     Args:
         E, alphas, teacher, ridge, penalty, prior, intercept, norm: As in `equilibrium`. At β = ∞
-            the objective must be one whose minimum `batch_minimum` finds without a start.
+            the loss and the penalty must be convex, unless the norm is fixed.
         dim: The number of weights N. The default is that of real data, and otherwise about 200.
         runs: The number of sets at each α.
         seed: A set depends only on the seed, on its run and on its size.
@@ -198,6 +199,11 @@ def simulate_equilibrium(
     examples = np.rint(alphas * dim).astype(np.int64)
     if not examples.all():
         raise InputError("Each training set needs an example. Raise the least α, or dim.")
+    if E.beta is sp.oo and not (model.is_convex or model.norm):
+        raise UnsupportedError(
+            "The loss or the penalty is not known to be convex, so no method here finds the global "
+            "minimum. Use a finite beta."
+        )
     sizes, places = np.unique(examples, return_inverse=True)
     chains = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
     columns = defaultdict(list)

@@ -49,7 +49,7 @@ class StudentMeans(Result):
     @cached_property
     def test_loss(self) -> Floats:
         """The mean of the loss V over fresh examples."""
-        return self.test_mean(self.model.potential.expr)  # type: ignore[attr-defined]
+        return self.test_mean(self.model.potential)  # type: ignore[attr-defined]
 
     @cached_property
     def class_errors(self) -> dict[int, Floats]:

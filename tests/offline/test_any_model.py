@@ -123,6 +123,19 @@ def test_a_mismatched_prior():
     assert_values(state, R=0.21787641, q=0.19514797, x=0.04536413)
 
 
+def test_the_search_starts_at_the_prior_as_well_as_at_the_teacher():
+    model = {"teacher": Teacher(output=y, noise=0.01, weights=sparse(0.1)), "prior": sparse(0.1)}
+    state = equilibrium(SQUARE, 0.19, beta=1e4, allow_several=True, **model)
+    assert_allclose(state.mse, [0.0389490, 0.00030848], rtol=2e-5)
+
+
+def test_phase_retrieval_ends_on_the_teacher():
+    V, teacher = Potential((abs(h) - label) ** 2), Teacher(output=abs(y))
+    state = equilibrium(V, 10, teacher=teacher, norm=1, allow_several=True)
+    assert state.D[0] == 0
+    assert_values(state, R=1, x=1 / 18)  # As for least squares, 1/x = 2(α − 1).
+
+
 def test_a_normal_prior_is_a_ridge():
     ridge = equilibrium(LOGISTIC, 2, beta=2, ridge=0.125)
     prior = equilibrium(LOGISTIC, 2, beta=2, prior=stats.norm(0, 2))

@@ -99,7 +99,8 @@ def _example(rule: EffectivePotential | Potential, form: Form) -> Rows:
     """F and K, and the argument t of V. A loss in h is written in λ for the score after a fit."""
     loss, score = _loss(rule), h + b if form.has_intercept else h
     others = (label,) if loss.expr.has(symbols.label) else ()
-    argument = score if loss.is_of_field else score - label if form.is_regression else sigma * score
+    margin = score - label if form.is_regression else sigma * score
+    argument = score if loss.is_of_field else margin
     rows = [
         (V(lam, *others), loss.expr.xreplace({symbols.h: lam, symbols.label: label})),
         (t, argument),

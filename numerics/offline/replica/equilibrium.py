@@ -10,6 +10,7 @@ import sympy as sp
 from numpy.typing import ArrayLike, NDArray
 
 from numerics.averages import errors, mean_of
+from numerics.averages.losses import has_energy
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
@@ -123,10 +124,12 @@ class Equilibrium(FullFit, Prediction):
     @cached_property
     def training_energy(self) -> Floats:
         """The mean of the loss V over the training examples."""
+        if not has_energy(self.rule, self.teacher):
+            return np.full(self.x.size, math.inf)
         V, found = self.rule.potential, np.full(self.x.size, math.nan)
         for index in np.flatnonzero(~np.isnan(self.x)):
             is_least = self.x[index] == math.inf
-            found[index] = V.minimum if is_least else self._training_mean(V.expr, index)
+            found[index] = V.minimum if is_least else self._training_mean(V, index)
         return found
 
     @property
@@ -179,7 +182,8 @@ class Equilibrium(FullFit, Prediction):
             *self._declare("error", "test_error", "gibbs_error", "R", "q", "x"),
             *self._declare("intercept", table=self.has_intercept),
             *self._declare("support", table=bool(self.penalty or self.prior)),
-            *self._declare("free_energy", *["multiplier"] * bool(self.norm)),
+            *self._declare("free_energy"),
+            *(self._declare("multiplier") if self.norm else ()),
             *self._declare("stable", plot=False),
             *self._declare("Q", "mse", "training_energy", table=False),
         )

@@ -30,8 +30,8 @@ UNRESOLVED = 1e-28
 """A smaller D/excess² is rounding."""
 LAST_STEP = 1e-8
 """A search ends with a Newton step shorter than this, which leaves a far smaller error."""
-DATA_TOLERANCE = 1e-6
-"""Of the averages and the roots for real data, whose theory is good to a few percent."""
+ROUGH_TOLERANCE = 1e-6
+"""Of the averages and the roots in a first search, and for real data, whose theory is rougher."""
 BALANCED = 1e-13
 """A smaller net force on the intercept, as a share of one example's, is rounding."""
 LEAST_PINNED_X = 1e-9
@@ -71,9 +71,9 @@ class FixedPoint:
     ) -> None:
         self.has_wall = has_wall or model.potential.has_wall
         is_synthetic, structure = model.teacher.is_synthetic, structure_of(model)
-        self.tolerance = LAST_STEP if is_synthetic else DATA_TOLERANCE
+        self.tolerance = LAST_STEP if is_synthetic else ROUGH_TOLERANCE
         average = average or Averager.of(
-            model.loss, model.teacher, tolerance=TOLERANCE if is_synthetic else DATA_TOLERANCE
+            model.loss, model.teacher, tolerance=TOLERANCE if is_synthetic else ROUGH_TOLERANCE
         )
         system = closures.equilibrium(structure)
         self.example = ExampleSide(system, model, average)
@@ -177,9 +177,8 @@ class FixedPoint:
         if point.size > len(values):
             unit, mean = self.intercept_unit(student), self.example.means(*student)
             net = self.example(student, alpha).force / alpha / math.sqrt(mean.FF or 1.0)
-            values.append(
-                math.asinh(new.shift / unit if self.is_tied else net * (abs(net) > BALANCED))
-            )
+            net = net if abs(net) > BALANCED else 0.0
+            values.append(math.asinh(new.shift / unit if self.is_tied else net))
             units = np.array([*units, unit / math.hypot(math.sqrt(square), self.label_size)])
         return Change(np.array(values), units) if math.isfinite(sum(values)) else None
 
@@ -209,13 +208,14 @@ class FixedPoint:
         D = alpha * (x * (size or abs(channel.slope) or 1.0) / (1 + x)) ** 2
         return Student((channel.slope - channel.baseline) - missed, D, x)
 
-    def describe(self, alpha: float, student: Student) -> Description:
+    def describe(self, alpha: float, student: Student, *, with_jumps: bool = True) -> Description:
         """Γ, the free energy and the mean of w² at a fixed point."""
         mean, given = self.example.means(*student), self.example(student, alpha)
         # A jump of F is a δ-function in K, whose square has no finite mean. For a convex V it is a
         # kink, on which K = 1/x, and which is too narrow to resolve.
         in_jumps = mean.jump / student.x if self.model.potential.is_convex else math.inf
-        rest = alpha, student.D, student.x, mean.E, mean.KK + (mean.jump and in_jumps)
+        KK = mean.KK + in_jumps if mean.jump and with_jumps else mean.KK
+        rest = alpha, student.D, student.x, mean.E, KK
         return self.weight.describe(given, self._intercept(student), *rest)
 
     def solution(self, alpha: float, student: Student, polished: Student | None = None) -> Solution:

@@ -8,7 +8,7 @@ and its root finders cannot take over the Jacobian from a neighbouring problem.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ LONGEST_STEP = 2.0
 NEAR = 0.1
 """A shorter Newton step is taken even towards a root that repels the iteration."""
 SHORTEST_STEP = 1e-9
+MOST_KNOWN = 6
+"""The earlier roots from which the next on a grid is extrapolated."""
 ACROSS = 0.05
 """Two steps count as parallel if the squared sine of their angle is below this."""
 GOOD_MISS, LARGEST_MISS = 0.3, 0.9
@@ -154,11 +156,13 @@ def find_root(
     return Outcome(point)
 
 
-def extrapolated(known: Sequence[float], roots: Sequence[Outcome], at: float) -> Outcome:
-    """A start on the polynomial through `roots` at the parameters `known`, unless that strays."""
-    points, last = [root.point + root.step for root in roots], roots[-1]
-    point = np.dot([math.prod((at - b) / (a - b) for b in known if b != a) for a in known], points)
-    if len(set(known)) < len(known) or not size(point - last.point) < LONGEST_STEP:
+def extrapolated(trail: Mapping[float, Outcome], alpha: float) -> Outcome:
+    """A start on the polynomial in ln α through the last roots of a grid, unless that strays."""
+    roots = {math.log(earlier): trail[earlier] for earlier in list(trail)[-MOST_KNOWN:]}
+    at, (before, last) = math.log(alpha), list(roots.items())[-1]
+    shares = [math.prod((at - b) / (a - b) for b in roots if b != a) for a in roots]
+    point = np.dot(shares, [root.point + root.step for root in roots.values()])
+    if not size(point - last.point) < LONGEST_STEP:
         point = last.point
-    moved = max(size(point - last.point), abs(at - known[-1]))
+    moved = max(size(point - last.point), abs(at - before))
     return Outcome(point, False, last.jacobian, last.age + moved)

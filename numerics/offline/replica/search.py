@@ -11,21 +11,33 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from numerics.averages import is_even
+from numerics.averages import Averager, is_even
 from numerics.core.checks import Floats
 from numerics.model.task import REGRESSION
-from numerics.offline.replica.fixed_point import ANGLE, LENGTH, Solution
-from numerics.offline.replica.roots import LONGEST_STEP, Outcome, extrapolated, find_root, size
+from numerics.offline.replica.boundary import (
+    gains_overlap,
+    near_teacher,
+    on_boundary,
+    without_overlap,
+)
+from numerics.offline.replica.fixed_point import (
+    ANGLE,
+    LENGTH,
+    ROUGH_TOLERANCE,
+    FixedPoint,
+    Solution,
+)
+from numerics.offline.replica.roots import LONGEST_STEP, Map, Outcome, extrapolated, find_root, size
 from numerics.offline.replica.solver import FEW_STEPS, SAME_ROOT, Solver
 from numerics.sides.example import Student
 
 Advance = Callable[[int], object]
 Solutions = dict[float, list[Solution]]
 
-MOST_KNOWN = 6
-"""The earlier roots from which the next on a grid is extrapolated."""
 NORMS = (0.1, 0.5, 2.0, 8.0, 40.0)
 """The values of √q at the starts. For real labels they are in units of half the guess's."""
+UNSURE = 0.1
+"""The mean weights at the start next to the prior, as a share of the teacher's."""
 FIRST_PASSES, MERGED = 3, 0.3
 """Starts that so many plain passes bring this close to each other lead to the same root."""
 SPAN = 5.0
@@ -34,34 +46,46 @@ SPAN = 5.0
 
 def solve(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
     """The solutions at each of `alphas`, which rise, with the lowest free energy first."""
-    found, searches, trail = {}, list[Search](), dict[float, Outcome]()
+    found = {}
+    if alphas[0] == 0:
+        found[0.0], alphas = [solver.untrained()], alphas[1:]
+        advance(1)
+    return found | (_unique if solver.model.is_convex else _all)(solver, alphas, advance)
+
+
+def _unique(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
+    """The one solution at each α. The earlier roots only speed up the search for it."""
+    found, trail = {}, dict[float, Outcome]()
+    for alpha in alphas:
+        found[alpha] = on_boundary(solver, alpha)
+        if not found[alpha]:
+            trail[alpha] = solver.root(alpha, extrapolated(trail, alpha) if trail else None)
+            found[alpha] = [solver.solution_at(alpha, trail[alpha])]
+        advance(1)
+    return found
+
+
+def _all(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
+    """Search from all starts at some α, and follow each branch up and down between those."""
+    searches: list[Search] = []
+    trail: dict[float, Outcome] = {}  # The last roots, while there is only one at each α.
     searched_at = 0.0
     for alpha in alphas:
-        known = list(trail)[-MOST_KNOWN:]
-        near = extrapolated(known, [trail[at] for at in known], math.log(alpha)) if known else None
-        if alpha == 0:
-            found[alpha] = [solver.untrained()]
-        elif solver.model.is_convex:
-            if not (solutions := solver.on_boundary(alpha)):
-                trail[math.log(alpha)] = root = solver.root(alpha, near)
-                solutions = [solver.solution_at(alpha, root)]
-            found[alpha] = solutions
-        else:
-            search, earlier = Search(solver, alpha), searches[-1].roots if searches else []
-            for start in [near] if near else earlier:
-                search.add(start)
-            # A branch that is lost has folded, and others are likely to be near.
-            is_lost = len(search.roots) < len(earlier)
-            if is_lost or alpha > SPAN * searched_at or alpha == alphas[-1]:
-                search.from_all_starts()
-                searched_at = alpha
-            trail = trail | {math.log(alpha): search.roots[0]} if len(search.roots) == 1 else {}
-            searches.append(search)
+        search = Search(solver, alpha)
+        earlier = searches[-1].roots if searches else []
+        for start in [extrapolated(trail, alpha)] if trail else earlier:
+            search.add(start)
+        # A branch that is lost has folded, and others are likely to be near.
+        if len(search.roots) < len(earlier) or alpha > SPAN * searched_at or alpha == alphas[-1]:
+            search.from_all_starts()
+            searched_at = alpha
+        trail = trail | {alpha: search.roots[0]} if len(search.roots) == 1 else {}
+        searches.append(search)
         advance(1)
     for later, search in pairwise(reversed(searches)):  # A branch may begin between two searches.
-        if sum(search.add(root) for root in later.roots):
+        if [root for root in later.roots if search.add(root)]:
             search.from_all_starts()
-    return found | {search.alpha: search.solutions() for search in searches}
+    return {search.alpha: search.solutions() for search in searches}
 
 
 class Search:
@@ -74,30 +98,49 @@ class Search:
     def __init__(self, solver: Solver, alpha: float) -> None:
         self.solver, self.alpha, self.change = solver, alpha, solver.change(alpha)
         self.roots: list[Outcome] = []
-        self.special = solver.on_boundary(alpha)
+        self.special = on_boundary(solver, alpha)
         # A search that comes below this D is on its way to a solution on the boundary.
-        self.least_D = solver.near_teacher().D / 100 if self.special else 0.0
+        self.least_D = near_teacher(solver).D / 100 if self.special else 0.0
         self.is_even = is_even(solver.model.potential, solver.model.teacher)
-        self.blind = solver.without_overlap(alpha) if self.is_even else None
+        self.blind = without_overlap(solver, alpha) if self.is_even else None
 
     @cached_property
     def is_trapped(self) -> bool:
         """Whether the `blind` root attracts, as it does below an even model's threshold."""
-        return bool(self.blind) and not self.solver.gains_overlap(self.alpha, self.blind)
+        return bool(self.blind) and not gains_overlap(self.solver, self.alpha, self.blind)
 
-    def add(self, start: Outcome, most_steps: int = FEW_STEPS, *, any_root: bool = True) -> bool:
-        """Search from one start, and return whether that gave a new root."""
-        solver, known = self.solver, [root.point for root in self.roots]
-        if self.blind and self.is_trapped:
-            known.append(solver.point_of(self.blind))
+    @cached_property
+    def rough(self) -> Map:
+        """The same pass with fewer digits, which is all that a search from afar needs."""
+        model = self.solver.model
+        average = Averager.of(model.loss, model.teacher, tolerance=ROUGH_TOLERANCE)
+        return FixedPoint(model, average).change(self.alpha)
+
+    def _known(self) -> list[Floats]:
+        """The roots at which a search can end."""
+        trap = [self.solver.point_of(self.blind)] if self.blind and self.is_trapped else []
+        return [root.point for root in self.roots] + trap
+
+    def _from_afar(
+        self, start: Outcome, most_steps: int = FEW_STEPS, any_root: bool = True
+    ) -> None:
         found = find_root(
-            self.change,
+            self.rough,
             start,
-            solver.tolerance,
+            ROUGH_TOLERANCE,
             most_steps=most_steps,
             any_root=any_root,
-            known=known,
-            stop=lambda point: self.least_D > solver.student_at(point).D,
+            known=self._known(),
+            stop=lambda point: self.least_D > self.solver.student_at(point).D,
+        )
+        if found.is_root:
+            self.add(found)
+
+    def add(self, start: Outcome) -> bool:
+        """Search from a start near a root, and return whether that root is new."""
+        solver, known = self.solver, self._known()
+        found = find_root(
+            self.change, start, solver.tolerance, most_steps=FEW_STEPS, any_root=True, known=known
         )
         if not (found.is_root and solver.is_sound(self.alpha, found.point)):
             return False
@@ -124,19 +167,23 @@ class Search:
         return None
 
     def from_all_starts(self) -> None:
-        """Search from the guess, from the teacher, from a lattice, and between the roots."""
+        """Search from the guess, the prior, the teacher and a lattice, and between the roots."""
         solver, visited = self.solver, [root.point for root in self.roots]
-        solver.failure = None
         # The guess of an even model has R = 0, and would stay there.
-        for student in [solver.guess(self.alpha)] * (not self.blind) + [solver.near_teacher()]:
-            self.add(solver.start(self.alpha, student), 3 * FEW_STEPS, any_root=False)
+        guesses = [] if self.blind else [solver.guess(self.alpha)]
+        if (beta := float(solver.model.loss.beta)) < math.inf:
+            # Next to the prior, the mean weights are small and a draw is as large as the teacher.
+            T, baseline = solver.modes.variance, solver.channel.baseline
+            guesses.append(Student(UNSURE * math.sqrt(T) - baseline, UNSURE**2 * T, beta * T))
+        for student in (*guesses, near_teacher(solver)):
+            self._from_afar(solver.start(self.alpha, student), 3 * FEW_STEPS, any_root=False)
         visited += [root.point for root in self.roots]
         for start in self._lattice():
             if (point := self._iterated(start, visited)) is not None:
-                self.add(Outcome(point))
+                self._from_afar(Outcome(point))
         pairs = combinations([root.point for root in self.roots], 2)
         for (first, second), share in product(pairs, (0.25, 0.5, 0.75)):
-            self.add(Outcome(first + share * (second - first)))
+            self._from_afar(Outcome(first + share * (second - first)))
 
     def _lattice(self) -> Iterator[Floats]:
         """Points at four angles and five norms, whose x gives about that norm in a pass."""
@@ -154,7 +201,7 @@ class Search:
         """Where a few plain passes lead, or None if an earlier search has been there."""
         earlier = list(visited)
         for _ in range(FIRST_PASSES):
-            if not (here := self.change(point)):
+            if not (here := self.rough(point)):
                 break
             point = point + here.units * here.values.clip(-LONGEST_STEP, LONGEST_STEP)
             if any(size(point - other) < MERGED for other in earlier):

@@ -16,6 +16,7 @@ from numerics.codegen import compile_kernel
 from numerics.model.model import VANISHING, Model
 from numerics.model.task import REGRESSION
 from numerics.offline.limits import far_form, hard_constraint, least_interval
+from numerics.offline.replica.boundary import on_boundary
 from numerics.offline.replica.existence import require_finite, require_force, unconfined
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.search import Advance, Solutions, solve
@@ -101,7 +102,7 @@ def _with_support(model: Model, free: Model, solution: Solution) -> Solution:
 
 def _at_capacity(free: Model, alpha: float) -> Solution:
     """The limit where the examples just determine the weights. It is finite only without noise."""
-    for solution in Solver(free).on_boundary(alpha * JUST_ABOVE):
+    for solution in on_boundary(Solver(free), alpha * JUST_ABOVE):
         return solution._replace(alpha=alpha, x=math.inf, instability=1.0)
     raise NoSolutionError(
         f"α = {alpha:g} is the capacity, at which the weights of this limit diverge. Choose α on "

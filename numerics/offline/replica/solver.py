@@ -1,4 +1,4 @@
-"""One fixed point of a model at one α: inside, or on the boundary D = 0."""
+"""One fixed point of a model at one α: iterate from a guess, or else continue from a small α."""
 
 import math
 from copy import copy
@@ -7,13 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from numerics.averages import is_even
 from numerics.core.checks import Floats
-from numerics.model.outputs import LinearOutputs
 from numerics.model.task import REGRESSION
 from numerics.offline.replica.fixed_point import (
-    ANGLE,
-    LEAST_PINNED_X,
     LENGTH,
     VARIANCE,
     FixedPoint,
@@ -38,8 +34,6 @@ LEAST_STRIDE = 1e-5
 """In ln α, for following a solution until it ends."""
 MOST_BISECTIONS = 5000
 """Brent's method may take the square of the bisections that a step of the force needs."""
-SMALL_ANGLE = 1e-4
-"""Of a student that starts next to the teacher, or next to R = 0."""
 SAME_ROOT, BESIDE = 1e-4, 0.02
 """Closer roots are one. A root far out is confirmed by a search from this distance."""
 
@@ -81,8 +75,9 @@ class Solver(FixedPoint):
         found = find_root(change, start, self.tolerance, most_steps=most_steps, stop=watch)
         student = self.student_at(found.point)
         if not found.is_root and self._has_vanished(student) and change(found.point):
+            # Weights can shrink faster than the intercept reaches a kink, where it is to rest.
             student = self._balanced(student)
-            if self._is_on_kink(student) and (on_kink := self._contracting(alpha, student)):
+            if self._is_on_kink(student) and (on_kink := self.contracting(alpha, student)):
                 return Outcome(self.point_of(on_kink), True)
             found = find_root(change, Outcome(self.point_of(student)), self.tolerance)
         return found._replace(is_root=found.is_root and self.is_sound(alpha, found.point))
@@ -186,21 +181,12 @@ class Solver(FixedPoint):
         weight = FixedPoint(replace(self.model, intercept=False), self.example.average).weight
         nothing = Conjugates(0.0, 0.0, 0.0, 0.0)
         R, D, x, _ = weight(nothing)
-        D = D * (D > NO_WEIGHTS)
+        D = D if D > NO_WEIGHTS else 0.0
         found = weight.describe(nothing._replace(R=R), 0.0, 0.0, D, x, 0.0, 0.0)
         excess = R / math.sqrt(self.modes.variance) - self.channel.baseline
-        intercept = self.channel.offset * self.model.intercept
+        intercept = self.channel.offset if self.model.intercept else 0.0
         rest = found.free_energy, weight.support(nothing), self.multiplier(weight)
         return Solution(0.0, excess, D, x, intercept, 0.0, *rest)
-
-    def near_teacher(self, angle: float = SMALL_ANGLE) -> Student:
-        """A student that has nearly the teacher's weights, and is sure of them."""
-        channel, beta = self.channel, float(self.model.loss.beta)
-        length = math.copysign(self.modes.variance**0.5, channel.slope)
-        if channel.task == REGRESSION and not self.model.potential.is_of_field:
-            length = channel.slope or length
-        D = (angle * length) ** 2
-        return Student(length - channel.baseline, D, beta * D if beta < math.inf else math.sqrt(D))
 
     def solution_at(self, alpha: float, root: Outcome) -> Solution:
         """All that is reported of a root."""
@@ -211,15 +197,7 @@ class Solver(FixedPoint):
             return found._replace(excess=0.0, D=0.0, x=0.0, support=support)
         return found
 
-    # A solution with D = 0 is the limit of students that each pass brings nearer to it. So that
-    # distance is pinned at a tiny value, the other equations are solved, and it must then shrink.
-
-    def on_boundary(self, alpha: float) -> list[Solution]:
-        """The solutions with D = 0 that can be found directly: the teacher's weights, and w = 0."""
-        exact = self._on_atoms(alpha) if self.model.prior.law else self._exact_recovery(alpha)
-        return [found for found in (exact, self._at_rest(alpha)) if found]
-
-    def _pinned(self, alpha: float, start: Student, *variables: int) -> Student | None:
+    def pinned(self, alpha: float, start: Student, *variables: int) -> Student | None:
         """The root of the other equations, while these variables stay as they are at `start`."""
         point = self.start(alpha, start).point
         change = self.change(alpha, {variable: point[variable] for variable in variables})
@@ -228,18 +206,18 @@ class Solver(FixedPoint):
         begin = self.start(alpha, self.student_at(point))
         found = find_root(change, begin, self.tolerance, most_steps=2 * FEW_STEPS)
         is_root = found.is_root and self.is_sound(alpha, found.point, change)
-        return self.student_at(found.point) if is_root else None
+        return self.student_at(found.point + found.step) if is_root else None
 
-    def _contracting(self, alpha: float, start: Student, *others: int) -> Student | None:
+    def contracting(self, alpha: float, start: Student, *others: int) -> Student | None:
         """That root at the length of `start`, if a pass would shorten it."""
-        found = self._pinned(alpha, start, LENGTH, *others)
+        found = self.pinned(alpha, start, LENGTH, *others)
         unpinned = found and self.change(alpha)(self.point_of(found))
         return found if unpinned and unpinned.values[LENGTH] < 0 else None
 
     def _has_vanished(self, student: Student) -> bool:
         """Whether the weights are all but zero, beside a free intercept."""
         is_possible = self.model.intercept and not self.channel.baseline
-        return is_possible and (NEARLY_EXACT * self.label_size) ** 2 > student.D
+        return is_possible and student.excess**2 + student.D < (NEARLY_EXACT * self.label_size) ** 2
 
     def _balanced(self, student: Student) -> Student:
         """The student with the intercept on which no net force acts. That force may be a step."""
@@ -258,77 +236,3 @@ class Solver(FixedPoint):
         """Whether the weights have all but vanished, and the intercept sits on a kink of V."""
         narrow = 1000 * NEARLY_EXACT * self.label_size
         return self._has_vanished(student) and self.intercept_unit(student) < narrow
-
-    def _exact_recovery(self, alpha: float) -> Solution | None:
-        """The solution w = w*, if it is one. That needs linear labels, some of them exact."""
-        channel = self.channel
-        if not isinstance(channel, LinearOutputs) or self.modes.outside:
-            return None
-        if not channel.has_exact_labels(intercept=self.has_intercept):
-            return None
-        across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
-        # At β = ∞, walls can leave w* as the only choice, which shows only from the least x.
-        is_warm = self.model.loss.beta.is_finite
-        x = self.usual_x(alpha) if is_warm else LEAST_PINNED_X * 100 * across
-        far = self._contracting(alpha, Student(0.0, (100 * across) ** 2, x))
-        near = far and self._contracting(
-            alpha, Student(0.0, across**2, far.x if is_warm else far.x / 100)
-        )
-        if not (far and near):
-            return None
-        # Where x stays finite the examples' forces vanish, so any pull of the prior moves w. That
-        # shows as an excess which does not shrink with √D.
-        x_vanishes = near.x < 0.9 * far.x
-        turn = self.point_of(near)[ANGLE] - self.point_of(far)[ANGLE]
-        if (self.weight.ridge or abs(turn) > SAME_ROOT) and not x_vanishes:
-            return None
-        support = self.weight.support_along_teacher(
-            math.sqrt(self.modes.variance) * channel.baseline
-        )
-        exact = {"excess": 0.0, "D": 0.0, "x": 0.0 if x_vanishes else near.x, "support": support}
-        intercept = channel.offset * self.has_intercept
-        return self.solution(alpha, near)._replace(intercept=intercept, **exact)
-
-    def _on_atoms(self, alpha: float) -> Solution | None:
-        """The solution in which each weight is frozen on the prior's atom that stands for w*."""
-        found = []
-        for angle in (SMALL_ANGLE, SMALL_ANGLE / 10):
-            along = [LENGTH] if self.channel.baseline else []
-            near = self._pinned(alpha, self.near_teacher(angle), ANGLE, VARIANCE, *along)
-            new = near and self.respond(alpha, near)
-            if not (near and new and max(new.D / near.D, new.x / near.x) < SMALL_ANGLE):
-                return None
-            if new.step**2 > near.D * self.modes.variance:
-                return None
-            excess = near.excess + new.step / math.sqrt(self.modes.variance)
-            found.append(self.solution(alpha, near)._replace(excess=excess, D=0.0, x=0.0))
-        # Nearer still, the terms of the free energy would cancel. It is linear in the angle.
-        further, nearer = (solution.free_energy for solution in found)
-        return found[-1]._replace(free_energy=nearer + (nearer - further) / 9)
-
-    def _at_rest(self, alpha: float) -> Solution | None:
-        """The solution whose mean weights are zero, if an even model has it and it attracts."""
-        if self.channel.baseline or not is_even(self.model.potential, self.model.teacher):
-            return None
-        if self.model.norm and not self.model.loss.beta.is_finite:
-            return None
-        guess = self.guess(alpha)
-        tiny = Student(0.0, (SMALL_ANGLE / 10) ** 2 * guess.D, guess.x)
-        found = self._contracting(alpha, tiny, ANGLE)
-        if not found or self.gains_overlap(alpha, found):
-            return None
-        return self.solution(alpha, found)._replace(excess=0.0, D=0.0)
-
-    def without_overlap(self, alpha: float) -> Student | None:
-        """The fixed point with R = 0 and D > 0 of an even model, where R is among the variables."""
-        if self.channel.baseline:
-            return None
-        found = self._pinned(alpha, self.guess(alpha)._replace(excess=0.0), ANGLE)
-        # A prior that is not even can pull R away from 0.
-        is_root = found and self.respond(alpha, found).step ** 2 < NEARLY_EXACT**2 * found.D
-        return found if is_root else None
-
-    def gains_overlap(self, alpha: float, student: Student) -> bool:
-        """Whether a pass enlarges a small R that is given to a student with none."""
-        excess = SMALL_ANGLE * math.sqrt(student.D) - self.channel.baseline
-        return self.respond(alpha, student._replace(excess=excess)).step > 0

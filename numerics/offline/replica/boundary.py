@@ -1,0 +1,147 @@
+"""The solutions with D = 0 or R = 0, which a search in logarithmic variables cannot reach.
+
+One with D = 0 is the limit of students that each pass brings nearer to it. So that distance is
+pinned at a tiny value, the other equations are solved, and the distance must then shrink.
+"""
+
+import math
+
+from numerics.averages import is_even
+from numerics.model.outputs import LinearOutputs
+from numerics.model.task import REGRESSION
+from numerics.offline.replica.fixed_point import ANGLE, LEAST_PINNED_X, LENGTH, VARIANCE, Solution
+from numerics.offline.replica.solver import NEARLY_EXACT, SAME_ROOT, Solver
+from numerics.sides.example import Student
+
+SMALL_ANGLE = 1e-4
+"""Of a student that starts next to the teacher, or next to R = 0."""
+SHRINKING = 0.9
+"""x vanishes with D if it falls below this share when √D falls a hundredfold."""
+JUMP = 5.0
+"""If one pass raises the logarithm of a tiny length by more, then F jumps at a score of 0."""
+
+
+def on_boundary(solver: Solver, alpha: float) -> list[Solution]:
+    """The solutions with D = 0: the teacher's weights, and w = 0."""
+    if solver.model.prior.law:
+        exact = _on_atoms(solver, alpha)
+    elif isinstance(solver.channel, LinearOutputs):
+        exact = _exact_recovery(solver, solver.channel, alpha)
+    else:
+        exact = _along_teacher(solver, alpha)
+    return [found for found in (exact, _at_rest(solver, alpha)) if found]
+
+
+def near_teacher(solver: Solver, angle: float = SMALL_ANGLE) -> Student:
+    """A student that has nearly the teacher's weights, and is sure of them."""
+    channel, beta = solver.channel, float(solver.model.loss.beta)
+    length = math.sqrt(solver.modes.variance)
+    if channel.slope and not solver.model.potential.is_of_field:
+        is_real = channel.task == REGRESSION
+        length = channel.slope if is_real else math.copysign(length, channel.slope)
+    D = (angle * length) ** 2
+    return Student(length - channel.baseline, D, beta * D if beta < math.inf else math.sqrt(D))
+
+
+def _exact_recovery(solver: Solver, channel: LinearOutputs, alpha: float) -> Solution | None:
+    """The solution w = w* for linear labels, some of which must be exact."""
+    if solver.modes.outside or not channel.has_exact_labels(intercept=solver.has_intercept):
+        return None
+    across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
+    # At β = ∞, walls can leave w* as the only choice, which shows only from the least x.
+    is_warm = solver.model.loss.beta.is_finite
+    x = solver.usual_x(alpha) if is_warm else LEAST_PINNED_X * 100 * across
+    if not (far := solver.contracting(alpha, Student(0.0, (100 * across) ** 2, x))):
+        return None
+    x = far.x if is_warm else far.x / 100
+    if not (near := solver.contracting(alpha, Student(0.0, across**2, x))):
+        return None
+    # Where x stays finite the examples' forces vanish, so any pull of the prior moves w. That
+    # shows as an excess which does not shrink with √D.
+    turn = solver.point_of(near)[ANGLE] - solver.point_of(far)[ANGLE]
+    if (solver.weight.ridge or abs(turn) > SAME_ROOT) and near.x >= SHRINKING * far.x:
+        return None
+    intercept = channel.offset if solver.has_intercept else 0.0
+    return _limit(solver, alpha, far, near, excess=0.0)._replace(intercept=intercept)
+
+
+def _along_teacher(solver: Solver, alpha: float) -> Solution | None:
+    """The solution parallel to w*, where a loss in h fits noiseless labels such as y²."""
+    is_real = solver.channel.task == REGRESSION and solver.model.teacher.has_labels
+    if not (is_real and solver.channel.is_noiseless and solver.model.potential.is_of_field):
+        return None
+    found, start = [], near_teacher(solver)._replace(x=solver.usual_x(alpha))
+    for _ in range(2):
+        near = solver.pinned(alpha, start, ANGLE)
+        if not near or solver.respond(alpha, near).D >= near.D:
+            return None
+        found.append(near)
+        start = near._replace(D=near.D / 100**2)
+    far, near = found
+    # The share of the examples that meet a jump of F vanishes with D.
+    instability = solver.describe(alpha, near, with_jumps=False).instability
+    return _limit(solver, alpha, far, near, near.excess)._replace(instability=instability)
+
+
+def _limit(solver: Solver, alpha: float, far: Student, near: Student, excess: float) -> Solution:
+    """The solution along w* that two students approach, whose √D differ a hundredfold."""
+    support = solver.weight.support_along_teacher(
+        solver.example.overlap(near._replace(excess=excess))
+    )
+    x = 0.0 if near.x < SHRINKING * far.x else near.x
+    return solver.solution(alpha, near)._replace(excess=excess, D=0.0, x=x, support=support)
+
+
+def _on_atoms(solver: Solver, alpha: float) -> Solution | None:
+    """The solution in which each weight is frozen on the prior's atom that stands for w*."""
+    # For linear labels the length is the distance from the teacher.
+    variables = (ANGLE, VARIANCE, LENGTH) if solver.channel.baseline else (ANGLE, VARIANCE)
+    found = []
+    for angle in (SMALL_ANGLE, SMALL_ANGLE / 10):
+        if not (near := solver.pinned(alpha, near_teacher(solver, angle), *variables)):
+            return None
+        new = solver.respond(alpha, near)
+        step = new.step / math.sqrt(solver.modes.variance)
+        if max(new.D / near.D, new.x / near.x) > SMALL_ANGLE or step**2 > near.D:
+            return None
+        found.append(solver.solution(alpha, near)._replace(excess=near.excess + step, D=0.0, x=0.0))
+    # Nearer still, the terms of the free energy would cancel. It is linear in the angle.
+    further, nearer = (solution.free_energy for solution in found)
+    return found[-1]._replace(free_energy=nearer + (nearer - further) / 9)
+
+
+def _at_rest(solver: Solver, alpha: float) -> Solution | None:
+    """The solution whose mean weights are zero, if an even model has it and it attracts."""
+    model = solver.model
+    is_minimum_on_sphere = model.norm and not model.loss.beta.is_finite
+    if (
+        is_minimum_on_sphere
+        or solver.channel.baseline
+        or not is_even(model.potential, model.teacher)
+    ):
+        return None
+    guess = solver.guess(alpha)
+    tiny = Student(0.0, (SMALL_ANGLE / 10) ** 2 * guess.D, guess.x)
+    first = solver.change(alpha)(solver.point_of(tiny))
+    if first and first.values[LENGTH] > JUMP:
+        return None
+    found = solver.contracting(alpha, tiny, ANGLE)
+    if not found or gains_overlap(solver, alpha, found):
+        return None
+    return solver.solution(alpha, found)._replace(excess=0.0, D=0.0)
+
+
+def without_overlap(solver: Solver, alpha: float) -> Student | None:
+    """The fixed point with R = 0 and D > 0 of an even model, where R is among the variables."""
+    if solver.channel.baseline:
+        return None
+    found = solver.pinned(alpha, solver.guess(alpha)._replace(excess=0.0), ANGLE)
+    # A prior that is not even can pull R away from 0.
+    is_root = found and solver.respond(alpha, found).step ** 2 < NEARLY_EXACT**2 * found.D
+    return found if is_root else None
+
+
+def gains_overlap(solver: Solver, alpha: float, student: Student) -> bool:
+    """Whether a pass enlarges a small R that is given to a student with none."""
+    excess = SMALL_ANGLE * math.sqrt(student.D) - solver.channel.baseline
+    return solver.respond(alpha, student._replace(excess=excess)).step > 0
