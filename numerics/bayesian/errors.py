@@ -15,6 +15,11 @@ LEAST_SHARE = 1e-24
 """This share of the score's variance stands for none."""
 
 
+def has_best_prediction(teacher: AnyTeacher) -> bool:
+    """Whether its errors are those of a predicted label. Otherwise there is only the score's."""
+    return isinstance(teacher.channel, Labels | LinearOutputs)
+
+
 def bayes_errors(teacher: AnyTeacher, q: Floats, gap: Floats) -> Errors:
     """The errors where the posterior mean has the variance q, and the posterior itself `gap`."""
     channel, known, unknown = teacher.channel, q / (q + gap), gap / (q + gap)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from numerics.averages import Averager, errors, is_even
 from numerics.bayesian.curve import bayes_model
-from numerics.bayesian.errors import bayes_errors
+from numerics.bayesian.errors import bayes_errors, has_best_prediction
 from numerics.bayesian.passing import Messages, Passing, Scheme, first_precision
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -37,7 +37,10 @@ def declare(
     result: Any, axis: str, grid: Floats, model: dict[str, Any], **details: Any
 ) -> Declaration:
     """The declaration of a result that has a student's errors at each step or at each α."""
-    quantities = result._declare("error", "test_error", "mse", "R", "q", "x")
+    names = ["error", "test_error", "mse", "R", "q", "x"]
+    if "rule" not in model and not has_best_prediction(model["teacher"]):
+        names.remove("test_error")
+    quantities = result._declare(*names)
     shown = {name: value for name, value in model.items() if value and name != "learning"}
     return Declaration(
         axis, [Quantity(axis, grid), *quantities], settings=shown | details, model=model
@@ -189,6 +192,8 @@ class MessagePassingSimulation(Overlaps, RunErrors):
 
     def declaration(self) -> Declaration:
         settings = {"learning": LEARNING, **self.model.settings()}
+        if self.model.loss is None:
+            del settings["rule"]
         details = self._named("dim", "runs", "seed")
         if self.steps is None:
             return declare(self, "alpha", self.alphas, settings, **details)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.bayesian.curve import ROUNDING, Point, curve_of
-from numerics.bayesian.errors import bayes_errors
+from numerics.bayesian.errors import bayes_errors, has_best_prediction
 from numerics.bayesian.evolution import LEARNING, declare
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -17,6 +17,7 @@ from numerics.core.results import Prediction, Result, public
 from numerics.model import laws
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.teacher import as_teacher
+from theory.errors import UnsupportedError
 from theory.macroscopic import bayes as equations
 from theory.macroscopic.system import System
 from theory.symbols import lam
@@ -35,8 +36,8 @@ class BayesOptimum(Prediction):
 
     Attributes:
         alphas: The numbers of examples per weight. Each quantity is an array over them.
-        error, test_error: Those of `Equilibrium`, for the best prediction of a label ±1 or of a
-            linear output. For other labels `error` is `mse`, and `test_error` is NaN.
+        error: That of `Equilibrium`, for the best prediction of a label ±1 or of a linear output.
+            For other labels it is `mse`.
         mse: The mean squared distance T − 2R + q of the student's score from the teacher's.
         q, x: The variance of the posterior mean of a score, and its posterior variance.
         g: The signal-to-noise ratio with which the examples show each weight.
@@ -51,13 +52,20 @@ class BayesOptimum(Prediction):
 
     alphas: Floats
     error: Floats
-    test_error: Floats
+    _test_error: Floats
     mse: Floats
     q: Floats
     x: Floats
     g: Floats
     teacher: AnyTeacher
     reachable: Any = None
+
+    @property
+    def test_error(self) -> Floats:
+        """The same on fresh labels, noise included."""
+        if not has_best_prediction(self.teacher):
+            raise UnsupportedError("test_error needs labels ±1 or a linear output. Use mse.")
+        return self._test_error
 
     @property
     def R(self) -> Floats:

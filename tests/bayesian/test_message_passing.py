@@ -142,8 +142,10 @@ def test_dependent_columns_give_the_minimum_or_an_error_that_names_learn(spoil, 
         assert "learn(E, X, labels, prior=..., epochs=...)" in str(error)
     else:
         assert (options, steps) == (LASSO, None)
-        minimum = batch_minimum(*problem, task="regression", **options)
-        assert fit.weights == pytest.approx(minimum.weights, abs=1e-6)
+        # Equal columns may share their weight in any way.
+        ours, exact = fit.weights, batch_minimum(*problem, task="regression", **options).weights
+        assert spoil(X) @ ours == pytest.approx(spoil(X) @ exact, abs=1e-5)
+        assert np.abs(ours).sum() == pytest.approx(np.abs(exact).sum())
 
 
 @pytest.mark.parametrize(("dim", "size"), [(1, 20), (5, 10), (10, 300), (300, 30), (200, 200)])

@@ -198,7 +198,7 @@ def test_the_figure_shows_every_branch_and_the_hard_phase():
     assert pickle.loads(pickle.dumps(bayes(1.4, teacher=PERCEPTRON))).reachable.mse > 0
 
 
-def test_teachers_without_a_bayes_student_are_refused():
+def test_what_has_no_meaning_is_refused():
     for teacher, words in [
         (Teacher.power_law(5, 1), "listed"),
         (Clusters(mean=1), "Clusters"),
@@ -206,5 +206,8 @@ def test_teachers_without_a_bayes_student_are_refused():
     ]:
         with pytest.raises(UnsupportedError, match=words):
             bayes(1, teacher=teacher)
+    assert "nan" not in repr(bayes(0.8, teacher=MODULUS))
+    with pytest.raises(UnsupportedError, match="Use mse"):
+        _ = bayes(0.8, teacher=MODULUS).test_error
     with pytest.raises(InputError, match="teacher decides"):
         simulate_message_passing(None, 1, prior=BINARY)
