@@ -36,6 +36,7 @@ NAVIGATION = {
     "Start": pages("tutorial symbols known-results notebooks"),
     "Set up a problem": pages("potentials teachers real-data support"),
     "Learn in one pass": pages("learn curves committee sklearn"),
+    "The best possible": pages("bayes"),
     "Learn from a fixed set": pages("equilibrium fit train linear-theory training-curve"),
     "Work with results": pages("results compare tuning sweep generate cli"),
     "Reference": ["docs/reference/*", *pages("papers")],

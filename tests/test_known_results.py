@@ -24,7 +24,8 @@ def test_every_row_is_read():
 def test_the_code_and_the_closed_form_round_to_the_value(result, value, code):
     names = {}
     *statements, expression = code_in(code)
-    exec("\n".join([*examples(PAGE), *statements]), names)
+    ((preamble, _),) = examples(PAGE)
+    exec("\n".join([preamble, *statements]), names)
     computed = np.asarray(eval(expression, names)).item()
     closed_forms = [float(eval(form, dict(vars(mpmath)))) for form in code_in(value)]
 
