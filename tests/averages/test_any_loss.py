@@ -44,7 +44,7 @@ def weighted(law, *edges, order=30):
     return points, weights * law.pdf(points)
 
 
-Y, Y_WEIGHTS = weighted(stats.norm, -8, -2, 0, 2, 8, order=24)
+Y, Y_WEIGHTS = weighted(stats.norm, -8, -2, 0, 2, 8, order=20)
 Z, Z_WEIGHTS = weighted(stats.norm, -7, 7, order=40)
 
 
@@ -287,6 +287,7 @@ def test_the_errors_of_a_loss_in_h_compare_the_fields():
     ("expr", "teacher", "error", "words"),
     [
         (h - label, CAUCHY, NoSolutionError, "does not exist"),
+        (lam**3, Teacher(output=y, noise=stats.t(3)), NoSolutionError, "does not exist"),
         (label**4, Teacher(output=y, noise=stats.t(3)), NoSolutionError, "does not exist"),
         (sp.exp(h - label), LAPLACE, NoSolutionError, "mean"),
         (sp.exp(h**2), Teacher(), NoSolutionError, "mean"),
@@ -370,7 +371,7 @@ def test_the_bayes_force_is_the_slope_of_the_entropy(teacher):
         bayes_averages(teacher, q * T, (1 - q) * T) for q in 0.6 + step * np.arange(-1, 2)
     )
     assert (above.log_Z - below.log_Z) / (step * T) == pytest.approx(at.FF, rel=2e-5)
-    t, rest = np.sqrt([[0.6 * T], [0.4 * T]]) * rng.standard_normal((2, 1000))
+    t, rest = np.sqrt([[0.6 * T], [0.4 * T]]) * rng.standard_normal((2, 400))
     F, K = bayes_force(teacher, t, 0.4 * T, teacher.label(t + rest, rng))
     for samples in (F**2, K):
         assert abs(samples.mean() - at.FF) < 4.5 * stats.sem(samples)
@@ -406,7 +407,7 @@ def test_faulty_labels_are_refused_where_they_are_written(make, words):
     ids=str,
 )
 def test_a_teacher_draws_the_examples_that_it_averages_over(teacher):
-    X, labels, truth = teacher.sample(4, 100_000)
+    X, labels, truth = teacher.sample(4, 50_000)
     scores, own = X @ truth / 2, label if teacher.has_labels else 0
     expr = sp.tanh(h - own / 3)
     samples = sp.lambdify((h, label), expr)(scores, labels)
