@@ -33,13 +33,17 @@ def notebooks():
 
 
 NAVIGATION = {
-    "Start": pages("tutorial symbols known-results notebooks"),
-    "Set up a problem": pages("potentials teachers real-data support"),
-    "Learn in one pass": pages("learn curves committee sklearn"),
+    "Start": pages("tutorial potentials teachers"),
+    "Predict a fit": pages("equilibrium fit tuning compare"),
+    "One pass": pages("curves learn"),
     "The best possible": pages("bayes"),
-    "Learn from a fixed set": pages("equilibrium fit train linear-theory training-curve"),
-    "Work with results": pages("results compare tuning sweep generate cli"),
-    "Reference": ["docs/reference/*", *pages("papers")],
+    "Your own data": pages("real-data sklearn"),
+    "Many epochs": pages("train linear-theory training-curve"),
+    "Two layers": pages("committee"),
+    "Reference": [
+        *pages("support symbols results sweep generate cli known-results papers notebooks"),
+        "docs/reference/*",
+    ],
     **notebooks(),
     "Development": [*pages("development benchmarks"), "CHANGELOG"],
 }
