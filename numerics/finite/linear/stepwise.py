@@ -52,7 +52,7 @@ def _recursion(step: Step, selection: Selection, optimiser: Optimiser, count: in
     checks.memory("The curve", 16.0 * count * (len(parts) + 2) ** 2, "Ask for earlier times.")
     index, size = np.arange(count), selection.batch_size(step.examples)
     remaining = step.examples - index % round(1 / step.gamma) * size if is_shuffled else np.inf
-    values = {"b": np.minimum(size, remaining), "R": remaining}
+    values: dict[str, Any] = {"b": np.minimum(size, remaining), "R": remaining}
     values |= {
         "eta": optimiser.rates(step_times(0, count, step.gamma)),
         "mu": optimiser.momentum,
