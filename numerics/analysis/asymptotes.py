@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -134,13 +133,13 @@ def asymptote(
         0.0 0.8834 1.0
     """
     require_function(predict, "asymptote")
-    at = partial(predict, *[] if rule is None else [rule], **options)
+    leading = () if rule is None else (rule,)
 
     def furthest(first: int, lasts: range) -> Any:
         """The prediction up to the first of the decades `lasts` that the solver reaches."""
         try:
             count = POINTS_PER_DECADE * (lasts[0] - first) + 1
-            return at(np.logspace(first, lasts[0], count))
+            return predict(*leading, np.logspace(first, lasts[0], count), **options)
         except ConvergenceError:
             if len(lasts) == 1:
                 raise

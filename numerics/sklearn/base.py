@@ -32,6 +32,9 @@ USUAL_RIDGE = 0.03
 WILD_SHARE, FEW_VALUES = 0.999, 20
 """An entry with this share of its column's variance is wild, unless the column has few values."""
 
+CHECKPOINT_STEP = 1.2
+"""A stream passes a checkpoint whenever it grows by this factor."""
+
 GROUPED_SIGMAS = 3
 """Rows are grouped if neighbouring targets correlate by more than this many standard errors."""
 

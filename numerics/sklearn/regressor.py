@@ -14,7 +14,12 @@ from numerics.core.checks import Floats, finite_array
 from numerics.core.keywords import explains_keywords
 from numerics.model.task import REGRESSION
 from numerics.online.learner.learn import Posterior
-from numerics.sklearn.base import USUAL_RIDGE, PotentialEstimator, passes_checkpoint
+from numerics.sklearn.base import (
+    CHECKPOINT_STEP,
+    USUAL_RIDGE,
+    PotentialEstimator,
+    passes_checkpoint,
+)
 from numerics.sklearn.frame import Likelihood
 from numerics.sklearn.losses import best_label, of_residual
 from numerics.sklearn.order import Lag, Median, sorted_stream
@@ -87,6 +92,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
     """
 
     posterior_: Posterior
+    _median: Median
     _early: tuple[tuple[Floats, Floats], ...]
     """The batches of a young stream. They stay in memory, and never reach a pickle."""
     _records: ClassVar = PotentialEstimator._records | {
@@ -179,12 +185,15 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             self._early = (*self._early, (rows.copy(), targets.copy()))
         if first:
             self._learn_afresh(rows, targets, epochs)
-        elif not (self._early and self._is_due(len(rows)) and self._relearn()):
-            self._go_on(rows, targets)
+        else:
+            is_relearnt = self._early and self._is_due(len(rows)) and self._relearn()
+            if not is_relearnt:
+                self._go_on(rows, targets)
         if self._early and not self._is_young():
             self._early = ()
 
     def _is_young(self) -> bool:
+        """Whether the stream may still need its early rows."""
         count, dim = self.n_samples_seen_, self._frame.dim
         is_early = not self._parabola and count < YOUNG_ROWS + YOUNG_ROWS_PER_WEIGHT * dim
         return self._median.count < self._rows_needed() or (is_early and count * dim < MOST_KEPT)
@@ -193,7 +202,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         self._start(SQUARE)
         self.rule_ = of_residual(settle(self.rule_, {}))
         V = self.rule_.potential
-        self._early, self._parabola = (), is_parabola(V)
+        self._early = ()
+        self._parabola = is_parabola(V)
         if V.is_of_field:
             return
         require_valley(V)
@@ -209,7 +219,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             (options["start"],) = self._reframed([self.posterior_], len(rows))
         else:
             options["ridge"] = ridge = SCORE_RIDGE if self.ridge is None else self.ridge
-            self._centre, self.scale_, self._frame = 0.0, 1.0, self._best_frame(self._height(ridge))
+            self._frame = self._best_frame(self._height(ridge))
+            self._centre, self.scale_ = 0.0, 1.0
         order = self._order(targets)
         self.posterior_ = self._learn(self._frame(rows[order]), targets[order], **options)
         self.n_samples_seen_ += len(rows)
@@ -229,7 +240,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if misled:
             self._learn_afresh(rows, targets, epochs=1)
         self._median = Median.of(targets)
-        return misled
+        return bool(misled)
 
     def _rows_needed(self) -> int:
         """How many rows must have been learnt together, before a stream can go on without them.
@@ -268,8 +279,10 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _learn_afresh(self, rows: Floats, targets: Floats, epochs: int) -> None:
         """Find the scale, the ridge and the weights in turn."""
-        order, self._median = self._order(targets), Median.of(targets)
-        rows, targets, normal = rows[order], targets[order], normal_fit(self.rule_.potential)
+        order = self._order(targets)
+        rows, targets = rows[order], targets[order]
+        normal = normal_fit(self.rule_.potential)
+        self._median = Median.of(targets)
         self._centre = self._median.value if self._is_centred() else 0.0
         fitted, errors = np.full(len(rows), self._centre), np.empty(len(rows))
         deviation = normal.scale(targets - fitted, 1.0)
@@ -294,7 +307,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
                 break
         if epochs != 1:
             errors = self._regress(inputs, targets, ridge=ridge, epochs=epochs)
-        self.n_samples_seen_, self._errors = 0, np.empty(0)
+        self.n_samples_seen_ = 0
+        self._errors = np.empty(0)
         self._count(errors)
         # One row about its own centre has no scale.
         is_lone = self._is_centred() and len(rows) == 1
@@ -314,7 +328,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
             raise InputError(
                 f"This model was stored after {self.n_samples_seen_} rows, and a pickle holds none "
                 "of them. With these options it needs them to go on. Start afresh, and store a "
-                f"stream only once it has {math.ceil(1.2 * self._rows_needed())} rows."
+                f"stream only once it has {math.ceil(CHECKPOINT_STEP * self._rows_needed())} rows."
             )
         # Within a large batch the fit would catch up, and so hide that it forgets earlier rows.
         if self.fit_intercept and not self._parabola and self._median.parts_from(targets):

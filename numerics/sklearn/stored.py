@@ -8,34 +8,42 @@ from typing import Any
 
 import numpy as np
 
+from numerics.core.checks import Floats
 from numerics.online.learner.covariances import KINDS, FullCovariance
 from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
 from numerics.online.learner.step import PRECISION, Trace
 from numerics.sklearn.residuals import Noise, is_parabola
 
+State = dict[str, Any]
+
 OBSOLETE = {"_huge", "_missing", "_histories", "_targets", "_huge_target", "n_missing_targets_"}
 OBSOLETE |= {"_histogram", "_squares", "_arrivals"}
 
 
-def upgraded(old: dict[str, Any]) -> dict[str, Any]:
-    """Drop what served missing-value codes and sorted streams, and add today's sums."""
-    if "_histogram" in old:  # These summed up the targets, before the early rows were kept.
-        median = {"value": old["_centre"], "count": old["n_samples_seen_"]}
-        old = old | {"_median": median}
+def upgraded(old: State) -> State:
+    """The state with today's attributes, and without the obsolete ones."""
+    state = dict(old)
+    if "_missing" in old and "n_samples_seen_" in old:
+        state |= _since_0_3_0(old)
+    if "_histogram" in old:  # It gave the targets' median, before the early rows were kept.
+        state["_median"] = {"value": old["_centre"], "count": old["n_samples_seen_"]}
     if "posterior_" in old:
-        old = {"_early": (), "_parabola": is_parabola(old["rule_"].potential)} | old
-    state = {name: value for name, value in old.items() if name not in OBSOLETE}
-    if "n_samples_seen_" not in old or "_missing" not in old:
-        return state
+        state |= {"_early": (), "_parabola": is_parabola(old["rule_"].potential)}
+    return {name: value for name, value in state.items() if name not in OBSOLETE}
+
+
+def _since_0_3_0(old: State) -> State:
+    """What replaces the attributes that served missing-value codes and sorted streams."""
     if np.any(old.get("_missing")) or old.get("n_missing_targets_"):
         warnings.warn(
             "This model took numbers such as -999 for missing values, but every number now counts "
             "as itself. Fill such values with SimpleImputer before you predict or learn.",
-            stacklevel=3,
+            stacklevel=4,
         )
     frame, moments, count = old["_frame"], old["_moments"], old["n_samples_seen_"]
     dim = len(frame["gain"]) + bool(frame["height"])
+    state: State = {}
     state["_frame"] = {
         "centre": np.nan_to_num(frame["centre"]),
         "gain": frame["gain"],
@@ -61,7 +69,9 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _with_order(posterior: Posterior, mean_row: Any, negatives: int, positives: int) -> Posterior:
+def _with_order(
+    posterior: Posterior, mean_row: Floats, negatives: int, positives: int
+) -> Posterior:
     """Note that a pair has seen only one of its classes, in case the other follows in a block."""
     if bool(negatives) != bool(positives):
         rows = np.tile(mean_row, (count := int(negatives + positives), 1))
