@@ -84,11 +84,11 @@ Rule = EffectivePotential | GradientDescent
 @cached_jit()
 def beside_zero(kernel: Kernel, label: float) -> float:
     """The t whose slope descent takes at t = 0: that to the left or, if it is 0, to the right."""
-    if abs(evaluate(kernel, -BESIDE_ZERO[0], 1.0, label)[1]) > NO_SLOPE:
-        return -BESIDE_ZERO[0]
-    return (
-        BESIDE_ZERO[0] if abs(evaluate(kernel, BESIDE_ZERO[0], 1.0, label)[1]) > NO_SLOPE else 0.0
-    )
+    for side in range(-1, 2, 2):
+        t = side * BESIDE_ZERO[0]
+        if abs(evaluate(kernel, t, 1.0, label)[1]) > NO_SLOPE:
+            return t
+    return 0.0
 
 
 @lru_cache(maxsize=64)

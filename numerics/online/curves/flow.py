@@ -95,7 +95,7 @@ class Flow(ABC):
         scenario, (excess, D, x) = self.scenario, self.initial()
         if scenario.cannot_start():
             raise never_moves(scenario)
-        mean = self.average.means(excess, D or (BESIDE_KINK if self.rate else 0.0), x)
+        mean = self.average.means(excess, BESIDE_KINK if self.rate and not D else D, x)
         drift, diffusion = mean.yF, mean.FF
         if not diffusion:
             raise never_moves(scenario)

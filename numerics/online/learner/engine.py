@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 
-from numerics.codegen import bind, evaluate_many, raise_failure
+from numerics.codegen import Kernel, bind, evaluate_many, raise_failure
 from numerics.core.checks import Floats
 from numerics.model.model import Model
 from numerics.model.task import RowMap, row_map
@@ -35,6 +36,7 @@ from numerics.online.learner.order import Order
 from numerics.online.learner.step import NO_VARIANCE, SHIFT, UNDAMPED, UPDATE, Batch, Damping, Trace
 from numerics.online.learner.walls import Violations, allowed_range, first_overrun, free_range
 from numerics.online.rules import is_stuck_at_zero
+from theory import EffectivePotential
 from theory.errors import EquilearnError
 
 MOST_IGNORED = 32
@@ -126,6 +128,12 @@ def _rebuilt(kind: type[Covariance], attributes: dict[str, Any]) -> Covariance:
     return covariance
 
 
+@lru_cache(maxsize=64)  # A stream of single rows makes an engine for each.
+def _kernel_and_beta(rule: EffectivePotential) -> tuple[Kernel, float]:
+    """At β = ∞, depths inside a wall are measured as at β = 1."""
+    return bind(rule), float(rule.beta) if rule.beta.is_finite else 1.0
+
+
 class Engine:
     """Applies CO eqs. 13-14 or 18-19 in place. Its arguments must have been checked.
 
@@ -142,13 +150,13 @@ class Engine:
         on_failure: str,
         memory: Memory | None = None,
     ) -> None:
-        self.rule, self.kernel = model.loss, bind(model.loss)
+        self.rule = model.loss
+        self.kernel, self.beta = _kernel_and_beta(self.rule)
         self.kind, self.task, self.strict = covariance, task, on_failure == "raise"
-        self.beta = float(self.rule.beta) if self.rule.beta.is_finite else 1.0
         self.walls = allowed_range(model.potential, task) if self.strict else None
         dim, prior, self.denoiser = weights.size, model.prior, denoiser_of(model)
         ridge, self.has_ridge = float(prior.ridge) or NO_RIDGE, bool(prior.ridge or prior.law)
-        self.mixture = Parts.of(model, dim)
+        self.mixture = Parts.of(model, dim) if prior.law else None
         if self.denoiser and covariance == "full":  # The prior starts as the site of its moments.
             mean, variance = first_response(self.denoiser)
             weights, ridge = np.full(dim, mean), 1 / variance
@@ -212,8 +220,7 @@ class Engine:
     ) -> Trace:
         """Learn the rows of `inputs` in order. After an error the engine is of no further use."""
         count = len(inputs)
-        is_at_zero = not (self.memory.intercept.mean[0] or self.weights.any())
-        if self.strict and count and is_at_zero and is_stuck_at_zero(self.rule, self.task):
+        if self.strict and count and self._cannot_start():
             raise StuckError.at(self.count)
         inputs = inputs.view()
         inputs.flags.writeable = False  # Then read-only inputs need no kernel of their own.
@@ -270,6 +277,12 @@ class Engine:
             error.add_note(f"Learning stopped at example {self.count}.")
             vars(error)["example"] = self.count
             raise
+
+    def _cannot_start(self) -> bool:
+        """Whether the weights have never left zero, and the rule does nothing there."""
+        if self.memory.ignored is None or self.memory.intercept.mean[0] or self.weights.any():
+            return False
+        return is_stuck_at_zero(self.rule, self.task)
 
     def _note_movement(self, inputs: Floats, trace: Trace) -> None:
         """Count the examples that were ignored in spite of a cost, until one moves the weights."""

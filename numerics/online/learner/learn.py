@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.runs import progress_bar
 from numerics.model.model import Model, Prior, build_model
-from numerics.model.support import require
 from numerics.model.task import CLASSIFICATION, TASKS, checked_examples
 from numerics.online.failures import LearningError, PropagationError
 from numerics.online.learner.covariances import KINDS
@@ -101,15 +100,16 @@ def learn(
     """
     given = {"covariance": covariance, "ridge": ridge, "penalty": penalty, "intercept": intercept}
     given |= {"task": task, "prior": None if prior is None else Prior.checked(0, None, prior).law}
-    epochs, tolerance = checks.integer("epochs", epochs), checks.positive("tolerance", tolerance)
+    if (epochs := checks.integer("epochs", epochs)) > 1:
+        tolerance = checks.positive("tolerance", tolerance)
     model, kind, task = _settings(E, parameters, start, given, epochs)
     inputs, rows = checked_examples(model.loss, X, y, task)
     size, dim = inputs.shape
     weights = _initial_weights(start, dim)
     checks.choice("reuse", reuse, REUSES)
     checks.choice("on_failure", on_failure, ("raise", "continue"))
-    is_fresh = start is None and reuse == "propagation"
-    if model.prior.law and not (is_fresh or (epochs == 1 and isinstance(start, Posterior | None))):
+    goes_on = epochs == 1 and isinstance(start, Posterior)
+    if model.prior.law and not goes_on and (start is not None or reuse != "propagation"):
         raise UnsupportedError(
             "A prior sets the initial weights, and several epochs with it need all the examples in "
             "one call. Leave out start and reuse."
@@ -183,12 +183,12 @@ def _settings(
             )
     kind = checks.choice("covariance", chosen["covariance"], tuple(KINDS))
     task = checks.choice("task", chosen["task"], TASKS)
+    is_same = isinstance(start, Posterior) and loss == start.rule and not parameters
+    if is_same and epochs == 1 and not start.reuse:  # It has passed the checks below.
+        return start.model, kind, task
     solver = 'learn(covariance="diagonal")' if kind == "diagonal" else "learn"
-    solver = "learn(epochs=...)" if epochs > 1 and kind != "scalar" else solver
-    if isinstance(start, Posterior) and loss == start.rule and not parameters:
-        model = start.model  # It has passed the other checks.
-        require(solver, model.features())
-        return model, kind, task
+    if epochs > 1 and kind != "scalar":
+        solver = "learn(epochs=...)"
     parts = {name: chosen[name] for name in ("ridge", "penalty", "prior", "intercept")}
     model = build_model(solver, loss, parameters, task=task, **parts)
     require_response(model)

@@ -57,7 +57,7 @@ class Parts(NamedTuple):
     def of(cls, model: Model, dim: int) -> "Parts | None":
         """The parts of a model's prior, if each is a normal law or an atom."""
         beta, parts = float(model.loss.beta), model.prior.parts
-        if not (parts and all(isinstance(law, Normal) for _, law in parts)):
+        if not all(isinstance(law, Normal) for _, law in parts):
             return None
         table = [(share, law.mean, law.deviation**2, beta) for share, law in parts]
         return cls(np.array(table), np.empty((6, dim)))

@@ -41,13 +41,17 @@ class Order(NamedTuple):
 
     def extended(self, inputs: Floats, labels: Floats, scores: Floats, trace: Trace) -> "Order":
         """The sums with these examples added."""
-        seen, ones = self.products[ONE, ONE], np.ones(labels.size)
-        origin, indices = self.origin if seen else labels[0], np.arange(seen, seen + labels.size)
-        sizes = np.abs(trace.modulation), np.abs(trace.curvature)
-        entries = np.array([ones, indices, labels - origin, scores - origin, *sizes])
-        return Order(
-            self.products + entries[:4].dot(entries.T), self.inputs + ones.dot(inputs), origin
-        )
+        seen = self.products.item(ONE, ONE)
+        origin = self.origin if seen else labels.item(0)
+        entries = np.empty((6, labels.size))
+        entries[ONE] = 1.0
+        entries[INDEX] = np.arange(seen, seen + labels.size)
+        np.subtract(labels, origin, out=entries[LABEL])
+        np.subtract(scores, origin, out=entries[SCORE])
+        np.abs(trace.modulation, out=entries[FORCE])
+        np.abs(trace.curvature, out=entries[CURVATURE])
+        products = self.products + entries[:FORCE].dot(entries.T)
+        return Order(products, self.inputs + entries[ONE].dot(inputs), origin)
 
     def is_harmful(self, weights: Floats, intercept: Intercept, task: str) -> bool:
         """Whether the labels rose or fell beyond chance, and this fit has drifted with them."""
