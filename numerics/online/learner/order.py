@@ -18,13 +18,13 @@ from numerics.online.learner.step import Trace
 BEYOND_CHANCE = 5.5
 """Shuffled labels have a trend of so many standard errors with a probability of about 4·10⁻⁸."""
 
-MOST_DRIFT = {REGRESSION: 0.6, CLASSIFICATION: 0.9}
+MOST_DRIFT = 0.6
 """In units of Σ|F|/Σ|K|, the distance over which F changes by its own size. With centred columns
-and no intercept, sorted classes drift by under 0.1. With an intercept they drift by about 5,
-and a classifier that learns a trend which a feature explains drifts by up to 0.8."""
+and no intercept, sorted classes drift by under 0.1. With an intercept they drift by about 5."""
 
-LEAST_DRIFT = 0.15
-"""In deviations of the scores. A fit that is nearly exact has a tiny F, but no harm to show."""
+LEAST_DRIFT = {REGRESSION: 0.15, CLASSIFICATION: 0.4}
+"""In deviations of the scores. A smaller drift does no harm, even where F is tiny, as in a fit
+that is nearly exact."""
 
 ONE, INDEX, LABEL, SCORE, FORCE, CURVATURE = range(6)
 """What is noted of each example. The last two are |F| and |K|."""
@@ -66,5 +66,5 @@ class Order(NamedTuple):
             return False
         now = intercept.fields(np.divide(self.inputs, count), weights) - self.origin
         drift, deviation = abs(now - sums[SCORE] / count), math.sqrt(abs(scatter(SCORE, SCORE)))
-        is_far = drift * sums[CURVATURE] > MOST_DRIFT[task] * sums[FORCE]
-        return bool(is_far and drift > LEAST_DRIFT * deviation / count)
+        is_far = drift * sums[CURVATURE] > MOST_DRIFT * sums[FORCE]
+        return bool(is_far and drift > LEAST_DRIFT[task] * deviation / count)
