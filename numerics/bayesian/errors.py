@@ -43,7 +43,8 @@ def _of_likelier_label(channel: Labels, known: float, unknown: float) -> Floats:
         return likelihood.smoothed(np.zeros(1, int), points, math.sqrt(unknown))[0][0] - 0.5
 
     def of_step(slope: float, intercept: float) -> Floats:
-        return np.array(channel.errors(slope * known, slope * known * unknown, intercept))
+        along = np.array(slope * known)
+        return np.array(channel.errors(along, along * unknown, intercept))
 
     is_plus = (lead(probes) > 0).astype(int)
     total = of_step(0.0, 1.0 if is_plus[0] else -1.0)

@@ -34,7 +34,7 @@ EXACT = 1e-13
 
 
 def declare(
-    result: Any, axis: str, grid: Floats, model: dict[str, Any], **details: Any
+    result: Any, axis: str, grid: np.ndarray, model: dict[str, Any], **details: Any
 ) -> Declaration:
     """The declaration of a result that has a student's errors at each step or at each α."""
     names = ["error", "test_error", "mse", "R", "q", "x"]
@@ -104,7 +104,7 @@ class StateEvolution(Overlaps, Prediction):
         array([0.231, 0.195, 0.184])
     """
 
-    steps: Floats
+    steps: np.ndarray
     error: Floats
     test_error: Floats
     R: Floats
@@ -271,5 +271,7 @@ def simulate_message_passing(
         return rows
 
     found = map_runs(run, runs, seed, description="Simulation", threads=threads, progress=progress)
-    tables = np.moveaxis(np.array(found, dtype=float), -1, 0)
-    return MessagePassingSimulation(*tables, alphas, steps, source, model, dim, runs, seed)
+    error, test_error, R, D, x, T = np.moveaxis(np.array(found, dtype=float), -1, 0)
+    return MessagePassingSimulation(
+        error, test_error, R, D, x, T, alphas, steps, source, model, dim, runs, seed
+    )

@@ -87,9 +87,9 @@ class BayesOptimum(Prediction):
 
 
 def _of_points(teacher: AnyTeacher, alphas: Floats, points: list[Point]) -> BayesOptimum:
-    at = Point(*np.array(points).T.copy())
-    mse = at.x + teacher.modes.outside
-    return BayesOptimum(alphas, *bayes_errors(teacher, at.q, mse), mse, at.q, at.x, at.g, teacher)
+    g, q, x = np.array([(point.g, point.q, point.x) for point in points]).T.copy()
+    mse = x + teacher.modes.outside
+    return BayesOptimum(alphas, *bayes_errors(teacher, q, mse), mse, q, x, g, teacher)
 
 
 def bayes(alphas: ArrayLike, *, teacher: AnyTeacher | None = None) -> BayesOptimum:
@@ -191,4 +191,5 @@ def transitions(*, teacher: AnyTeacher | None = None) -> Transitions:
     """
     teacher = as_teacher(teacher)
     curve = curve_of(teacher)
-    return Transitions(curve.weak, *curve.jump(), teacher)
+    information, algorithmic = curve.jump()
+    return Transitions(curve.weak, information, algorithmic, teacher)

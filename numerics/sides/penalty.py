@@ -144,9 +144,7 @@ def _normal_between(low: float, high: float) -> tuple[float, float, float]:
     return mass, mean, math.sqrt(1 + NORMAL_FACTOR * (low * first - high * last) / mass - mean**2)
 
 
-def _write_exact_rule(
-    rows: float, kinks: float, places: Floats, z: Floats, weights: Floats
-) -> float:
+def _write_exact_rule(rows: int, kinks: int, places: Floats, z: Floats, weights: Floats) -> float:
     """Two nodes between each pair of kinks, which are exact where E is a parabola.
 
     This is scalar code. Each of the `rows` has so many `kinks`, whose `places` are values of z.

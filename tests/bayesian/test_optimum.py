@@ -102,11 +102,9 @@ def test_errors(teacher, alpha, optimal, reachable):
 def test_both_branches_are_equilibria_of_the_matched_student():
     model = {"teacher": QUIET, "prior": sparse(0.1)}
     best = bayes(0.2, teacher=QUIET)
-    stalled = state_evolution(squares(1e-4), 0.2, steps=150, **model)
-    assert best.reachable.mse == pytest.approx(stalled.mse[-1], rel=1e-5)
     state = equilibrium(squares(1e-4), [0.19, 0.2], allow_several=True, **model)
-    assert best.mse == pytest.approx(state.mse[state.alphas == 0.2][0], rel=1e-5)
-    assert state.mse[state.alphas == 0.19].min() == pytest.approx(0.00030848, rel=2e-5)
+    assert state.mse[:2] == pytest.approx([0.0389490, 0.00030848], rel=2e-5)
+    assert state.mse[2:] == pytest.approx([*best.mse, *best.reachable.mse], rel=1e-5)
 
 
 @pytest.mark.parametrize(
