@@ -157,11 +157,12 @@ class Sampler:
     def is_even(self, samples: Floats) -> bool:
         """Whether the distribution is the same for −w as for w, to judge by these draws."""
         U, quantiles = self.model.prior.penalty, self.target.quantiles
+        weights = samples[:, : self.target.dim].ravel()
         return (
             np.allclose(self.losses(samples), self.losses(-samples))
             and np.allclose(quantiles, -quantiles[::-1])
             and np.allclose(self.target.scores, -self.target.scores[::-1])
-            and (U is None or np.allclose(*(values_of(U, s * samples.ravel()) for s in (1, -1))))
+            and (U is None or np.allclose(values_of(U, weights), values_of(U, -weights)))
         )
 
 
@@ -172,7 +173,7 @@ def quantile_table(parts: list[Part]) -> tuple[Floats, Floats]:
     with np.errstate(all="ignore"):  # SciPy's formulas overflow far out in the tails.
         points = np.unique(np.hstack([_quantiles(part.law) for part in parts]))
         points = points[np.isfinite(points)]
-        below, above = sum(part.share * _tails(part.law, points) for part in parts)
+        below, above = np.sum([part.share * _tails(part.law, points) for part in parts], axis=0)
     scores = np.where(below < above, ndtri(below), -ndtri(above))
     scores = np.maximum.accumulate(scores.clip(-FAR_SCORE, FAR_SCORE))  # in spite of rounding
     knots = np.unique(np.column_stack([scores, points.repeat(2)]), axis=0)

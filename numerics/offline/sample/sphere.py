@@ -130,7 +130,8 @@ def _starts(objective: Objective) -> Iterator[Floats]:
     """The steepest descent from zero, the direction that curves down most, and random ones."""
     dim, problem = objective.dim, OnSphere([objective.loss], objective)
     origin = problem.at(objective.start(None), np.zeros(len(objective.rows.offsets)))
-    gradient, hessian, _ = map(np.nan_to_num, problem.derivatives(origin))
+    gradient, hessian, _ = problem.derivatives(origin)
+    gradient, hessian = np.nan_to_num(gradient), np.nan_to_num(hessian)  # V may be singular at 0.
     axis = eigh(hessian[:dim, :dim], subset_by_index=(0, 0))[1][:, 0]
     axis *= np.sign(axis[np.abs(axis).argmax()])
     others = np.random.default_rng(0).standard_normal((RANDOM_STARTS, dim))

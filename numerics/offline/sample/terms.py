@@ -104,8 +104,9 @@ class Cost:
     @cached_property
     def far_slopes(self) -> Floats:
         """Each row's slope towards −∞ and towards +∞."""
-        sides = [self.of_rows(lambda V, side=side: V.asymptotic_slopes[side]) for side in (0, 1)]
-        return np.array(sides) / self.scales
+        left = self.of_rows(lambda V: V.asymptotic_slopes[0])
+        right = self.of_rows(lambda V: V.asymptotic_slopes[1])
+        return np.array([left, right]) / self.scales
 
     @property
     def has_wall(self) -> bool:
@@ -165,7 +166,7 @@ class Cost:
         # Each interval is read at one point near its end. V″ is unlikely to have a root just there.
         start = np.select([np.isfinite(lower), np.isfinite(upper)], [lower, upper - 1], 0.0)
         inside = start + np.minimum(upper - start, 1.0) / math.e
-        values, slopes, curvatures = np.moveaxis([self.plain(each) for each in inside.T], 0, 2)
+        values, slopes, curvatures = np.dstack([self.plain(each) for each in inside.T])
         is_linear = self.has_linear_piece & (curvatures == 0)  # Otherwise 0 is an underflow.
         is_allowed = lower < upper
         if self.has_wall:

@@ -35,7 +35,8 @@ def vanishing_ridge(objective: Objective, start: Floats) -> Solution:
     if diverges.all():  # The goal is a margin of 1. Seen from afar, every wall is at zero.
         sides = np.sign(goal.low)
         goal = Bounds(goal.rows, *np.sort([sides * loss.scales, goal.low], axis=0))
-        room = Bounds(walls.rows, *(np.where(np.isinf(e), e, 0.0) for e in (walls.low, walls.high)))
+        low, high = (np.where(np.isinf(end), end, 0.0) for end in (walls.low, walls.high))
+        room = Bounds(walls.rows, low, high)
     is_met = False
     if diverges.all() or not diverges.any():  # Springs tell if every example can be at its goal.
         found = Lagrangian([replace(goal, softness=1.0), room], objective.ridges).solve(start)

@@ -31,6 +31,7 @@ STALE = 0.03  # relative; the Hessian is formed anew once the curvatures have ch
 MARGIN = 1e-6  # relative; a weight that so small a force would pull off its corner is not held
 LARGE = 256  # With so many examples and weights, the Hessian is formed in single precision.
 UNPENALISED = np.array([0.0, 0.0, 0.0, 1.0])  # what U's kernel would give for the intercept
+UNSETTLED = np.empty(0, int)
 ANY = np.array([[-np.inf], [np.inf]])
 
 _compiled = cache(for_python)
@@ -177,7 +178,7 @@ class WorkingSet:
         flags = is_weight.astype(float)
         outputs = np.tile(UNPENALISED, (len(w), 1))
         _, slopes, bends, ratios = outputs.T  # Each sweep fills these in.
-        settled, block, is_clear = None, matrix, False
+        settled, block, is_clear = UNSETTLED, matrix, False
         for _ in range(cycles):
             _compiled(_sweep)(matrix, gradient, w, flags, outputs, data, address, len(w))
             free = np.flatnonzero(ratios)
@@ -198,7 +199,7 @@ class WorkingSet:
                     np.where(is_weight[free], ends - w[free], ANY),
                 )
                 step = -inverse(pull)
-                settled = pieces if np.all(step == step.clip(*room)) else None
+                settled = pieces if np.all(step == step.clip(*room)) else UNSETTLED
                 while (change := step.clip(*room)) @ (pull + block @ change / 2) > 0:
                     step /= 2
                 w[free] += change
