@@ -37,13 +37,13 @@ SQUARE, BINARY = Potential(lam**2 / 2), Mixture((0.5, -1), (0.5, 1))
 
 
 @pytest.mark.parametrize("ridge", [0, 0.5, "0+"])
-@pytest.mark.parametrize("scale", [1, 1e4])
+@pytest.mark.parametrize("scale", [1, 1e9])
 def test_poisson_regression(ridge, scale):
     peer = PoissonRegressor(alpha=(ridge == 0.5) / 160, solver="newton-cholesky", tol=1e-12)
-    peer.fit(A, scale * COUNTS)
+    peer.set_params(alpha=peer.alpha / scale).fit(A, COUNTS)
     found = batch_minimum(POISSON, X, scale * COUNTS, ridge=ridge, intercept=True)
     assert_allclose(found.weights, peer.coef_, atol=1e-8)
-    assert_allclose(found.stabilities, np.log(peer.predict(A)), atol=1e-8)
+    assert_allclose(found.stabilities, np.log(scale * peer.predict(A)), atol=1e-8)
 
 
 def test_class_weights():

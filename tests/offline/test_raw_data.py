@@ -90,6 +90,17 @@ def test_a_huge_row_on_the_right_side_changes_nothing(size, ridge, intercept, se
 
 
 @SEEDS
+@pytest.mark.parametrize("size", [1e9, 1e15])
+def test_a_huge_row_does_not_stop_the_descent_at_a_smooth_join(size, seed):
+    _, X, _, signs = clean(seed)
+    expected = batch_minimum(catalog.adatron(1), X[1:], signs[1:]).weights
+    X[0] = size * signs[0] * np.sign(expected)
+    for options in ({}, {"norm": np.linalg.norm(expected) / 2}):
+        found = batch_minimum(catalog.adatron(1), X, signs, **options)
+        assert_allclose(found.weights, expected, atol=1e-7)
+
+
+@SEEDS
 def test_a_huge_entry_on_the_wrong_side_holds_its_weight_at_zero(seed):
     _, X, _, signs = clean(seed)
     others = batch_minimum(catalog.hinge(), X[1:, 1:] * np.sqrt(3 / 4), signs[1:], penalty=L1)

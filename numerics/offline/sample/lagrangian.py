@@ -203,14 +203,12 @@ class Lagrangian:
         At most |gradient|²/2·ridge is left to gain. Once that is small beside what new multipliers
         will bring, it ends early and returns False (Rockafellar's rule).
         """
-        damping, length, steepest, own_x = 0.0, 1.0, 0.0, self.x * self.shares
+        damping, steepest, own_x = 0.0, 0.0, self.x * self.shares
         ridge = self.ridge.max() if self.is_convex else 0.0
         has_plain = not own_x.all()
         for count in range(MOST_NEWTON_STEPS):
             is_late = count == MOST_NEWTON_STEPS // 10  # The steps are crossing many kinks.
-            if has_plain and (
-                is_late or length < SHORT_STEP or not np.isfinite(point.curvatures @ point.values)
-            ):
+            if has_plain and (is_late or not np.isfinite(point.curvatures @ point.values)):
                 self.shares[own_x == 0] = 1.0
                 return self._minimise(self.at(point.weights, point.fields))
             change = point.forces - self.multipliers

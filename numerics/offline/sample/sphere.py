@@ -34,8 +34,8 @@ class OnSphere(Lagrangian):
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
         self.radius = (objective.model.norm or 1.0) * math.sqrt(objective.dim)
         self.is_saddle = False
-        # A smooth V is taken as it is even at an outlier, where it may have no effective potential.
-        self.shares = np.repeat([1.0 if term.has_corners else 0.0 for term in terms], self.sizes)
+        if objective.loss.plunges and not terms[0].has_corners:
+            self.shares[self.spans[0]] = 0.0  # At an outlier, such a V has no effective potential.
 
     def point(self, weights: Floats) -> Point:
         """The nearest point on the sphere."""
