@@ -205,7 +205,7 @@ def simulate_equilibrium(
             "minimum. Use a finite beta."
         )
     sizes, places = np.unique(examples, return_inverse=True)
-    chains = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
+    chains: dict[str, Any] = {"chains": 2, "draws": draws, "threads": threads, "progress": False}
     columns = defaultdict(list)
     with progress_bar(runs * sizes.size, "Simulation", progress) as bar:
         for run, index in np.ndindex(runs, sizes.size):
@@ -216,23 +216,25 @@ def simulate_equilibrium(
                 if E.beta is sp.oo:
                     measured = _of_minimum(model, minimum_of(model, X, labels), trial)
                 else:
-                    options = _options(model) | chains | {"seed": of_chains}
-                    measured = _of_sample(model, gibbs_sample(E, X, labels, **options), trial)
+                    sample = gibbs_sample(E, X, labels, seed=of_chains, **_options(model), **chains)
+                    measured = _of_sample(model, sample, trial)
             except EquilearnError as error:
                 error.add_note(f"That is run {run} at α = {size / dim:g} and dim = {dim}.")
                 raise
             for name, value in (measured | {"checksums": X.sum()}).items():
                 columns[name].append(value)
             bar.update()
-    tables = {
+    tables: dict[str, Any] = {
         name: np.reshape(column, (runs, sizes.size, *np.shape(column[0])))[:, places]
         for name, column in columns.items()
     }
     if not has_energy(E, teacher):  # Each set has a finite loss, but their mean does not exist.
         tables["training_energy"][:] = math.inf
         tables["free_energy"] += math.inf
-    settings = EquilibriumSimulation._settings_of(model) | {"dim": dim, "runs": runs, "seed": seed}
-    return EquilibriumSimulation(alphas=alphas, examples=examples, **tables, **settings)
+    tables |= EquilibriumSimulation._settings_of(model)
+    return EquilibriumSimulation(
+        alphas=alphas, examples=examples, dim=dim, runs=runs, seed=seed, **tables
+    )
 
 
 def _seeds(seed: int, run: int, size: int) -> list[int]:
@@ -252,7 +254,7 @@ def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     rank = teacher.modes.rank
     is_free = model.prior.ridge == 0 and not (model.prior.penalty or model.norm)
     has_idle = is_free and rank < min(1, len(X) / X.shape[1])
-    options = _options(model) | ({"ridge": VANISHING} if has_idle else {})
+    options = _options(model.with_prior(VANISHING, None) if has_idle else model)
     found = batch_minimum(model.loss, X, labels, **options)
     if has_idle and 0 in V.asymptotic_slopes and not found.forces.any():
         raise NoSolutionError(
@@ -292,7 +294,7 @@ def _measured(model: Model, fits: Floats, trial: Trial) -> dict[str, Any]:
         return found | {"gibbs_errors": error, "Q": at.q, "x": math.nan, "fits": [mean]}
     Q, kept = trial.product(weights, weights), fits[:, :: math.ceil(fits.shape[1] / KEPT_DRAWS)]
     found |= {"gibbs_errors": errors_at(weights[0, -1], at.D + Q - at.q).error, "Q": Q}
-    return found | {"x": beta * (Q - at.q), "fits": [mean, *np.vstack(kept)]}
+    return found | {"x": beta * (Q - at.q), "fits": [mean, *kept.reshape(-1, mean.size)]}
 
 
 def _of_minimum(model: Model, found: BatchMinimum, trial: Trial) -> dict[str, Any]:

@@ -119,7 +119,8 @@ class Equilibrium(FullFit, Prediction):
             V = hard_constraint(E.potential)
             V = V if isinstance(V, Potential) else Potential(abs(lam - V))
             E, x = V.effective(beta=sp.oo), NEARLY_EXACT**-2
-        return mean_of(expr, self.teacher, *(row[index] for row in self._students()), (E, x))
+        excess, D, intercept = (row[index] for row in self._students())
+        return mean_of(expr, self.teacher, excess, D, intercept, learnt=(E, x))
 
     @cached_property
     def training_energy(self) -> Floats:
@@ -127,7 +128,7 @@ class Equilibrium(FullFit, Prediction):
         if not has_energy(self.rule, self.teacher):
             return np.full(self.x.size, math.inf)
         V, found = self.rule.potential, np.full(self.x.size, math.nan)
-        for index in np.flatnonzero(~np.isnan(self.x)):
+        for index in np.flatnonzero(~np.isnan(self.x)).tolist():
             is_least = self.x[index] == math.inf
             found[index] = V.minimum if is_least else self._training_mean(V, index)
         return found
@@ -323,10 +324,11 @@ def _without_broken(state: Equilibrium) -> Equilibrium:
     fixes_q = state.norm and state.rule.beta is sp.oo and state.teacher.modes.is_isotropic
     if not fixes_q or state.has_intercept or state.R[unstable].any():
         raise _broken(state)
-    unknown = {name: getattr(state, name) for name in ("x", "free_energy", "multiplier", "support")}
-    return replace(
-        state, **{name: np.where(unstable, np.nan, row) for name, row in unknown.items()}
-    )
+    unknown: dict[str, Any] = {
+        name: np.where(unstable, np.nan, getattr(state, name))
+        for name in ("x", "free_energy", "multiplier", "support")
+    }
+    return replace(state, **unknown)
 
 
 def _listed(values: ArrayLike) -> str:

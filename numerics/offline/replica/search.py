@@ -107,7 +107,7 @@ class Search:
     @cached_property
     def is_trapped(self) -> bool:
         """Whether the `blind` root attracts, as it does below an even model's threshold."""
-        return bool(self.blind) and not gains_overlap(self.solver, self.alpha, self.blind)
+        return self.blind is not None and not gains_overlap(self.solver, self.alpha, self.blind)
 
     @cached_property
     def rough(self) -> Map:
