@@ -33,8 +33,12 @@ LEVEL, SETTLED = 1e-3, 0.1
 """It also ends at a step that changes this share of the quantity and of its range, or less."""
 ROUNDING = 1e-5
 """Trials whose quantities differ by a smaller share are equal."""
+PRECISION = 0.03
+"""In decades. A trial that is nearer to the best one would tell nothing new."""
 REFINEMENTS = 3
 """The most trials between the decades. The quantity is flat there, and has sampling error."""
+USUAL_RIDGE = 0.05
+"""The scan starts at this share of a column's sum of squares."""
 TAIL_ROWS = 10
 """So many of the least left-out margins show how their distribution falls off."""
 USUAL_TRIALS = 12
@@ -98,9 +102,11 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
         level = min(LEVEL * size, SETTLED * (max(errors) - least - ROUNDING * size))
         return abs(seen[end] - seen.get(end - way, math.inf)) < level
 
-    ends = {-1: min(core), 1: max(core)}
-    while ends := {way: end + way for way, end in ends.items() if not has_ended(end, way)}:
-        seen |= {end: error(end) for end in ends.values()}
+    ends = {1: max(core), -1: min(core)}
+    while ways := [way for way, end in ends.items() if not has_ended(end, way)]:
+        way = min(ways, key=lambda way: min(abs(ends[way] - at) for at in core))  # in turns
+        ends[way] += way
+        seen[ends[way]] = error(ends[way])
     for _ in range(REFINEMENTS):
         places, best = sorted(seen), min(seen, key=seen.__getitem__)
         near = places[places.index(best) - 1 :][:3]
@@ -112,7 +118,7 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
         short, long = sorted((near[0] - best, near[2] - best), key=abs)
         if abs(long) > 3 * abs(short):  # Parabolas would creep into the long side.
             vertex = best + long / 3
-        elif vertex in seen:
+        elif abs(vertex - best) < PRECISION:
             break
         seen[vertex] = error(vertex)
     best = min(seen, key=seen.__getitem__)
@@ -132,6 +138,7 @@ class _Search:
     def __init__(self, model: Tunable, fit: BatchMinimum, quantity: Any) -> None:
         self.model, self.fit, self.quantity = model, fit, quantity
         self.trials: list[_Trial] = []
+        self.places: dict[str, float] = {}
         # Kinks make the Newton step unreliable at every trial.
         self.is_checked = fit.problem.objective.loss.has_corners
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
@@ -179,10 +186,13 @@ class _Search:
             return self.trial(values)
         name, axis = list(self.model.axes.items())[len(values)]
         inner, core = dict[float, _Trial](), [axis.origin]
-        if name == "ridge":  # Columns in different units can each make a minimum of their own.
+        if name in self.places:  # An earlier search is a good guess.
+            core = [round(self.places[name])]
+        elif name == "ridge":  # Columns in different units can each make a minimum of their own.
             objective = self.fit.problem.objective
             lengths = objective.rows.lengths[: objective.dim]
-            decades = np.log10(lengths[lengths > 0] ** 2 / axis.start).round().tolist() or core
+            ridges = USUAL_RIDGE * lengths[lengths > 0] ** 2
+            decades = np.log10(ridges / axis.start).round().tolist() or core
             core = np.arange(max(decades), min(decades) - 1, -1).tolist()
 
         def error(place: float) -> float:
@@ -190,8 +200,11 @@ class _Search:
             return inner[place].error
 
         place, is_inside = _scan(error, core)
+        if is_inside:
+            self.places[name] = place
+            return inner[place]
         note = f"The best {name} is at an end: beyond it the fit fails, or predicts no better."
-        return inner[place]._replace(notes=(note,) * (not is_inside) + inner[place].notes)
+        return inner[place]._replace(notes=(note, *inner[place].notes))
 
 
 def _loss(rule: Any) -> Potential:
@@ -217,15 +230,17 @@ def _unseen_loss(objective: Objective, scores: Floats) -> float:
 
 def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:
     """If V is a parabola, the left-out margins as a function of the ridge, which needs no fit."""
-    objective, pieces = fit.problem.objective, fit.potential.pieces
-    if fit.penalty or len(pieces) > 1 or not pieces[0].is_quadratic:
+    objective = fit.problem.objective
+    shapes = (V.pieces for V in objective.loss.potentials)
+    if fit.penalty or not all(len(pieces) == 1 and pieces[0].is_quadratic for pieces in shapes):
         return None
     form, signs = fit.problem.local_form(), objective.examples.signs
     if np.ptp(form.curvatures) or not (curvature := form.curvatures[0]):
         return None
     offsets, intercept = objective.examples.offsets, objective.model.intercept
     inputs = form.matrix[:, : objective.dim] * signs[:, None]
-    inputs -= intercept * inputs.mean(axis=0)
+    if intercept:
+        inputs -= inputs.mean(axis=0)
     targets = signs * (form.stabilities + form.forces / curvature - offsets)
     path = RidgePath(Axes.of(inputs).scores, targets, intercept=intercept)
     return lambda ridge: signs * path(ridge / curvature)[2] + offsets
@@ -243,10 +258,10 @@ def tune_fit(
     fit = batch_minimum(_loss(V), X, labels, **options)
     require_regular(objective := fit.problem.objective)
     varies = bool(own & model.axes.keys())
-    if quantity is None or isinstance(quantity, str):
-        quantity = checks.choice(
-            "quantity", quantity or ["loss", "error"][varies], ["loss", "error"]
-        )
+    if quantity is None:
+        quantity = "error" if varies else "loss"
+    if isinstance(quantity, str):
+        checks.choice("quantity", quantity, ["loss", "error"])
         has_error = has_classes(objective) or objective.examples.offsets.any()
         if varies and not (quantity == "error" and has_error):
             raise InputError(

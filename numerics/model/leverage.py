@@ -92,7 +92,8 @@ class RidgePath:
 
     def __init__(self, scores: Floats, targets: Floats, *, intercept: bool = True) -> None:
         self.scores, self.targets, self.entries = scores, targets, scores**2
-        self.level, self.least_leverage = intercept * targets.mean(), intercept / len(targets)
+        self.level = targets.mean() if intercept else 0.0
+        self.least_leverage = 1 / len(targets) if intercept else 0.0
         self.squares, self.products = self.entries.sum(axis=0), (targets - self.level) @ scores
 
     def __call__(self, ridge: float) -> tuple[Floats, Floats, Floats]:

@@ -113,7 +113,11 @@ def test_the_tuned_ridge_is_as_good_as_any_of_scikit_learn(dim, scale, intercept
     assert best.trials["loss"].min() == pytest.approx(best.fit.left_out.loss)
 
 
-@pytest.mark.parametrize("V", [LOGISTIC, catalog.hinge()], ids=["logistic", "hinge"])
+@pytest.mark.parametrize(
+    "V",
+    [catalog.weighted(LOGISTIC, positive=3), Potential(sp.Max(0, 1 - label * h))],
+    ids=["weighted", "hinge"],
+)
 def test_no_other_ridge_is_better(V):
     X, labels, _ = examples(40, 6, "signs", signal=2)
     best = tune(batch_minimum, V.effective(beta=1), X, labels, over="ridge")

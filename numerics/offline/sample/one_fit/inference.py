@@ -83,7 +83,9 @@ class Inference(Result):
             Quantity("weight", self.weights, stderr=self.stderr, stderr_column="stderr"),
             *(Quantity(name, values, format=".3g") for name, values in columns.items()),
         ]
-        shown = ["inflation"] + ["intercept", "intercept_stderr"] * bool(self.intercept_stderr)
+        shown = ["inflation"]
+        if self.intercept_stderr:
+            shown += ["intercept", "intercept_stderr"]
         return Declaration("index", quantities, settings=self._named(*shown), title="estimate")
 
 
@@ -113,9 +115,11 @@ def inference(problem: Solved, intercept: float) -> Inference:
     weights[dim:] = intercept
     if not objective.examples.offsets.any():  # A loss of the residual inflates nothing.
         inflation, shift = _inflation(objective, form, left, dispersion)
+        weights /= inflation
         # The shift belongs to the intercept, or to columns that add up to a constant.
         constant = inverse @ ((signs * form.curvatures) @ rows @ inverse)
-        weights = weights / inflation + shift * constant * np.allclose(rows @ constant, signs)
+        if np.allclose(rows @ constant, signs):
+            weights += shift * constant
     # The solver's intercept is the score at the centre of X.
     inverse[dim:] -= form.centre @ inverse[:dim] / math.sqrt(dim)
     stderr = np.sqrt(dispersion * np.sum(inverse**2, axis=1)) / inflation
