@@ -23,7 +23,7 @@ from numerics.model.support import require
 from numerics.model.teacher import as_teacher
 from numerics.sides.example import Conjugates
 from numerics.sides.weight import WeightSide
-from theory.errors import UnsupportedError
+from theory.errors import ConvergenceError, UnsupportedError
 from theory.macroscopic import bayes, closures
 
 FAINT, EXACT = 1e-8, 1e-13
@@ -69,6 +69,8 @@ class Curve:
         self.weight = WeightSide(closures.equilibrium(structure), model)
         self._weights = of_system(bayes.weight_side, bayes.system(), "g share s w c f_w")
         self._examples = of_system(bayes.example_side, bayes.system(), "g FF mean_E")
+        self.free = sum(share for share, law in self.prior.parts if np.ptp(law.support()))
+        """The share of the weights that have a density."""
         self.at = lru_cache(maxsize=1024)(self._at)
         self.origin = self.at(0.0)
         first = self.at(FAINT * self.modes.spectrum.mean() / self.weight.top / self.origin.x)
@@ -145,17 +147,22 @@ class Curve:
         is_rising, low = found[-1].points[-1] is end, 0.0
         if (pinned := gap * FF) > ROUNDING:
             # Each label that gives y exactly fixes one of the weights that have a density.
-            free = sum(share for share, law in self.prior.parts if np.ptp(law.support()))
-            low = end.alpha if is_rising else self.modes.rank * free / pinned
+            low = end.alpha if is_rising else self.modes.rank * self.free / pinned
             exact = exact._replace(of_weights=math.inf)
-        elif is_rising:  # The last branch goes on, with an x that counts as zero.
+        elif is_rising:  # The last branch goes on, beyond the least x that is resolved.
             return [*found[:-1], Branch(found[-1].low, math.inf, [*found[-1].points, exact])]
         return [*found, Branch(low, math.inf, [exact])]
 
     def on(self, branch: Branch, alpha: float) -> Point:
         """A branch's solution at one α."""
         index = int(np.searchsorted([point.alpha for point in branch.points[:-1]], alpha))
-        if not index or branch.points[index].g == math.inf:
+        is_beyond = branch.points[index].g == math.inf
+        if index and is_beyond and self.free:  # Only on atoms does x vanish faster than a power.
+            raise ConvergenceError(
+                f"Beyond α = {self.points[-1].alpha:.3g} the error is too small to resolve, though "
+                "it is not zero. Use a smaller α, or asymptote(bayes, ...) for its limit."
+            )
+        if not index or is_beyond:
             return branch.points[index]
         low, high = (point.g for point in branch.points[index - 1 : index + 1])
         g = brentq(lambda g: self.at(g).alpha - alpha, low, high, xtol=1e-300, rtol=TOLERANCE)

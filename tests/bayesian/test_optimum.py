@@ -12,6 +12,7 @@ from scipy import integrate, stats
 from numerics import (
     Clusters,
     Conditional,
+    ConvergenceError,
     InputError,
     Mixture,
     Teacher,
@@ -204,6 +205,8 @@ def test_what_has_no_meaning_is_refused():
     ]:
         with pytest.raises(UnsupportedError, match=words):
             bayes(1, teacher=teacher)
+    with pytest.raises(ConvergenceError, match="not zero"):
+        bayes(1e9)
     assert "nan" not in repr(bayes(0.8, teacher=MODULUS))
     with pytest.raises(UnsupportedError, match="Use mse"):
         _ = bayes(0.8, teacher=MODULUS).test_error
