@@ -39,7 +39,7 @@ def never_moves(scenario: Scenario) -> StuckError:
         remedy = "Start from random weights, with norm= or initial_norm=, and an initial_overlap."
     elif scenario.teacher.task == REGRESSION:
         remedy = "V has no slope at any label. Narrow its flat part, or scale up the labels."
-    elif np.allclose(*generate(V)(np.outer([-1, 1], PROBES)), atol=0):
+    elif np.allclose(generate(V)(-PROBES), generate(V)(PROBES), atol=0):
         remedy = (
             "V is even, so it ignores the labels ±1 at any β, and from any initial_norm. A loss of "
             "the residual needs real labels, as from teacher=Teacher(output=y). For labels ±1, "

@@ -84,7 +84,9 @@ def denoiser_of(model: Model) -> Kernel | None:
     prior, beta = model.prior, model.loss.beta
     if prior.law:
         return prior_denoiser(prior.law, float(beta))
-    return prior.penalty and penalty_denoiser(prior.penalty, float(prior.ridge) or NO_RIDGE, beta)
+    if prior.penalty:
+        return penalty_denoiser(prior.penalty, float(prior.ridge) or NO_RIDGE, beta)
+    return None
 
 
 def first_response(denoiser: Kernel) -> tuple[float, float]:

@@ -98,8 +98,9 @@ def learn(
         >>> post.weights[:3].round(2)
         array([0.07, 0.66, 0.69])
     """
-    given = {"covariance": covariance, "ridge": ridge, "penalty": penalty, "intercept": intercept}
-    given |= {"task": task, "prior": None if prior is None else Prior.checked(0, None, prior).law}
+    law = None if prior is None else Prior.checked(0, None, prior).law
+    given: dict[str, Any] = {"covariance": covariance, "ridge": ridge, "penalty": penalty}
+    given |= {"prior": law, "intercept": intercept, "task": task}
     if (epochs := checks.integer("epochs", epochs)) > 1:
         tolerance = checks.positive("tolerance", tolerance)
     model, kind, task = _settings(E, parameters, start, given, epochs)

@@ -57,10 +57,9 @@ class Parts(NamedTuple):
     def of(cls, model: Model, dim: int) -> "Parts | None":
         """The parts of a model's prior, if each is a normal law or an atom."""
         beta, parts = float(model.loss.beta), model.prior.parts
-        if not all(isinstance(law, Normal) for _, law in parts):
-            return None
-        table = [(share, law.mean, law.deviation**2, beta) for share, law in parts]
-        return cls(np.array(table), np.empty((6, dim)))
+        normals = [(share, law) for share, law in parts if isinstance(law, Normal)]
+        table = [(share, law.mean, law.deviation**2, beta) for share, law in normals]
+        return cls(np.array(table), np.empty((6, dim))) if len(normals) == len(parts) else None
 
 
 @compiled(fastmath={"contract"})

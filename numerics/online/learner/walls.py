@@ -157,7 +157,7 @@ class Violations:
         )
 
 
-def _constraints(batch: Batch, found: np.ndarray, below: np.ndarray, walls: Floats) -> Floats:
+def _constraints(batch: Batch, found: np.ndarray, below: np.ndarray, walls: Any) -> Floats:
     """A row r for each violation, such that r·(w/√N, 1) > 0 keeps clear of its wall.
 
     An intercept counts as one more weight.

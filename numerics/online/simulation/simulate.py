@@ -150,7 +150,7 @@ def simulate(
         error.add_note("In simulate, initial_norm=1 starts from random weights.")
         raise
     table = np.array(records)[:, places]
-    measured = {name: table[name].copy() for name in ("R", "q", "x", "D", "T")}
+    measured: dict[str, Any] = {name: table[name].copy() for name in ("R", "q", "x", "D", "T")}
     _check_range(table["R"], table["D"], scenario)
     if experiment.schedule:
         measured["x"][:] = experiment.schedule(scenario.alphas)
