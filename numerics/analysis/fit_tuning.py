@@ -130,6 +130,7 @@ class _Trial(NamedTuple):
     error: float
     values: dict[str, float]
     notes: tuple[str, ...] = ()
+    is_doubtful: bool = False
 
 
 class _Search:
@@ -179,6 +180,17 @@ class _Search:
         self.trials.append(_Trial(error, values))
         return self.trials[-1]
 
+    def checked(self, best: _Trial, scan: list[_Trial]) -> _Trial:
+        """The best trial of a scan, with refits. If they contradict it, the scan is dropped."""
+        if best.error == math.inf:
+            return best
+        self.fit = self.fitted(best.values)
+        error = self.measured(self.fit, self.fit.left_out)
+        if math.isclose(error, best.error, rel_tol=AGREEMENT):
+            return best
+        self.trials = [trial for trial in self.trials if trial not in scan]
+        return best._replace(error=error, is_doubtful=True)
+
     def best(self, values: dict[str, float], count: Callable[[], Any]) -> _Trial:
         """The best trial with these values. Each value of a parameter gets the best later ones."""
         if len(values) == len(self.model.axes):
@@ -200,11 +212,14 @@ class _Search:
             return inner[place].error
 
         place, is_inside = _scan(error, core)
+        found = inner[place]
+        if len(values) + 1 == len(self.model.axes) and not (self.path or self.is_checked):
+            found = self.checked(found, list(inner.values()))
         if is_inside:
             self.places[name] = place
-            return inner[place]
+            return found
         note = f"The best {name} is at an end: beyond it the fit fails, or predicts no better."
-        return inner[place]._replace(notes=(note, *inner[place].notes))
+        return found._replace(notes=(note, *found.notes))
 
 
 def _loss(rule: Any) -> Potential:
@@ -273,11 +288,9 @@ def tune_fit(
     search = _Search(model, fit, quantity)
     with progress_bar(USUAL_TRIALS ** len(model.axes), "Tuning", progress) as bar:
         best = search.best({}, bar.update)
-        if not (search.path or search.is_checked):
-            checked = search.measured(search.fit, search.fit.left_out)
-            if not math.isclose(checked, best.error, rel_tol=AGREEMENT):
-                search.is_checked, search.trials = True, []
-                best = search.best({}, bar.update)
+        if best.is_doubtful:  # Its last parameter is sought again, with refits at each trial.
+            search.is_checked = True
+            best = search.best(dict(list(best.values.items())[:-1]), bar.update)
     if best.error == math.inf:
         raise InputError("The left-out quantity is never finite. Choose another, such as 'error'.")
     name = quantity if isinstance(quantity, str) else "quantity"
