@@ -38,8 +38,9 @@ def offline_model(solver: str, loss: Any, parameters: Mapping[str, Any], **parts
     if isinstance(loss, Potential):
         parameters = {"beta": sp.oo, **parameters}
     model = build_model(solver, loss, parameters, **parts)
+    features = model.features()
     for first, second in APART:
-        if {first, second} <= model.features():
+        if {first, second} <= features:
             raise UnsupportedError(f"{solver} does not support {first} together with {second}.")
     if isinstance(model.teacher, RandomFeatures) and model.teacher.mean and not model.intercept:
         raise InputError(
