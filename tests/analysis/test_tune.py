@@ -29,7 +29,7 @@ from theory.symbols import lam, y
 
 HINGE, SQUARE = (V.effective(beta=sp.oo) for V in (catalog.hinge(), catalog.quadratic(0)))
 FLIPS, LINEAR = Teacher(flip=0.1), Teacher(output=y, noise=0.5)
-KAPPA, ALPHA, C = sp.symbols("kappa alpha c")
+KAPPA, ALPHA = sp.symbols("kappa alpha")
 EITHER = pytest.mark.parametrize(
     ("predict", "options"), [(equilibrium, {}), (learning_curve, {"covariance": "scalar"})]
 )
@@ -143,7 +143,8 @@ def test_a_third_dip_is_found_and_followed_to_its_limit():
 
 def test_the_strength_of_a_penalty():
     teacher = Teacher(output=y, noise=0.1, weights=Mixture((0.85, 0), (0.15, stats.norm())))
-    model, L1 = {"teacher": teacher, "ridge": 0}, Potential(C * abs(lam))
+    model = {"teacher": teacher, "ridge": 0}
+    L1 = Potential(sp.Symbol("c", positive=True) * abs(lam))
     best = tune(equilibrium, SQUARE, 0.5, over="c", penalty=L1, **model)
     near = [L1.subs(c=best.values["c"][0] * factor) for factor in (0.99, 1, 1.01)]
     below, at, above = (equilibrium(SQUARE, 0.5, penalty=U, **model).error for U in near)
