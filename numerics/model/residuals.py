@@ -10,7 +10,7 @@ from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
 from numerics.model.field_function import FieldFunction, beside
 from numerics.model.noise import Noise
-from numerics.model.smoothing import Features, compiled, polynomial
+from numerics.model.smoothing import REACH, Features, compiled, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
 
 LEAST_LENGTH = 1e-100
@@ -23,6 +23,8 @@ WIDEST_PIECE = 5.0
 """The deviations of the blurred noise that one Gauss rule over the field spans."""
 MOST_SHARED = 40
 """Up to this many such pieces, all t share them. Otherwise each t takes those near it."""
+BULK = (-3, 3)
+"""The fields between which most examples lie."""
 BLURRED_PANEL = 2.5
 """The standard deviations over which a normal density is as good as a panel's polynomial."""
 BESIDE = np.arange(-4, 5)[:, None]
@@ -55,7 +57,7 @@ class OutputGrid:
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:
         self.output, self.edges = output, edges
-        self.corners = np.append(beside(output.breakpoints), [-3, 3])
+        self.corners = np.ravel(beside(output.breakpoints))
         self._grid, self._shared = cache(self._make_grid), lru_cache(self._make_shared)
 
     def _make_grid(self, steps: int) -> tuple[Floats, Floats]:
@@ -97,13 +99,20 @@ class OutputGrid:
         counts = np.maximum(np.ceil(slopes / (WIDEST_PIECE * widths.min())), 1)
 
         # The noise at the bulk of u is a feature. Only a narrow noise leaves u's peaks standing.
-        features = Features(mean - centres, np.hypot(widths, deviation))
+        features, kinks = Features(mean - centres, np.hypot(widths, deviation)), np.empty((1, 0))
         if (is_narrow := widths < deviation / 4).any():
-            peaks = self._peaks(fields, u)[:, None] - centres[is_narrow]
-            narrow = peaks.reshape(1, -1), np.tile(widths[is_narrow], (1, len(peaks)))
-            features = Features(*map(np.hstack, zip(features, narrow, strict=True)))
+            peaks, narrow_centres = self._peaks(fields, u), centres[is_narrow]
+            if noise.normals.size or noise.size < deviation / 4:
+                peaks = np.append(peaks, np.interp(BULK, fields, u))
+                narrow = np.subtract.outer(peaks, narrow_centres).reshape(1, -1)
+                narrow_features = narrow, np.resize(widths[is_narrow], narrow.shape)
+                features = Features(*map(np.hstack, zip(features, narrow_features, strict=True)))
+            else:  # The edge of a broad noise only bends the density of t, within the blur.
+                blurred = narrow_centres + np.outer([-REACH, 0, REACH], widths[is_narrow])
+                kinks = np.subtract.outer(peaks, blurred).reshape(1, -1)
         least, most = u.min(), u.max()
         cuts = graded_cuts(np.array([[least - ends.max(), most - ends.min()]]), features)
+        cuts = np.sort(np.hstack([cuts, kinks.clip(cuts.min(), cuts.max())]))
         edges = _blurred_edges(noise, Features(centres, widths), width)
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
@@ -131,7 +140,7 @@ class OutputGrid:
         return Branches(law, cuts / scale, scale).mapped(matrix)
 
     def _peaks(self, fields: Floats, u: Floats) -> Floats:
-        """The values of u at which its density has a pole or a jump, or its bulk ends."""
+        """The values of u at which its density has a pole or a jump."""
         steps = np.diff(u)
         moving = np.flatnonzero(np.abs(steps) > 1e-15 * np.abs(u).max())
         turns = moving[1:][np.diff(steps[moving] > 0)]
