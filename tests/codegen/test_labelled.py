@@ -61,6 +61,12 @@ def test_poisson_against_a_literal_integral():
     assert float(generate(E, "mpmath")(0.4, 0.7, label=3)[0]) == pytest.approx(right, rel=1e-9)
 
 
+def test_a_large_count_keeps_its_digits():
+    E, points = catalog.poisson().effective(sp.oo), ([-3, 2, 40], [[1e-3], [1], [1e9]])
+    right = np.array(generate(E, "mpmath", digits=40)(*points, label=10**6), float)
+    np.testing.assert_allclose(generate(E)(*points, label=10**6), right, rtol=1e-11)
+
+
 @pytest.mark.parametrize("V", [sp.Max(0, kappa - label * h), sp.cosh(sp.Max(0, kappa - label * h))])
 def test_free_parameters_and_compiled_loops(V):
     E = Potential(V).effective(2)

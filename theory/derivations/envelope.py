@@ -248,5 +248,15 @@ class Lambert(Derivation):
     def formula(self) -> Formula:
         formula = Formula()
         (w,) = call(special.wright_omega, 1, sp.log(self.scale) + self.rate * self.rest.vertex)
-        formula.outputs = self._results(formula.let("w", w))
+        w = formula.let("w", w)
+        value, slope, *rest = self._results(w)
+        # A large W cancels against the saddle point of q, as for a large count. Its logarithm
+        # gives λ₀ without that, since cλ₀ = cm − W = ln(W/u).
+        saddle = formula.let("saddle", sp.log(w / self.scale) / self.rate)
+        height = w * self.rest.precision / (x * self.rate**2) + self.rest.height(saddle)
+        formula.outputs = (
+            sp.Piecewise((value, w < 1), (height, True)),
+            sp.Piecewise((slope, w < 1), ((t - saddle) / x, True)),
+            *rest,
+        )
         return formula
