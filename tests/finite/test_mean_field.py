@@ -213,8 +213,8 @@ def test_late_training_has_one_temperature_only_if_it_is_site_wise():
     options = {"eta": 2, "teacher": Teacher(flip=0.2)}
     state = effective_temperature(HINGE, 4, **options).states[0]
     sitewise, sgd = (
-        training_curve(HINGE, 4, time, selection=selection, paths=2048, step=1 / 16, **options)
-        for selection, time in ((Sitewise(), 24), (Minibatch(1), 40))
+        training_curve(HINGE, 4, 40, selection=selection, paths=2048, step=1 / 16, **options)
+        for selection in (Sitewise(), Minibatch(1))
     )
     assert_near(sitewise, "training_energy", state.training_energy, precision=0.02)
     assert_near(sitewise, "error", state.gibbs_error, precision=0.006)
