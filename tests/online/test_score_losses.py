@@ -150,3 +150,11 @@ def test_the_curve_agrees_with_its_simulation(rule, model, dim):
     )
     for quantity in ("error", "test_error", "mse"):
         compare(curve, runs, quantity=quantity).check()
+
+
+def test_curves_and_runs_have_any_mean():
+    rule, model = GradientDescent(catalog.logistic()), {"teacher": Teacher(flip=0.1)}
+    for result in (learning_curve(rule, 2, **model), simulate(rule, 2, dim=20, runs=2, **model)):
+        assert_allclose(result.test_mean((h - y) ** 2), result.mse, rtol=1e-7)
+        assert_allclose(result.test_loss, result.test_mean(sp.log(1 + sp.exp(-label * h))))
+        assert_allclose(result.class_errors[1].mean(), result.test_error)
