@@ -336,11 +336,9 @@ def compare(
         )
         grid, predicted = declared.grid.values, _predicted(declared, found, name)
     else:
-        declared, grid, predicted = (
-            None,
-            found.grid,
-            Quantity("", _plain_values(prediction, found.grid)),
-        )
+        declared = None
+        grid = found.grid
+        predicted = Quantity("", _plain_values(prediction, found.grid))
     positions = _positions(grid, found)
     curve_stderr = np.zeros(grid.shape) if predicted.stderr is None else predicted.stderr
     across = (across,) if isinstance(across, str) else tuple(across)

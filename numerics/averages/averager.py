@@ -171,10 +171,8 @@ class Averager:
         if self._is_in_h and not in_h:
             constant = 0.0 if intercept is None else intercept + self.channel.offset
             of_t = length * along - self.channel.baseline * yF + constant * slope
-        energy, force = (
-            E if self.has_energy else math.inf,
-            math.nan if intercept is None else -signed,
-        )
+        energy = E if self.has_energy else math.inf
+        force = math.nan if intercept is None else -signed
         return Averages(
             energy, -slope, FF, -of_t, -length * along, yF, force, -tilt, K, KK, ratio, jump
         )

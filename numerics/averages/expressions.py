@@ -44,10 +44,8 @@ def parsed(expr: Any) -> sp.Expr:
         return expr.value.xreplace({lam: h}) if expr.is_of_field else expr.value
     if isinstance(expr, sp.logic.boolalg.Boolean) and not isinstance(expr, sp.Symbol):
         expr = sp.Piecewise((1, expr), (0, True))
-    expr, known = (
-        spelling.expression("The expression", expr),
-        {s.name: s for s in (h, label, y, lam)},
-    )
+    expr = spelling.expression("The expression", expr)
+    known = {s.name: s for s in (h, label, y, lam)}
     if others := sorted(s.name for s in expr.free_symbols if s.name not in known):
         raise InputError(
             f"A mean is taken of an expression in h, label and y, but {expr} also has "

@@ -248,10 +248,8 @@ class _Mean:
         channel, make = self.channel, self._over_t
         has_fields = self.task == REGRESSION and channel.is_noiseless  # Each branch has one y.
         if self.expr.has(y) and not (self.by_powers or has_fields):
-            examples, make = (
-                channel.examples(1 - channel.baseline, FIELD_BLUR**2, None, True),
-                self._over_y,
-            )
+            examples = channel.examples(1 - channel.baseline, FIELD_BLUR**2, None, True)
+            make = self._over_y
         else:
             constant = self.intercept - channel.offset if self.intercept else None
             examples = channel.examples(self.excess, self.D, constant, not self.is_of_residual)
@@ -286,10 +284,8 @@ class _Mean:
 
     def _over_y(self, branches: Branches) -> Means:
         """Any other function of y needs one more integral. On these branches t is y."""
-        angle, of_y = (
-            Angle.of(self.channel.baseline + self.excess, self.D),
-            cells_of(self.expr, lam),
-        )
+        angle = Angle.of(self.channel.baseline + self.excess, self.D)
+        of_y = cells_of(self.expr, lam)
 
         def given_y(weights: Floats, fields: Floats, labels: Floats) -> Floats:
             found = Branches.at_fields(fields, weights, angle)

@@ -79,10 +79,8 @@ def bayes_force(
     teacher: AnyTeacher, t: Floats, gap: float, labels: Floats
 ) -> tuple[Floats, Floats]:
     """F and K = −∂F/∂t of the Bayes student, for examples with these fields and labels."""
-    deviation, (distinct, rows) = (
-        math.sqrt(teacher.modes.variance),
-        np.unique(labels, return_inverse=True),
-    )
+    deviation = math.sqrt(teacher.modes.variance)
+    (distinct, rows) = np.unique(labels, return_inverse=True)
     likelihood = teacher.channel.likelihood(distinct.astype(float))
     found = likelihood.smoothed(rows, t[:, None] / deviation, math.sqrt(gap) / deviation)
     value, first, second = (each[:, 0] for each in found)

@@ -133,10 +133,8 @@ def _cut(
                 panel = panels[5 * made :]
                 made = made + 1
                 panel[ROW], panel[LOW], panel[HIGH] = row, edges[i - 1], edges[i]
-                panel[BELOW], panel[ABOVE] = (
-                    (edges[i - 1] == low) * (high - low),
-                    (edges[i] == high) * (high - low),
-                )
+                panel[BELOW] = (edges[i - 1] == low) * (high - low)
+                panel[ABOVE] = (edges[i] == high) * (high - low)
     return made
 
 

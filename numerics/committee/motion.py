@@ -184,10 +184,8 @@ class Motion:
         """The means for V = curvature·r²/2, where r = Σ shares·activations − noise."""
         student, teacher, sums = self.scenario.student, self.scenario.teacher, self.sums
         (Fx, FF, G, _), g, Sigma, units = self.means, student.shape, self.Sigma, student.units
-        shares, fields = (
-            np.append(self.v, sums.hold(-np.array(teacher.output))),
-            np.arange(len(Sigma)),
-        )
+        shares = np.append(self.v, sums.hold(-np.array(teacher.output)))
+        fields = np.arange(len(Sigma))
         pull, once, twice, noise = sums.hold(
             [-curvature, *curvature**2 * np.array([1, 2, teacher.noise**2])]
         )

@@ -136,10 +136,8 @@ class Nodes(NamedTuple):
         if parents * most > MOST_NODES:
             raise FloatingPointError
         points, projections = _hermite(order or 1)
-        hermite, out = (
-            np.column_stack([points, projections[0], points]),
-            np.empty((parents * most, 3)),
-        )
+        hermite = np.column_stack([points, projections[0], points])
+        out = np.empty((parents * most, 3))
         given = self.values[row].copy(), self.weights, np.array([*kinks, np.inf], float), hermite
         size = compiled(_grow)(*given, out, parents, order, column[row], step, math.exp(-depth))
         z, weights, chosen = out[: int(size)].T

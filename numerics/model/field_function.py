@@ -73,10 +73,8 @@ class FieldFunction:
         if function.has_wall or _has_pole(function):
             raise fault
         # In a symbol of its own, a probability may round to 0 or 1 without being refused.
-        self._compiled, self._function = (
-            generate(function.value.xreplace({lam: y}), args=(y,)),
-            function,
-        )
+        self._compiled = generate(function.value.xreplace({lam: y}), args=(y,))
+        self._function = function
         self.breakpoints = np.array(function.breakpoints, dtype=float) / deviation
         # A table has a panel's end at 0 and at each breakpoint, and is checked there anyway.
         ends, peaks = np.append(self.breakpoints, 0.0), _possible_peaks(expr, deviation)

@@ -219,10 +219,8 @@ class NormalFieldLabels(Labels):
     def _features(self) -> Features:
         """Where the likelihood of a = σy changes quickly, for either label."""
         centres, widths = self._table.narrowest(below=NARROW_PANEL)
-        centres, widths = (
-            np.append(self.breakpoints, centres),
-            np.append(0 * self.breakpoints, widths / 2),
-        )
+        centres = np.append(self.breakpoints, centres)
+        widths = np.append(0 * self.breakpoints, widths / 2)
         return Features(np.append(centres, -centres)[None], np.tile(widths, (1, 2)))
 
     @cached_property

@@ -124,7 +124,7 @@ class Model:
         """The parts that this model uses, and that not every solver supports."""
         V = self.potential
         used = {
-            Feature.LOSS_OF_FIELD: isinstance(V, Potential) and V.is_of_field,
+            Feature.LOSS_IN_H: isinstance(V, Potential) and V.is_of_field,
             Feature.VANISHING_RIDGE: self.prior.ridge == VANISHING,
             Feature.PENALTY: self.prior.penalty is not None,
             Feature.PRIOR: self.prior.law is not None,
@@ -190,7 +190,7 @@ def build_model(
     prior = Prior.checked(ridge, penalty, prior)
     model = Model(loss, prior, as_teacher(teacher), bool(intercept), norm)
     require(solver, model.features())
-    if (task or model.teacher.task) == REGRESSION and Feature.LOSS_OF_FIELD not in model.features():
+    if (task or model.teacher.task) == REGRESSION and Feature.LOSS_IN_H not in model.features():
         require_least_at_zero(model.potential)
     if prior.law and getattr(loss, "beta", sp.oo) is sp.oo:
         raise UnsupportedError(

@@ -204,10 +204,8 @@ def _over_fields(
                 panel += 1 if edges[panel] <= needed else -1
             own = powers[3 * ORDER * panel :]
             local = 2 * (needed - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
-            value, first = (
-                weights[i] * polynomial(own, local),
-                weights[i] * polynomial(own[ORDER:], local),
-            )
+            value = weights[i] * polynomial(own, local)
+            first = weights[i] * polynomial(own[ORDER:], local)
             one, of_y, of_yy = one + value, of_y + value * y[i], of_yy + value * y[i] * y[i]
             of_z, of_yz = of_z + first, of_yz + first * y[i]
             of_zz += weights[i] * polynomial(own[2 * ORDER :], local)

@@ -9,7 +9,7 @@ from theory.errors import UnsupportedError
 class Feature(StrEnum):
     """A part of a model that not every solver supports, in the words of a refusal."""
 
-    LOSS_OF_FIELD = "a loss written in h"
+    LOSS_IN_H = "a loss written in h"
     REAL_LABELS = "a teacher with real labels"
     SPECTRUM = "a teacher with a spectrum, weights or outside"
     CLUSTERS = "Clusters"
@@ -27,9 +27,9 @@ OF_TEACHER = {Feature.REAL_LABELS, Feature.SPECTRUM, Feature.CLUSTERS, Feature.R
 DRAWN = OF_TEACHER - {Feature.REAL_DATA}
 OF_WEIGHT = {Feature.PENALTY, Feature.PRIOR}
 OF_FIT = {Feature.VANISHING_RIDGE, Feature.PENALTY, Feature.INTERCEPT}
-ONE_PASS = DRAWN | {Feature.LOSS_OF_FIELD, Feature.UNLABELLED, Feature.NORM}
-PASSING = OF_WEIGHT | {Feature.LOSS_OF_FIELD, Feature.REAL_LABELS, Feature.SPECTRUM}
-LEARNER = {Feature.LOSS_OF_FIELD, Feature.INTERCEPT}
+ONE_PASS = DRAWN | {Feature.LOSS_IN_H, Feature.UNLABELLED, Feature.NORM}
+PASSING = OF_WEIGHT | {Feature.LOSS_IN_H, Feature.REAL_LABELS, Feature.SPECTRUM}
+LEARNER = {Feature.LOSS_IN_H, Feature.INTERCEPT}
 
 
 class Support(NamedTuple):
@@ -48,18 +48,18 @@ SOLVERS = {
     'simulate(covariance="diagonal")': Support(ONE_PASS | OF_WEIGHT),
     "training_curve": Support({Feature.REAL_LABELS}),
     "effective_temperature": Support(set()),
-    "batch_minimum": Support(OF_FIT | {Feature.LOSS_OF_FIELD, Feature.NORM}, takes_data=True),
+    "batch_minimum": Support(OF_FIT | {Feature.LOSS_IN_H, Feature.NORM}, takes_data=True),
     "gibbs_sample": Support(
-        {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.PRIOR, Feature.INTERCEPT, Feature.NORM},
+        {Feature.LOSS_IN_H, Feature.PENALTY, Feature.PRIOR, Feature.INTERCEPT, Feature.NORM},
         takes_data=True,
     ),
     "learn": Support(LEARNER, takes_data=True),
     'learn(covariance="diagonal")': Support(LEARNER | OF_WEIGHT, takes_data=True),
     "learn(epochs=...)": Support(LEARNER | {Feature.PRIOR}, takes_data=True),
     "train": Support(
-        {Feature.LOSS_OF_FIELD, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True
+        {Feature.LOSS_IN_H, Feature.PENALTY, Feature.INTERCEPT, Feature.NORM}, takes_data=True
     ),
-    "message_passing": Support(OF_WEIGHT | {Feature.LOSS_OF_FIELD}, takes_data=True),
+    "message_passing": Support(OF_WEIGHT | {Feature.LOSS_IN_H}, takes_data=True),
     "state_evolution": Support(PASSING),
     "simulate_message_passing": Support(PASSING),
     "bayes": Support({Feature.REAL_LABELS, Feature.SPECTRUM}),

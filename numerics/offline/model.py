@@ -25,7 +25,7 @@ APART = [
     (Feature.NORM, Feature.VANISHING_RIDGE),
     (Feature.NORM, Feature.PRIOR),
     (Feature.NORM, Feature.REAL_DATA),
-    (Feature.LOSS_OF_FIELD, Feature.VANISHING_RIDGE),
+    (Feature.LOSS_IN_H, Feature.VANISHING_RIDGE),
     (Feature.RANDOM_FEATURES, Feature.PENALTY),
     (Feature.RANDOM_FEATURES, Feature.PRIOR),
     (Feature.REAL_DATA, Feature.PRIOR),

@@ -196,10 +196,8 @@ def weight_side(system: System) -> Program:
     new_R, new_q, new_x = (system.right(name) for name in (R, q, x))
     step = side.assign("step", side.about(new_R - R, R / T, side.distance))
     # D is taken about the new R, as a variance is taken about the mean.
-    centre, distance = (
-        side.assign("centre", (R + step) / T),
-        side.distance - step / T * teacher_weight,
-    )
+    centre = side.assign("centre", (R + step) / T)
+    distance = side.distance - step / T * teacher_weight
     new_D = side.about(new_q - new_R**2 / T, centre, distance)
     shift = side.averaged(system.right(b) - b) if system.defines(b) else sp.S.Zero
     return Program(side.steps, (step, new_D, side.averaged(new_x), shift))

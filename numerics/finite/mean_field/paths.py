@@ -271,10 +271,8 @@ class _Level:
         self.waiting.append(step)
         if len(self.waiting) < self.stride:
             return
-        step, self.waiting = (
-            _Step(*(reduce(np.add, a) for a in zip(*self.waiting, strict=True))),
-            [],
-        )
+        step = _Step(*(reduce(np.add, a) for a in zip(*self.waiting, strict=True)))
+        self.waiting = []
         signals = evaluate_many(self.loss.epsilon, self._fields(), self.examples.targets)[0]
         forces, normals = self._by_system(step.pushes * signals), self._by_system(step.normals)
         normals = normals / math.sqrt(self.stride)

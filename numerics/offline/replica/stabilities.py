@@ -227,14 +227,10 @@ class Stabilities(Result):
         edges = np.union1d(nodes.t[::11], nodes.t[-1:])
         if self.rule.beta != sp.oo:
             # Far out in a heavy tail, the exponent of P(λ|t) has no digits left.
-            held, variance = (
-                float(self.rule.beta) * np.abs(nodes.E) < LARGEST_EXPONENT,
-                self.x / float(self.rule.beta),
-            )
-            means, spreads = (
-                (nodes.t + self.x * nodes.F)[held],
-                np.sqrt(variance * nodes.ratio[held]),
-            )
+            held = float(self.rule.beta) * np.abs(nodes.E) < LARGEST_EXPONENT
+            variance = self.x / float(self.rule.beta)
+            means = (nodes.t + self.x * nodes.F)[held]
+            spreads = np.sqrt(variance * nodes.ratio[held])
             tails = [
                 side * np.max(side * means + k * spreads) for side in (-1, 1) for k in (3, 9, 40)
             ]

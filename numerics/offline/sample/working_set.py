@@ -194,10 +194,8 @@ class WorkingSet:
             if inverse := inverse_of(block.copy(), self.resolution / 100 * block.diagonal()):
                 # Newton's step is cut off at the next corners, and halved until the energy falls.
                 ends = self.edges[[pieces[free] - 1, pieces[free]]]
-                pull, room = (
-                    (gradient + slopes)[free],
-                    np.where(is_weight[free], ends - w[free], ANY),
-                )
+                pull = (gradient + slopes)[free]
+                room = np.where(is_weight[free], ends - w[free], ANY)
                 step = -inverse(pull)
                 settled = pieces if np.all(step == step.clip(*room)) else UNSETTLED
                 while (change := step.clip(*room)) @ (pull + block @ change / 2) > 0:

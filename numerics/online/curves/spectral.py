@@ -110,10 +110,8 @@ class ModeByMode(Flow):
 
     def _rates_at(self, alpha: float, variables: Floats, forces: tuple[float, ...]) -> Floats:
         means, log_variances, log_sizes = variables.reshape(3, -1)
-        centre, sizes = (
-            forces[0] / self.deviation,
-            self.rate(alpha) if self.rate else np.exp(log_sizes),
-        )
+        centre = forces[0] / self.deviation
+        sizes = self.rate(alpha) if self.rate else np.exp(log_sizes)
         mode = means - centre, np.exp(log_variances), sizes, self.spectrum
         rates = np.empty((3, means.size))
         rates[0], rates[1], rates[2] = self.compiled.rates(

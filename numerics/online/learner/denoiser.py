@@ -33,10 +33,8 @@ POTENTIAL, RIDGE, LOWEST, HIGHEST, CORNERS, HEADER = range(6)
 """The data of a penalty's denoiser: the address of U's effective potential, the ridge, U's walls,
 and the number of its corners. The corners come after this header, and then that kernel's data."""
 
-_after_site, _after_example = (
-    as_function(*online.after_site()),
-    as_function(*online.after_example()),
-)
+_after_site = as_function(*online.after_site())
+_after_example = as_function(*online.after_example())
 
 
 def _denoise(field: float, precision: float, data: Any, out: Floats, label: float) -> float:

@@ -220,10 +220,8 @@ def coefficients(
 
     Propagation gives `sites`, with a row per example that holds its contribution so far.
     """
-    t, label = (
-        batch.signs[k] * (field + batch.intercept.mean[0]) + batch.offsets[k],
-        batch.labels[k],
-    )
+    t = batch.signs[k] * (field + batch.intercept.mean[0]) + batch.offsets[k]
+    label = batch.labels[k]
     if k == batch.known:
         skip(kernel, t, x, record, k)
         return 0.0, 0.0, 1.0
