@@ -25,11 +25,11 @@ from numerics.averages.panels import (
     apply_rule,
     nodes_of,
 )
-from numerics.backends.scalar import invoke, scratch
+from numerics.backends.scalar import for_python, invoke, scratch
 from numerics.codegen import Kernel, evaluate_many, raise_failure
 from numerics.core.checks import Floats
 from numerics.model.branches import Branches, side_by_side
-from numerics.model.smoothing import compiled, per_panel
+from numerics.model.smoothing import per_panel
 from theory.errors import ConvergenceError
 
 OF_E, OF_SLOPE, OF_K, RATIO, OF_FF, OF_KK, ALONG, TILT, OF_T, JUMP, SIGNED = range(1, 12)
@@ -242,7 +242,7 @@ class KernelIntegrals(OverBranches):
         integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
         nodes = np.empty((10 if self.with_nodes else 5, *z.shape))
         arguments = self.settings, *self.loss.kernel, 2 if self.loss.has_curvature else 1
-        compiled(_measure_kernel)(integrals, nodes, panels, rows.size, z, moments, *arguments)
+        for_python(_measure_kernel)(integrals, nodes, panels, rows.size, z, moments, *arguments)
         if self.with_nodes:
             nodes[4:] = moments
         return Measured(panels, integrals, nodes)
@@ -266,7 +266,7 @@ class KernelIntegrals(OverBranches):
     def run(self) -> Measured:
         panels, integrals, nodes = found = super().run()
         if self.loss.has_curvature:
-            compiled(_find_jumps)(integrals[SUM], nodes, panels, panels.shape[1], self.settings)
+            for_python(_find_jumps)(integrals[SUM], nodes, panels, panels.shape[1], self.settings)
         return found
 
     def failure(self, found: Measured, panel: int) -> Exception:

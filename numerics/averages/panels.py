@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
+from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import gauss_kronrod
-from numerics.model.smoothing import REACH, compiled
+from numerics.model.smoothing import REACH
 from theory.errors import NoSolutionError
 
 NODES, WEIGHTS, EXCESS = gauss_kronrod(15)
@@ -96,7 +97,7 @@ def first_panels(cuts: Floats, extra: Floats, count: int = 1) -> Floats:
     panels = np.empty((count * (width + extra_width) + 1, 5))
     cuts, extra = np.ascontiguousarray(cuts), np.ascontiguousarray(extra)
     steps = width * (len(cuts) > 1), extra_width * (len(extra) > 1)
-    made = compiled(_cut)(
+    made = for_python(_cut)(
         panels, np.empty(len(panels)), count, cuts, width, extra, extra_width, *steps
     )
     return panels[: int(made)].T.copy()
@@ -147,7 +148,7 @@ def nodes_of(panels: Floats) -> tuple[np.ndarray, Floats, Floats]:
 def measured(panels: Floats, terms: Floats, nodes: Floats) -> Measured:
     """Apply the rule to the integrands' values, which are checked at the panels' ends too."""
     integrals = np.empty((TAIL + 2, *terms.shape[:2]))
-    compiled(_apply_to_all)(integrals, np.ascontiguousarray(terms), panels, *terms.shape[:2])
+    for_python(_apply_to_all)(integrals, np.ascontiguousarray(terms), panels, *terms.shape[:2])
     return Measured(panels, integrals, nodes)
 
 

@@ -4,7 +4,6 @@ A loop takes the function's address as data, so it is compiled and cached once f
 """
 
 import math
-from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -113,9 +112,6 @@ def _fill(
     return doubtful
 
 
-_compiled = cache(for_python)
-
-
 def fill(
     address: int, t: Floats, x: Floats, rows: Floats, labels: Floats, out: Floats, span: range
 ) -> bool:
@@ -128,7 +124,7 @@ def fill(
         raise ValueError("The inputs of a kernel differ in length.")
     arrays = t, x, rows, labels, out, np.zeros(len(out) + 4)
     steps = len(t) > 1, len(x) > 1, (len(rows) > 1) * rows.shape[1], len(labels) > 1
-    return not _compiled(_fill)(*arrays, address, *out.shape, span.start, span.stop, *steps)
+    return not for_python(_fill)(*arrays, address, *out.shape, span.start, span.stop, *steps)
 
 
 def evaluate_many(kernel: Kernel, t: Floats, x: Floats, labels: Floats | None = None) -> Floats:

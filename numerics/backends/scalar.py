@@ -383,6 +383,7 @@ def _engine() -> tuple[Any, Any]:
     return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
+@cache
 def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -> Routine:
     """Compile a function, and all that it calls, for the C signature `kind`."""
     source = function if isinstance(function, Source) else _source(function)
@@ -406,6 +407,7 @@ def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -
         return Routine(engine.get_function_address(entry.name), source.text)
 
 
+@cache
 def for_python(function: Callable[..., float]) -> Callable[..., float]:
     """Compile a function for calls from Python, without the GIL.
 

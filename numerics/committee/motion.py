@@ -17,8 +17,8 @@ from scipy.integrate import LSODA, RK45, OdeSolver
 from scipy.linalg.lapack import dsyev
 from scipy.optimize import approx_fprime
 
-from numerics.backends.scalar import Routine, compile_scalar, invoke, scratch
-from numerics.committee.quadrature import compile_integral, compiled, field_means, has_closed_form
+from numerics.backends.scalar import Routine, compile_scalar, for_python, invoke, scratch
+from numerics.committee.quadrature import compile_integral, field_means, has_closed_form
 from numerics.committee.scenario import CommitteeScenario, Kalman
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -273,7 +273,7 @@ class Motion:
         elif self.is_rectified:
             spectrum = dsyev(values[self.Sigma], compute_v=False)[0]
             values[self.lift] = max(LEAST_EIGENVALUE * spectrum[-1] - spectrum[0], 0.0)
-        if not compiled(_add_terms)(sums.table, sums.rows, values) < LARGEST:
+        if not for_python(_add_terms)(sums.table, sums.rows, values) < LARGEST:
             raise FloatingPointError
         return values[self.size : 2 * self.size]
 

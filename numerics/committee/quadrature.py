@@ -38,8 +38,6 @@ WIDEST_SERIES = 3.0  # A field of a greater deviation needs too long a Hermite s
 PAIR_AGREEMENT = 1e-8  # of two successive rules; the finer one is far better
 FINENESS = (0.6, 1.0, 1.5, 3.0, 8.0, 24.0, 72.0, 216.0)
 
-compiled = cache(for_python)
-
 
 def factor(covariance: Floats, root: Floats) -> None:
     """Write Cholesky's factor into the lower triangle of `root`. The covariance may be singular."""
@@ -139,7 +137,7 @@ class Nodes(NamedTuple):
         hermite = np.column_stack([points, projections[0], points])
         out = np.empty((parents * most, 3))
         given = self.values[row].copy(), self.weights, np.array([*kinks, np.inf], float), hermite
-        size = compiled(_grow)(*given, out, parents, order, column[row], step, math.exp(-depth))
+        size = for_python(_grow)(*given, out, parents, order, column[row], step, math.exp(-depth))
         z, weights, chosen = out[: int(size)].T
         values = self.values.take(chosen := chosen.astype(np.intp), axis=1)
         for index in np.flatnonzero(column):

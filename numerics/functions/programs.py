@@ -109,13 +109,10 @@ def _tables(potential: PiecewiseSmooth) -> Tables:
     return Tables(potential, _parents_in(potential.expr))
 
 
-_compiled = cache(compile_scalar)
-
-
 def _numeric_program(potential: PiecewiseSmooth, is_minimum: bool) -> Program:
     """The minimiser or the quadrature. Either is compiled when it is first needed."""
-    method = _compiled(minimise if is_minimum else integrate)
-    outer = _compiled(labelled.at_label) if potential.has_label else method
+    method = compile_scalar(minimise if is_minimum else integrate)
+    outer = compile_scalar(labelled.at_label) if potential.has_label else method
     tables = _tables(potential)
     return Program(Routine(outer.address, tables.code.source), partial(tables, method))
 

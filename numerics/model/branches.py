@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR
-from numerics.model.smoothing import REACH, Features, Law, Smoothable, compiled, per_panel
+from numerics.model.smoothing import REACH, Features, Law, Smoothable, per_panel
 from numerics.model.task import REGRESSION
 from theory.errors import ConvergenceError
 
@@ -155,7 +156,7 @@ class Branches(NamedTuple):
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             smoothed = np.ascontiguousarray(likelihood.smoothed(rows, cosine * z, sine))
             moments = np.empty((6 if with_squares else 3, *z.shape))
-            compiled(_times_normal)(moments, smoothed, z, z.size, sine, with_squares)
+            for_python(_times_normal)(moments, smoothed, z, z.size, sine, with_squares)
             return moments
 
         return cls(law, cuts, angle.length)

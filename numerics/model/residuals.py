@@ -5,12 +5,13 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
 from numerics.model.field_function import FieldFunction, beside
 from numerics.model.noise import Noise
-from numerics.model.smoothing import REACH, Features, compiled, polynomial
+from numerics.model.smoothing import REACH, Features, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
 
 LEAST_LENGTH = 1e-100
@@ -131,7 +132,7 @@ class OutputGrid:
                 bounds = np.searchsorted(owners, np.arange(t.size + 1)).astype(float)
                 firsts, lasts = bounds[:-1], bounds[1:]
             sums, rule = np.empty((6, *z.shape)), (y, weights, excess * y - output)
-            compiled(_over_fields)(sums, t, t.size, firsts, lasts, *rule, used, used.size, powers)
+            for_python(_over_fields)(sums, t, t.size, firsts, lasts, *rule, used, used.size, powers)
             return sums
 
         # The z of `Law.joint` is minus the student's, which is a share of the blur.

@@ -7,7 +7,7 @@ array with one line for each panel of a quadrature, and `rows` gives the row of 
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,6 @@ from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.tables import BEYOND, Table
-
-compiled = cache(for_python)
-"""The machine code of a loop over points. Its arrays must be contiguous, and of doubles."""
 
 REACH = 8.5
 """The standard deviations of a normal variable that an average covers."""
@@ -169,7 +166,7 @@ class Normals(Law):
     def _sums(self, rows: np.ndarray, u: Floats, slope: Any, width: Any, with_a: bool) -> Floats:
         points = _Points.of(rows if len(self.parts) > 1 else 0, u, slope, width)
         reach = UNDERFLOW if (count := self.parts.shape[1]) <= FEW_PARTS else REACH
-        compiled(_over_normals)(*points, self.parts, count, self.finest, reach, with_a)
+        for_python(_over_normals)(*points, self.parts, count, self.finest, reach, with_a)
         return points.sums
 
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
@@ -323,7 +320,7 @@ class Tabulated(Law):
 
     def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
         points = _Points.of(rows if self.count > 1 else 0, u, slope, width)
-        compiled(_over_table)(*points, *self._arrays, points.sums, 0, 0.0)
+        for_python(_over_table)(*points, *self._arrays, points.sums, 0, 0.0)
         return points.sums
 
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
@@ -336,7 +333,7 @@ class Tabulated(Law):
             return self.joint(rows, centre, 1.0, width)[:3]
         extent = 2 ** math.ceil(math.log2(near.max() + 1))
         points = _Points.of(rows if self.count > 1 else 0, centre, 1.0, width)
-        compiled(_over_table)(*points, *self._arrays, self._lattice(done, extent), extent, done)
+        for_python(_over_table)(*points, *self._arrays, self._lattice(done, extent), extent, done)
         return points.sums[:3]
 
     def _make_lattice(self, width: float, extent: int) -> Floats:

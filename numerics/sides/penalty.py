@@ -8,7 +8,7 @@ A prior p is the penalty −ln p/β.
 import math
 from collections.abc import Callable
 from copy import copy
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -161,11 +161,6 @@ def _write_exact_rule(rows: int, kinks: int, places: Floats, z: Floats, weights:
     return 0.0
 
 
-@cache
-def _exact_rule() -> Callable[..., float]:
-    return for_python(_write_exact_rule)
-
-
 def _standard_normal(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
     """The law of `Branches` on which z is standard normal, and stands in the place of f₁."""
     moments = np.zeros((6, *z.shape))
@@ -183,7 +178,7 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
     places = (kinks - centre[:, None]) / width[:, None]
     if penalty.is_quadratic:
         z, weight = np.zeros((2, x.size, 2 * kinks.shape[1] + 2))
-        _exact_rule()(*kinks.shape, places, z, weight)
+        for_python(_write_exact_rule)(*kinks.shape, places, z, weight)
         used = weight.nonzero()
         group, z, weight, jump = used[0], z[used], weight[used], np.zeros(x.size)
         t = centre[group] + width[group] * z

@@ -82,7 +82,7 @@ class PotentialEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if "_early" in state:
+        if state.get("_early"):
             state["_early"] = ()
         if "posterior_" in state:
             state["posterior_"] = _without_rows(state["posterior_"])

@@ -93,8 +93,9 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     posterior_: Posterior
     _median: Median
-    _early: tuple[tuple[Floats, Floats], ...]
-    """The batches of a young stream. They stay in memory, and never reach a pickle."""
+    _early: tuple[tuple[Floats, Floats], ...] | None
+    """The batches of a young stream. They stay in memory, and never reach a pickle. A model of an
+    earlier release has None, and goes on without them as it did there."""
     _records: ClassVar = PotentialEstimator._records | {
         "_noise": Noise,
         "_lag": Lag,
@@ -182,7 +183,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         if self.rule_.potential.is_of_field:
             return self._learn_scores(rows, targets, epochs)
         if first or self._early:
-            self._early = (*self._early, (rows.copy(), targets.copy()))
+            self._early = (*(self._early or ()), (rows.copy(), targets.copy()))
         if first:
             self._learn_afresh(rows, targets, epochs)
         else:
@@ -231,7 +232,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
         The first rows come before the line that would show which of them are outliers, and one
         pass cannot take their pull back.
         """
-        rows, targets = map(np.concatenate, zip(*self._early, strict=True))
+        rows, targets = map(np.concatenate, zip(*self._early or (), strict=True))
         misled = (
             self._median.count < self._rows_needed()
             or is_wild(targets - np.median(targets)).any()
@@ -324,7 +325,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _go_on(self, rows: Floats, targets: Floats) -> None:
         """Add a batch to the posterior, and refuse it if the stream turns out to be sorted."""
-        if not self._early and self._median.count < self._rows_needed():
+        if self._early == () and self._median.count < self._rows_needed():
             raise InputError(
                 f"This model was stored after {self.n_samples_seen_} rows, and a pickle holds none "
                 "of them. With these options it needs them to go on. Start afresh, and store a "

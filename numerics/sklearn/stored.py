@@ -28,8 +28,8 @@ def upgraded(old: State) -> State:
         state |= _since_0_3_0(old)
     if "_histogram" in old:  # It gave the targets' median, before the early rows were kept.
         state["_median"] = {"value": old["_centre"], "count": old["n_samples_seen_"]}
-    if "posterior_" in old:
-        state |= {"_early": (), "_parabola": is_parabola(old["rule_"].potential)}
+    if "posterior_" in old and "_early" not in old:
+        state |= {"_early": None, "_parabola": is_parabola(old["rule_"].potential)}
     return {name: value for name, value in state.items() if name not in OBSOLETE}
 
 

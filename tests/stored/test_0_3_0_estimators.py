@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose
 from sklearn.base import is_classifier
 
 from numerics import InputError, load_pickle
+from numerics.sklearn import PotentialRegressor
 from tests.stored.write_0_3_0_estimators import FOLDER, answers, table
+from theory import catalog
 
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
@@ -66,3 +68,12 @@ def test_a_sorted_stream_that_goes_on_sorted_is_refused():
     X, y = targets(model, 300, seed=2)
     with pytest.raises(InputError, match="shuffle"):
         model.partial_fit(X[y == 1], y[y == 1])
+
+
+def test_a_robust_stream_of_a_few_rows_goes_on():
+    model = PotentialRegressor(catalog.huber(0)).partial_fit(*table(12, 0)[:2])
+    state = pickle.loads(pickle.dumps(model)).__getstate__()
+    del state["_early"]  # Earlier releases kept no rows.
+    (stored := PotentialRegressor()).__setstate__(state)
+    X, y, _, _ = table(300, 1)
+    assert stored.partial_fit(X, y).score(X, y) > model.partial_fit(X, y).score(X, y) - 0.05

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,6 @@ STILL_GROWING = 1.5  # growth over the length of a run at which it is carried on
 SHORT_STEP = 1e-8  # a stiffness x at which any penalty that has a proximal step at all has one
 LEAST_TYPICAL = 1e-100  # keeps the growth finite for a loss that is zero at all typical fields
 PICKS = {Minibatch: steps.DRAWN, Shuffled: steps.SHUFFLED, Cyclic: steps.IN_TURN}
-compiled = cache(for_python)
 
 
 def _add_up(fields: Floats, y: Floats, sums: Floats, address: int, rows: int, size: int) -> None:
@@ -60,7 +59,7 @@ class CompiledLoss(NamedTuple):
         """Rows of the summed loss, ε² and test error, with an entry for each row of fields."""
         arrays = np.ascontiguousarray(fields), np.ascontiguousarray(targets, float)
         sums = np.empty((len(fields), 3))
-        compiled(_add_up)(*arrays, sums, self.measures.address, *fields.shape)
+        for_python(_add_up)(*arrays, sums, self.measures.address, *fields.shape)
         return sums.T
 
     def typical(self, targets: Floats, *more_fields: Floats) -> Floats:

@@ -7,7 +7,6 @@ time, but cannot change the result.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +32,6 @@ LARGE = 256  # With so many examples and weights, the Hessian is formed in singl
 UNPENALISED = np.array([0.0, 0.0, 0.0, 1.0])  # what U's kernel would give for the intercept
 UNSETTLED = np.empty(0, int)
 ANY = np.array([[-np.inf], [np.inf]])
-
-_compiled = cache(for_python)
 
 
 class _Alone(NamedTuple):
@@ -180,7 +177,7 @@ class WorkingSet:
         _, slopes, bends, ratios = outputs.T  # Each sweep fills these in.
         settled, block, is_clear = UNSETTLED, matrix, False
         for _ in range(cycles):
-            _compiled(_sweep)(matrix, gradient, w, flags, outputs, data, address, len(w))
+            for_python(_sweep)(matrix, gradient, w, flags, outputs, data, address, len(w))
             free = np.flatnonzero(ratios)
             pieces = np.where(ratios, np.searchsorted(self.edges, w), 0)
             np.copyto(w, self._nearest(w), where=ratios == 0)

@@ -5,7 +5,7 @@ The examples give a weight the factor exp(β(Bw − kw²/2)). A denoiser is a ke
 """
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,9 +63,6 @@ def _denoise(field: float, precision: float, data: Any, out: Floats, label: floa
     return 0.0
 
 
-_compiled = cache(compile_scalar)
-
-
 @lru_cache(maxsize=64)
 def penalty_denoiser(penalty: Potential, ridge: float, beta: sp.Expr) -> Kernel:
     """The denoiser of the prior exp(−β(U + ridge·w²/2)), through U's effective potential."""
@@ -73,7 +70,7 @@ def penalty_denoiser(penalty: Potential, ridge: float, beta: sp.Expr) -> Kernel:
     corners = penalty.breakpoints
     header = potential.address, ridge, *penalty.support, len(corners)
     return Kernel(
-        _compiled(_denoise).address, np.array([*header, *corners, *potential.data], float)
+        compile_scalar(_denoise).address, np.array([*header, *corners, *potential.data], float)
     )
 
 
