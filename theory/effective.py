@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import sympy as sp
 
@@ -123,7 +123,7 @@ class Potential(PiecewiseSmooth, Displayed):
     @cached_property
     def _typical(self) -> dict[float, "Potential"]:
         """V at those of `TYPICAL_LABELS` that lie in its domain."""
-        found = {}
+        found: dict[float, Potential] = {}
         for value in TYPICAL_LABELS:
             with suppress(InputError):
                 found[value] = self.given(value)
@@ -247,7 +247,7 @@ class Potential(PiecewiseSmooth, Displayed):
             for value, V in potential._typical.items():
                 entry = ", ".join([label or self.name, *settings, figures.setting("label", value)])
                 ax = _of_score(V).plot(ax=ax, label=entry, limits=limits, **style)
-            return ax
+            return cast("Axes", ax)
         ax, (low, high) = figures.axes(ax, limits, figures.usual_limits(potential.pieces))
         edges = ((float(p.lower), float(p.upper)) for p in potential.pieces if p.is_wall)
         figures.draw(
@@ -469,7 +469,7 @@ class EffectivePotential(Displayed):
                 entry = f"{label or self.potential.name}, {figures.setting('label', value)}"
                 own = _of_score(V).effective(rule.beta)
                 ax = own.plot(quantity, x=sizes, ax=ax, label=entry, limits=limits, **style)
-            return ax
+            return cast("Axes", ax)
         pieces, axis = rule.potential.pieces, figures.QUANTITIES[quantity]
         ax, limits = figures.axes(ax, limits, figures.usual_limits(pieces, float(max(sizes))))
         name = label or ", ".join(

@@ -16,11 +16,13 @@ from numerics.model.any_teacher import AnyTeacher
 from numerics.model.noise import TAIL_ROUNDING
 from numerics.model.task import REGRESSION
 from theory import EffectivePotential, Potential
-from theory.errors import InputError, NoSolutionError, UnsupportedError
+from theory.errors import ConvergenceError, InputError, NoSolutionError, UnsupportedError
 from theory.symbols import lam
 
 FAR = np.array([1e10, 1e20])
 """The stabilities between which the growth of V is measured."""
+NEAR, CRITICAL_POWER = np.array([1e-8, 1e-12]), 0.499
+"""Two distances from a cusp, and the power of their ratio by which a slope may grow."""
 MARGIN = 0.09
 """An average whose tail falls more slowly than this power is not complete within the tables."""
 BESIDE = np.array([-4e-16, 4e-16])
@@ -80,6 +82,20 @@ class Shape:
         ]
         slopes = np.where(np.isfinite(slopes), slopes, 0.0).reshape(labels.size, -1)
         return points.repeat(2, axis=1), slopes
+
+
+def require_square_mean(V: Potential) -> None:
+    """Refuse descent on a V whose slope is so steep at a cusp that its square has no mean."""
+    for each in V.for_labels():
+        points = np.array(each.breakpoints, float)[:, None, None]
+        beside = points + (1 + abs(points)) * np.outer([-1, 1], NEAR)
+        slopes = evaluate_many(kernel_of(each.slope), beside.ravel(), np.ones(1))[0]
+        far, near = np.abs(slopes).reshape(-1, 2).T
+        if np.any(near > far * (NEAR[0] / NEAR[1]) ** CRITICAL_POWER):
+            raise ConvergenceError(
+                f"The slope of {V.expr} is so steep at a cusp that the squared update has no "
+                "finite mean. Smooth the loss, or use V.effective(beta=...)."
+            )
 
 
 shape_of = lru_cache(maxsize=32)(Shape)

@@ -32,7 +32,7 @@ from numerics.averages.integrals import (
     require_all,
 )
 from numerics.averages.kernel_integrals import Loss
-from numerics.averages.losses import shape_of
+from numerics.averages.losses import BESIDE, shape_of
 from numerics.averages.panels import Measured, measured, nodes_of
 from numerics.codegen import bind, kinks
 from numerics.core.checks import Floats
@@ -220,6 +220,7 @@ class _Mean:
         expr: The expression in the loss's variable, which is h if `in_h`.
         is_of_residual: Whether all depends on the residual alone, which needs no sum over labels.
         by_powers: Whether it is at most quadratic in y, so that the moments of y given t serve.
+        jumps: Whether it is a loss with a jump or a wall, where it takes its lower value.
     """
 
     def __init__(
@@ -228,7 +229,9 @@ class _Mean:
         teacher: AnyTeacher,
         student: tuple[float, float, float],
         learning: _Learning | None,
+        jumps: bool,
     ) -> None:
+        self.jumps = jumps
         self.task, self.channel, self.learning = teacher.task, teacher.channel, learning
         self.in_h = learning.shape.is_in_h if learning else given.has(h)
         self.expr = expr = in_one_variable(given, self.task, in_h=self.in_h)
@@ -263,6 +266,10 @@ class _Mean:
 
     def _values(self, variable: Floats, labels: Any, fields: Any) -> Floats:
         found = values_at(self.kernel, variable, labels, self.deviation * fields)
+        if self.jumps and self.learning:  # Training examples can lie exactly on a jump.
+            for side in BESIDE:
+                moved = variable + side * (np.abs(variable) + np.abs(labels) + np.finfo(float).eps)
+                found[1] = np.fmin(found[1], values_at(self.kernel, moved, labels, 0.0)[1])
         return found if self.by_powers else found[:2]
 
     def _over_t(self, branches: Branches) -> Means:
@@ -325,8 +332,9 @@ def mean_of(
     if given.has(label) and not teacher.has_labels:
         raise InputError(f"{teacher} has no labels, so {given} has no mean. Use h and y.")
     learning = _Learning(*learnt, teacher) if learnt and learnt[1] else None
+    jumps = isinstance(expr, Potential) and (expr.has_wall or expr.has_jump)
     try:
-        return _Mean(given, teacher, (excess, D, intercept), learning)()
+        return _Mean(given, teacher, (excess, D, intercept), learning, jumps)()
     except _InfiniteError as error:
         if given.has(sp.oo, -sp.oo) and not math.isnan(error.args[0]):
             return float(error.args[0])

@@ -135,10 +135,11 @@ def state_evolution(
     It iterates the equations of `equilibrium`, starting from the prior.
 
     Args:
-        E, prior, ridge, penalty, **parameters: As in `message_passing`.
+        E, prior, ridge, penalty: As in `message_passing`.
         alpha: The number of examples per weight.
         steps: The number of steps.
         teacher: How examples arise. The default gives the sign of its score.
+        **parameters: Values for the free parameters of `E`.
 
     Example:
         >>> from numerics import Mixture, Teacher, state_evolution
@@ -234,11 +235,12 @@ def simulate_message_passing(
 
     Args:
         E: As in `message_passing`, or None for the teacher's own likelihood and prior.
-        teacher, prior, ridge, penalty, **parameters: As in `state_evolution`.
+        teacher, prior, ridge, penalty: As in `state_evolution`.
         alphas: Numbers of examples per weight.
         steps: For one α, measure each of so many steps, as `state_evolution` predicts them. By
             default the fixed point is measured, as ``bayes(...).reachable`` predicts it.
         dim, runs, seed, threads, progress: As in `simulate`.
+        **parameters: Values for the free parameters of `E`.
 
     Example:
         >>> from numerics import compare, simulate_message_passing, state_evolution

@@ -157,7 +157,8 @@ class Transitions(Result):
 
         Args:
             quantity: "mse", the default, or another quantity of `bayes`.
-            ax, label, **style: As for any result.
+            ax, label: As for any result.
+            **style: Options of `Axes.plot`.
         """
         quantity, curve = quantity or "mse", curve_of(self.teacher)
         marks = [mark for mark in (self.weak, self.information, self.algorithmic) if mark]

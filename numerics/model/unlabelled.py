@@ -28,8 +28,8 @@ PROBES = np.linspace(0.1, 5, 50)
 class Unlabelled(AnyTeacher):
     """Draws inputs with no label, whose score `y = w*·S/√N` has any distribution.
 
-    Across the random direction w*, with |w*|² = N, the inputs are standard normal. A student's R is
-    w·w*/N, and its `error` is its angle to w* over π.
+    Across the random direction `w*`, of length √N, the inputs are standard normal. A student's R is
+    `w·w*/N`, and its `error` is its angle to `w*` over π.
 
     Args:
         law: The distribution of y: a frozen SciPy distribution, or a `Mixture`.

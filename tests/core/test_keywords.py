@@ -85,7 +85,8 @@ def test_the_error_keeps_its_type_and_gives_advice(call, kind, advice):
     assert advice in str(caught.value)
 
 
-FORWARDING = {"numerics.tune", "numerics.asymptote"}  # The function that they are given explains.
+FORWARDING = {"numerics.tune", "numerics.asymptote", "numerics.Conditional"}
+"""The function or the family that they are given decides which keywords they take."""
 EXPORTED = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (numerics, committee)

@@ -48,6 +48,13 @@ EXAMPLES = {
         V.effective(beta=sp.oo), ALPHAS, dim=8, runs=3
     ),
     "Stabilities": lambda: example("Equilibrium").stabilities(),
+    "BayesOptimum": lambda: nm.bayes(ALPHAS),
+    "Transitions": lambda: nm.transitions(
+        teacher=nm.Teacher(weights=nm.Mixture((0.5, -1), (0.5, 1)))
+    ),
+    "MessagePassing": lambda: nm.message_passing(E, *nm.Teacher().sample(50, 100)[:2]),
+    "StateEvolution": lambda: nm.state_evolution(E, 2, steps=3),
+    "MessagePassingSimulation": lambda: nm.simulate_message_passing(E, 2, steps=3, dim=30, runs=3),
     "LeftOut": lambda: nm.batch_minimum(V, DATA.X, DATA.y).left_out,
     "TunedFit": lambda: nm.tune(nm.batch_minimum, V, DATA.X, DATA.y),
     "Inference": lambda: nm.batch_minimum(
@@ -118,7 +125,8 @@ def test_a_result_displays_plots_and_exports(name, tmp_path):
         assert np.isfinite(ax.dataLim.intervaly).all()
     dataset = result.to_xarray()
     dataset.to_netcdf(tmp_path / "result.nc")
-    assert dataset.data_vars and dataset.attrs["result"] == name
+    assert dataset.attrs["result"] == name
+    assert dataset.attrs["information"] > 1 if name == "Transitions" else dataset.data_vars
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "result.nc"), dataset)
 
 

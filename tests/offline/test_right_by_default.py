@@ -23,7 +23,7 @@ from numerics import (
 from numerics.offline import SeveralSolutionsError
 from tests.offline.random_models import Case
 from theory import Potential, catalog
-from theory.symbols import lam, y
+from theory.symbols import h, label, lam, y
 
 SQUARE, L1 = Potential(lam**2 / 2), Potential(abs(lam))
 BOX = Potential(sp.Piecewise((0, abs(lam) <= 1), (sp.oo, True)))
@@ -136,3 +136,10 @@ def test_a_loss_stands_for_its_effective_potential():
     V = catalog.logistic()
     assert equilibrium(V, 2).error == equilibrium(V.effective(beta=sp.oo), 2).error
     assert equilibrium(V, 2, beta=3).error == equilibrium(V.effective(beta=3), 2).error
+
+
+@pytest.mark.parametrize(
+    "V", [BOX, Potential(sp.Piecewise((0, abs(h - label) <= 1), (sp.oo, True)))]
+)
+def test_examples_on_either_wall_cost_nothing(V):
+    assert equilibrium(V, 3, teacher=Teacher(output=2 * y)).training_energy == 0

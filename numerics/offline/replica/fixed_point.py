@@ -79,7 +79,8 @@ class FixedPoint:
         self.example = ExampleSide(system, model, average)
         self.weight = (SphereSide if model.norm else WeightSide)(system, model)
         self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
-        self.margin = float(model.potential.support[0]) if self.has_wall else 0.0
+        losses = model.potential.for_labels() if self.has_wall else ()
+        self.margin = max((float(V.support[0]) for V in losses), default=0.0)
         self.mean_variance = float(self.modes.spectrum.mean())
         self.is_tied = structure.has_tied_intercept
         self.has_intercept = model.intercept or self.is_tied

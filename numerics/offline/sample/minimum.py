@@ -138,7 +138,7 @@ def batch_minimum(
         penalty: The cost U of each weight.
         intercept: Whether the score h = w·S/√N + b has a b, which bears no ridge or penalty.
             If a whole interval of b is equally good, its middle is returned.
-        norm: A value at which |w|/√N is held, in place of the ridge. Without `start`, the result
+        norm: Holds `|w|/√N` at this value, in place of the ridge. Without `start`, the result
             is the lowest minimum from up to seven starts, for any V.
         task: For a V in λ: "classification", with λ = σh for labels σ = ±1, or "regression", with
             λ = h − y.

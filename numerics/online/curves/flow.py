@@ -8,6 +8,7 @@ import numpy as np
 from scipy.integrate import LSODA
 
 from numerics.averages import Averager, Averages
+from numerics.averages.losses import require_square_mean
 from numerics.core.checks import Floats
 from numerics.core.ode import Method, Outcome, integrate
 from numerics.core.runs import progress_bar
@@ -95,6 +96,8 @@ class Flow(ABC):
         scenario, (excess, D, x) = self.scenario, self.initial()
         if scenario.cannot_start():
             raise never_moves(scenario)
+        if self.rate:
+            require_square_mean(scenario.rule.potential)
         mean = self.average.means(excess, BESIDE_KINK if self.rate and not D else D, x)
         drift, diffusion = mean.yF, mean.FF
         if not diffusion:

@@ -120,7 +120,7 @@ def one_step(form: LocalForm, *, rough: bool = False) -> Step:
         # Scaled to equal ridges, these columns count only by their span.
         (span,) = qr((rows[:, held] / np.sqrt(ridges[held])).T, mode="r")
         rows = np.hstack([span[: len(rows)].T, rows[:, ~held]])
-        ridges = 1.0 * (np.arange(rows.shape[1]) < len(rows))
+        ridges = (np.arange(rows.shape[1]) < len(rows)).astype(float)
     own = leverages(rows, inverse_root(rows, curvatures, ridges))
     return step(form.stabilities, form.forces, curvatures, own)
 
