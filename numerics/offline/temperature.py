@@ -123,8 +123,9 @@ def effective_temperature(
     progress: bool = True,
     **parameters: float,
 ) -> EffectiveTemperature:
-    """Solve 1/β = ηα⟨ε²⟩, with ε = −V′/2 averaged in the equilibrium at that β and ridge 0.
+    """Find the temperature at which an equilibrium matches the noise of long training.
 
+    It solves 1/β = ηα⟨ε²⟩, with ε = −V′/2 averaged in the equilibrium at that β and ridge 0.
     It describes the stationary means of `train` with `Sitewise` selection as N → ∞ (LO eq. 10).
     If V is steep enough to give two solutions, this is the colder. The hotter is the threshold
     beyond which the noise feeds on itself.

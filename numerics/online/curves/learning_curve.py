@@ -97,7 +97,7 @@ def learning_curve(
     progress: bool = True,
     **parameters: Any,
 ) -> LearningCurve:
-    """Predict what `simulate` measures, in the limit N → ∞.
+    """Predict the error of N weights after one pass through αN examples, as N → ∞.
 
     With a scalar covariance x, and with ⟨·⟩ over a fresh example, the equations are::
 

@@ -55,8 +55,9 @@ def learn(
     progress: bool = True,
     **parameters: Any,
 ) -> Posterior:
-    """Learn the rows S of `X` in order, from ŵ = 0 and C̃ = I/ridge (CO eqs. 13-14 and 18-19).
+    """Fit a linear model in one pass under any loss, with the uncertainty of its weights.
 
+    The rows S of `X` are learnt in order, from ŵ = 0 and C̃ = I/ridge (CO eqs. 13-14 and 18-19).
     With t = σ ŵ·S/√N, x = S·C̃S/N, F = −∂E/∂t and K = ∂²E/∂t², each example does::
 
         ŵ += σF C̃S/√N,    C̃ −= K (C̃S)(C̃S)ᵀ/N.

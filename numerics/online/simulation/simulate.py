@@ -85,7 +85,7 @@ def simulate(
     progress: bool = True,
     **parameters: Any,
 ) -> Simulation:
-    """Let `runs` students of `dim` weights learn, each from its own teacher and examples.
+    """Measure the error of one pass, in several runs that each have their own examples.
 
     It takes the arguments of `learning_curve`, and measures what that predicts.
 
