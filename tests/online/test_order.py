@@ -52,7 +52,7 @@ def test_a_sorted_stream_is_learnt_well_or_refused(loss, covariance, bias, offse
 
     shuffled = stream(loss, X, y, 3, **options)
     try:
-        assert cost(stream(loss, X[order], y[order], 8, **options)) < 1.25 * cost(shuffled)
+        assert cost(stream(loss, X[order], y[order], 8, **options)) < 1.06 * cost(shuffled)
     except OrderError as error:
         assert "Shuffle" in str(error)
         assert offset or intercept or loss == "huber"  # Centred classes may come in any order.
@@ -72,3 +72,12 @@ def test_a_fit_that_is_nearly_exact_is_not_refused():
     y = X @ np.ones(10) / np.sqrt(10)
     post = stream("huber", X[np.argsort(y)], np.sort(y), 1)
     assert np.abs(post.weights - 1).max() < 0.02
+
+
+@pytest.mark.parametrize("rare", [4, 8])
+def test_a_few_examples_of_a_rare_class_at_the_end_are_a_trend(rare):
+    X, y = examples("logistic", offset=0, size=500)[0], np.repeat([-1.0, 1.0], [500 - rare, rare])
+    with pytest.raises(OrderError):
+        stream("hinge", X, y, 1, intercept=True)
+    for seed in range(20):
+        stream("hinge", X, np.random.default_rng(seed).permutation(y), 1, intercept=True)

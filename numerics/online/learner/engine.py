@@ -32,7 +32,7 @@ from numerics.online.learner.denoiser import NO_RIDGE, denoiser_of, first_respon
 from numerics.online.learner.diagonal import learn_diagonal
 from numerics.online.learner.intercept import NO_INTERCEPT, Intercept, first_site, most_typical
 from numerics.online.learner.mixture import Parts
-from numerics.online.learner.order import Order
+from numerics.online.learner.order import Order, allowed_drift
 from numerics.online.learner.step import NO_VARIANCE, SHIFT, UNDAMPED, UPDATE, Batch, Damping, Trace
 from numerics.online.learner.walls import Violations, allowed_range, first_overrun, free_range
 from numerics.online.rules import is_stuck_at_zero
@@ -256,12 +256,9 @@ class Engine:
         """Raise the errors that only the examples as a whole can show."""
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
-        memory, potential = self.memory, self.rule.potential
-        order = memory.order if self.strict else None
-        if order and order.is_harmful(self.weights, memory.intercept, self.task):
-            shapes = [V.pieces for V in potential.for_labels()]
-            is_quadratic = all(len(pieces) == 1 and pieces[0].is_quadratic for pieces in shapes)
-            if not (is_quadratic and self.kind == "full"):  # That is exact.
+        if self.strict and (order := self.memory.order) and order.has_trend():
+            most_drift = allowed_drift(self.rule.potential, self.task, self.kind)
+            if order.is_harmful(self.weights, self.memory.intercept, most_drift):
                 raise OrderError.at(self.count - 1)
 
     def _explain(self, failed: Trace, label: float) -> NoReturn:

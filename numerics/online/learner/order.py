@@ -14,17 +14,19 @@ from numerics.core.checks import Floats
 from numerics.model.task import CLASSIFICATION, REGRESSION
 from numerics.online.learner.intercept import Intercept
 from numerics.online.learner.step import Trace
+from numerics.sides.penalty import corners_of
+from theory import Potential
 
 BEYOND_CHANCE = 5.5
 """Shuffled labels have a trend of so many standard errors with a probability of about 4·10⁻⁸."""
 
-MOST_DRIFT = 0.6
-"""In units of Σ|F|/Σ|K|, the distance over which F changes by its own size. With centred columns
-and no intercept, sorted classes drift by under 0.1. With an intercept they drift by about 5."""
+MOST_DRIFT = {REGRESSION: 0.1, CLASSIFICATION: 0.3}
+"""In units of Σ|F|/Σ|K|, the distance over which F changes by its own size. Up to here, a sorted
+stream has about the test loss of a shuffled one. Sorted classes drift by about 0.05 with centred
+columns, and by about 5 with an intercept."""
 
-LEAST_DRIFT = {REGRESSION: 0.15, CLASSIFICATION: 0.4}
-"""In deviations of the scores. A smaller drift does no harm, even where F is tiny, as in a fit
-that is nearly exact."""
+LEAST_DRIFT = 0.01
+"""In deviations of the scores. Less does no harm even where F is tiny, as in a nearly exact fit."""
 
 ONE, INDEX, LABEL, SCORE, FORCE, CURVATURE = range(6)
 """What is noted of each example. The last two are |F| and |K|."""
@@ -53,18 +55,44 @@ class Order(NamedTuple):
         products = self.products + entries[:FORCE].dot(entries.T)
         return Order(products, self.inputs + entries[ONE].dot(inputs), origin)
 
-    def is_harmful(self, weights: Floats, intercept: Intercept, task: str) -> bool:
-        """Whether the labels rose or fell beyond chance, and this fit has drifted with them."""
-        products = self.products.tolist()
-        sums, count = products[ONE], products[ONE][ONE]
+    def is_harmful(self, weights: Floats, intercept: Intercept, most_drift: float) -> bool:
+        """Whether this fit has carried the scores too far from where they were on arrival."""
+        sums, count = self.products[ONE], self.products[ONE, ONE]
+        now = intercept.fields(self.inputs / count, weights) - self.origin
+        drift = abs(now - sums[SCORE] / count)
+        deviation = math.sqrt(abs(self._scatter(SCORE, SCORE))) / count
+        is_far = drift * sums[CURVATURE] > most_drift * sums[FORCE]
+        return bool(is_far and drift > LEAST_DRIFT * deviation)
 
-        def scatter(first: int, second: int) -> float:
-            return count * products[first][second] - sums[first] * sums[second]
+    def _scatter(self, first: int, second: int) -> float:
+        """The covariance of two entries, times the square of the count."""
+        item = self.products.item
+        return item(ONE, ONE) * item(first, second) - item(ONE, first) * item(ONE, second)
 
-        by_chance = BEYOND_CHANCE**2 * scatter(INDEX, INDEX) * scatter(LABEL, LABEL)
-        if not (count - 1) * scatter(INDEX, LABEL) ** 2 > by_chance > 0:
+    def has_trend(self) -> bool:
+        """Whether the labels correlate with their positions beyond chance."""
+        item, scatter = self.products.item, self._scatter
+        count, total, squares = item(ONE, ONE), item(ONE, LABEL), item(LABEL, LABEL)
+        if not (scale := scatter(INDEX, INDEX) * scatter(LABEL, LABEL)) > 0:
             return False
-        now = intercept.fields(np.divide(self.inputs, count), weights) - self.origin
-        drift, deviation = abs(now - sums[SCORE] / count), math.sqrt(abs(scatter(SCORE, SCORE)))
-        is_far = drift * sums[CURVATURE] > MOST_DRIFT * sums[FORCE]
-        return bool(is_far and drift > LEAST_DRIFT[task] * deviation / count)
+        z2 = (count - 1) * scatter(INDEX, LABEL) ** 2 / scale
+        if z2 and squares == -2 * self.origin * total:  # The labels are ±1.
+            # A rare class can lie no further out than the end, so z is far from normal. This is
+            # Chernoff's bound for the mean u of its positions, which are uniform in (−1, 1).
+            others = total**2 / squares
+            u2 = z2 / (3 * min(others, count - others))
+            z2 *= (1 - 2 * math.log1p(-u2) / u2) / 3
+        return z2 > BEYOND_CHANCE**2
+
+
+def allowed_drift(V: Potential, task: str, covariance: str) -> float:
+    """How far a fit may drift.
+
+    A full covariance keeps V's whole second order. That is exact for a parabola, and holds twice
+    as far as usual for any V without kinks.
+    """
+    shapes = V.for_labels()
+    if covariance != "full" or any(map(corners_of, shapes)):
+        return MOST_DRIFT[task]
+    is_parabola = all(len(each.pieces) == 1 and each.pieces[0].is_quadratic for each in shapes)
+    return math.inf if is_parabola else 2 * MOST_DRIFT[task]
