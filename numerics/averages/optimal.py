@@ -18,7 +18,8 @@ from numerics.model.outputs import LinearOutputs
 from numerics.model.smoothing import Smoothable
 from theory.errors import ConvergenceError
 
-TOLERANCE = 1e-8
+TOLERANCE = 1e-7
+"""For a pessimistic estimate of the error. The averages keep eight digits."""
 LEAST_PROBABILITY = 1e-290
 MOST_DEVIATIONS = 40.0
 """F·√gap is at most this, or Z would underflow."""

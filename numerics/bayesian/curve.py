@@ -5,6 +5,8 @@ exactly (g = ∞) can each be one more.
 """
 
 import math
+from bisect import bisect_left, insort
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -32,9 +34,13 @@ NO_GAP = 1e-20
 """This share of T stands for the T − q = 0 of exact recovery."""
 SHORT_STEP, LONG_STEP, BEND = 0.5, 3.0, 0.1
 """The steps in ln g. They grow where the slope of ln α changes by less than `BEND` in one."""
+STEEP = 6.0
+"""They shrink where x falls faster than this power of g."""
 ROUNDING = 1e-6
 """A smaller relative change of α is no turn of the curve."""
-TOLERANCE = 1e-10
+TOLERANCE = 1e-8
+NEIGHBOURS, MOST_POINTS = 8, 100
+"""A solution is interpolated between so many points, and may need so many new ones."""
 
 
 class Point(NamedTuple):
@@ -52,12 +58,46 @@ class Point(NamedTuple):
         return self.of_weights + alpha * self.of_example
 
 
+POSITIVE = 4
+"""The first so many entries of a `Point` are interpolated by their logarithms."""
+
+
 class Branch(NamedTuple):
     """The stable solutions from α = `low` to `high`. A single point is one for all those α."""
 
     low: float
     high: float
     points: list[Point]
+
+
+class _Interpolant:
+    """Newton's polynomial in u = ln g, through the points on either side of an index.
+
+    SciPy's interpolators take about as long as a new point does, and give no estimate of the error.
+    """
+
+    def __init__(self, known: list[Point], index: int) -> None:
+        nearest = sorted(range(len(known)), key=lambda i: abs(i - index + 0.25))[:NEIGHBOURS]
+        terms = np.array([known[i] for i in nearest])
+        terms[:, :POSITIVE] = np.log(terms[:, :POSITIVE])
+        self.nodes, self.terms = terms[:, 0].copy(), terms
+        for k in range(1, len(terms)):
+            terms[k:] = (terms[k:] - terms[k - 1]) / (self.nodes[k:, None] - self.nodes[k - 1])
+        self._of_alpha = list(zip(self.nodes.tolist(), terms[:, 1].tolist(), strict=True))[::-1]
+
+    def log_alpha(self, u: float) -> float:
+        total = 0.0
+        for node, term in self._of_alpha:
+            total = term + (u - node) * total
+        return total
+
+    def point(self, u: float) -> Point | None:
+        """The solution there, or None if the last term shows that the points are too far apart."""
+        factors = np.append(1.0, np.cumprod(u - self.nodes[:-1]))
+        values = factors @ self.terms
+        if np.any(abs(factors[-1] * self.terms[-1]) > TOLERANCE * np.maximum(abs(values), 1)):
+            return None
+        return Point(*np.exp(values[:POSITIVE]).tolist(), *values[POSITIVE:].tolist())
 
 
 class Curve:
@@ -71,14 +111,13 @@ class Curve:
         self._examples = of_system(bayes.example_side, bayes.system(), "g FF mean_E")
         self.free = sum(share for share, law in self.prior.parts if np.ptp(law.support()))
         """The share of the weights that have a density."""
-        self.at = lru_cache(maxsize=1024)(self._at)
         self.origin = self.at(0.0)
         first = self.at(FAINT * self.modes.spectrum.mean() / self.weight.top / self.origin.x)
         self.weak = self._weak(first)
         self.points = self._with_turns(self._trace(first))
         self.branches = self._branches()
 
-    def _at(self, g: float) -> Point:
+    def at(self, g: float) -> Point:
         """The solution at one g. With R = T and no drift, the conjugates have m = k."""
         at = self.weight.nodes(Conjugates(self.modes.variance, 0.0, g, g))
         q, x, of_weights = map(float, self._weights(g, at.share, at.s, at.w, at.c, at.free_energy))
@@ -95,7 +134,7 @@ class Curve:
             # A power law ends in a bend that grows at most as fast as g.
             straight = math.log(BEND / (abs(slope - earlier) + ROUNDING)) / 2
             fall = math.log(last.x / point.x) / step
-            step = max(SHORT_STEP, min(straight, 2 * step, LONG_STEP)) / max(1.0, fall / 3)
+            step = max(SHORT_STEP, min(straight, 2 * step, LONG_STEP)) / max(1.0, fall / STEEP)
         return points
 
     def _with_turns(self, points: list[Point]) -> list[Point]:
@@ -112,16 +151,34 @@ class Curve:
         for index in range(1, len(kept) - 1):
             before, point, after = kept[index - 1 : index + 2]
             if (point.alpha > before.alpha) == (point.alpha > after.alpha):
-                kept[index] = self._turn(before, after, is_top=point.alpha > before.alpha)
+                kept[index] = self._turn(list(kept), index)
         return kept
 
-    def _turn(self, before: Point, after: Point, *, is_top: bool) -> Point:
-        sign = -1 if is_top else 1
-        found = minimize_scalar(
-            lambda u: sign * self.at(math.exp(u)).alpha,
-            bounds=np.log([before.g, after.g]),
+    def _turn(self, known: list[Point], index: int) -> Point:
+        """The extremum of α between the neighbours of one point."""
+        before, point, after = known[index - 1 : index + 2]
+        sign = -1 if point.alpha > before.alpha else 1
+
+        def locate() -> tuple[_Interpolant, float]:
+            inner = range(known.index(before) + 1, known.index(after))
+            best = min(inner, key=lambda i: sign * known[i].alpha)
+            near, bounds = _Interpolant(known, best), np.log([known[best - 1].g, known[best + 1].g])
+            return near, minimize_scalar(lambda u: sign * near.log_alpha(u), bounds=bounds).x
+
+        return self._refined(known, locate)
+
+    def _refined(
+        self, known: list[Point], locate: Callable[[], tuple[_Interpolant, float]]
+    ) -> Point:
+        """Add a point to `known` wherever `locate` points, until interpolation is accurate there."""
+        for _ in range(MOST_POINTS):
+            near, u = locate()
+            if point := near.point(u):
+                return point
+            insort(known, self.at(math.exp(u)))
+        raise ConvergenceError(
+            f"The Bayes equations are too rough near g = {math.exp(u):.3g}. Smooth the teacher."
         )
-        return self.at(math.exp(found.x))
 
     def _weak(self, first: Point) -> float | None:
         """α(g → 0). It is zero if each example tells something to a student who knows nothing."""
@@ -153,8 +210,7 @@ class Curve:
             return [*found[:-1], Branch(found[-1].low, math.inf, [*found[-1].points, exact])]
         return [*found, Branch(low, math.inf, [exact])]
 
-    def on(self, branch: Branch, alpha: float) -> Point:
-        """A branch's solution at one α."""
+    def _on(self, branch: Branch, alpha: float, known: list[Point]) -> Point:
         index = int(np.searchsorted([point.alpha for point in branch.points[:-1]], alpha))
         is_beyond = branch.points[index].g == math.inf
         if index and is_beyond and self.free:  # Only on atoms does x vanish faster than a power.
@@ -164,23 +220,38 @@ class Curve:
             )
         if not index or is_beyond:
             return branch.points[index]
-        low, high = (point.g for point in branch.points[index - 1 : index + 1])
-        g = brentq(lambda g: self.at(g).alpha - alpha, low, high, xtol=1e-300, rtol=TOLERANCE)
-        return self.at(g)
+        low, high = branch.points[index - 1 : index + 1]
+        if not low.g:  # So near to the origin, g is proportional to α.
+            return self.at(high.g * alpha / high.alpha)
 
-    def solutions(self, alpha: float) -> list[Point]:
-        """The stable solutions at one α. Message passing stops at the first."""
-        return [self.on(each, alpha) for each in self.branches if each.low <= alpha <= each.high]
+        def locate() -> tuple[_Interpolant, float]:
+            span = bisect_left(known, low) + 1, bisect_left(known, high)
+            index = bisect_left(known, alpha, *span, key=lambda point: point.alpha)
+            near, goal = _Interpolant(known, index), np.log(alpha)
+            above, below = near.nodes[:2]
+            if near.log_alpha(below) >= goal:  # It is that point, but for rounding.
+                return near, below
+            return near, brentq(lambda u: near.log_alpha(u) - goal, below, above, xtol=1e-14)
+
+        return self._refined(known, locate)
+
+    def solutions(self, alpha: float, known: list[Point]) -> list[Point]:
+        """The stable solutions at one α. Message passing stops at the first.
+
+        `known` starts as a copy of `points`. It grows, which makes later α cheaper.
+        """
+        branches = (each for each in self.branches if each.low <= alpha <= each.high)
+        return [self._on(branch, alpha, known) for branch in branches]
 
     def jump(self) -> tuple[float, float] | tuple[None, None]:
         """The α from which the last branch is the optimum, and that from which it is alone."""
         *earlier, last = self.branches
         if not earlier or last.low == self.weak:  # One branch, or one that rises from g = 0.
             return None, None
-        alone = max(branch.high for branch in earlier)
+        alone, known = max(branch.high for branch in earlier), list(self.points)
 
         def lead(alpha: float) -> float:
-            *others, own = (point.entropy(alpha) for point in self.solutions(alpha))
+            *others, own = (point.entropy(alpha) for point in self.solutions(alpha, known))
             return own - max(others)
 
         if lead(last.low) >= 0:

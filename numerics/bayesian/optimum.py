@@ -110,8 +110,9 @@ def bayes(alphas: ArrayLike, *, teacher: AnyTeacher | None = None) -> BayesOptim
     """
     teacher, alphas = as_teacher(teacher), checks.grid("alphas", alphas)
     curve, first, best = curve_of(teacher), [], []
+    known = list(curve.points)
     for alpha in alphas.tolist():
-        found = curve.solutions(alpha)
+        found = curve.solutions(alpha, known)
         first.append(found[0])
         best.append(found[np.argmax([point.entropy(alpha) for point in found])])
     return replace(_of_points(teacher, alphas, best), reachable=_of_points(teacher, alphas, first))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from theory.symbols import h, label
 
 KEPT_DRAWS = 8
 """How many draws of each Gibbs chain are kept for the means over the training examples."""
+EXACT_FIT = 1e-20
+"""A squared error below this share of the teacher's variance is the solver's rounding."""
 
 
 @public
@@ -134,10 +136,11 @@ class EquilibriumSimulation(FullFit, RunErrors):
 
     def declaration(self) -> Declaration:
         own = ("free_energy", "support") if self.rule.beta is sp.oo else ("x",)
-        return self._declaration_with(
+        declared = self._declaration_with(
             *self._declare("error", "test_error", "R", "q", "training_energy"),
             *self._declare("gibbs_error", "Q", "mse", "intercept", *own, table=False),
         ).adding(**self._named("dim", "runs", "seed"))
+        return replace(declared, resolution=EXACT_FIT * float(np.nan_to_num(self.T).max()))
 
 
 def simulate_equilibrium(

@@ -45,8 +45,8 @@ ON_CORNER, AT_REST = 1e-6, 1e-10
 """A weight that does not respond is held by a corner within this share of its t′, or this near."""
 FARTHEST_KINK = 12.0
 """The range reaches past a kink within this many deviations, since all weights may lie on it."""
-LAW_TOLERANCE = 1e-7
-"""For the pessimistic estimate of the error over a tabulated law. The means keep ten digits."""
+TOLERANCE = 1e-7
+"""For the pessimistic estimate of a quadrature's error. The means keep ten digits."""
 LEAST_DEVIATION = 1e-12
 """Such a law needs a noise above zero."""
 NARROW = 0.05
@@ -120,11 +120,17 @@ class _Penalty(NamedTuple):
     positions: Floats
     slopes: Floats
     is_quadratic: bool
+    beta: float
     has_curvature: bool = True
 
     def kinks(self, x: Floats) -> Floats:
         """Those t′, on a line for each x′."""
         return self.positions + x[:, None] * self.slopes
+
+    def at(self, x: Floats) -> Loss:
+        """The same at one x′ for each branch."""
+        blur = math.sqrt(x.min() / self.beta)
+        return Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur)
 
 
 def _normal_between(low: float, high: float) -> tuple[float, float, float]:
@@ -190,7 +196,7 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
         cuts[:, -1] = np.maximum(cuts[:, -1], reach)
         cuts[:, 0] = -cuts[:, -1]
         branches = Branches(_standard_normal, cuts, width, centre, size=x.size)
-        rule = kernel_rule(Loss(penalty.kernel, x, kinks, penalty.has_curvature), branches)
+        rule = kernel_rule(penalty.at(x), branches, TOLERANCE)
         group, t, E, F, _, ratio, weight = rule[:7]
         z, jump = np.nan_to_num(rule.along / weight), rule.jump
     # Given t′, the teacher's weight is normal again.
@@ -221,7 +227,8 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
     finite = np.isfinite(slopes)
     is_quadratic = penalty.beta is sp.oo and U.is_convex
     is_quadratic &= all(p.is_wall or p.is_quadratic for p in U.pieces)
-    compiled = _Penalty(bind(penalty), np.repeat(points, 2)[finite], slopes[finite], is_quadratic)
+    kinks = np.repeat(points, 2)[finite], slopes[finite]
+    compiled = _Penalty(bind(penalty), *kinks, is_quadratic, float(penalty.beta))
     return compiled, np.array(corners_of(U) if penalty.beta is sp.oo else [])
 
 
@@ -293,9 +300,8 @@ class PenaltyDenoiser:
 
     def _over_other_law(self, law: Noise, fields: Fields) -> _Rule:
         """The rule for the parts of the law of w* that are not normal."""
-        deviations, penalty = np.maximum(fields.deviation, LEAST_DEVIATION), self.penalty
-        loss = Loss(penalty.kernel, fields.x, penalty.kinks(fields.x), penalty.has_curvature)
-        at = kernel_rule(loss, Branches.of_sum(law.law, fields.pull, deviations), LAW_TOLERANCE)
+        deviations, loss = np.maximum(fields.deviation, LEAST_DEVIATION), self.penalty.at(fields.x)
+        at = kernel_rule(loss, Branches.of_sum(law.law, fields.pull, deviations), TOLERANCE)
         mode, weight = at.branch, np.where(at.weight > 0, at.weight, 1.0)
         truth, share = at.along / weight, self.other_share * self.shares[mode] * at.weight
         where = share, self.spectrum[mode], truth, at.along_along / weight - truth**2
@@ -311,7 +317,8 @@ class PriorDenoiser(PenaltyDenoiser):
         ends = np.unique([part.law.support() for part in parts_of(law)])
         ends = ends[np.isfinite(ends)]
         points = np.append(ends, (ends[:-1] + ends[1:]) / 2)
-        return _Penalty(kernel, points, -self.ridge * points, False, False), np.empty(0)
+        kinks = points, -self.ridge * points
+        return _Penalty(kernel, *kinks, False, float(beta), has_curvature=False), np.empty(0)
 
     def has_jump(self, fields: Fields) -> bool:
         """At a finite β, the mean weight is smooth."""

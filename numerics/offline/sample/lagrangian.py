@@ -279,10 +279,10 @@ class Lagrangian:
         rounding = self._rounding(point.weights, tight=True)
         if not np.all(excess <= times(self.rows.magnitudes.T, slack + rounding * curvatures)):
             return False
-        if not self.ridge.any() and np.all(forces <= rounding * curvatures):
-            return True  # Every row is at its own minimum, which leaves the Hessian singular.
         work = forces @ (np.abs(point.fields - shifts) + self.offset)
         noise = curvatures @ (rounding + ROUNDING * np.abs(shifts)) ** 2 + ENERGY_ROUNDING * work
+        if not self.ridge.any() and np.sum(forces**2 / curvatures, where=forces > 0) <= noise:
+            return True  # Every row is at its own minimum, which leaves the Hessian singular.
         is_least = bool(gradient @ self.hessian.last(gradient) <= noise)
         self.hessian.is_collinear |= not is_least
         return is_least
