@@ -71,6 +71,7 @@ class Potential(PiecewiseSmooth, Displayed):
     """
 
     __module__ = "theory"
+    _origin = None  # `effective` passes it on, if `EffectivePotential.subs` made this V.
 
     def __init__(self, expr: Any, variable: sp.Symbol | None = None) -> None:
         expr = spelling.as_loss(spelling.expression("A potential", expr), variable)
@@ -213,7 +214,7 @@ class Potential(PiecewiseSmooth, Displayed):
         Args:
             beta: The inverse temperature β: a positive number, a symbol or `sp.oo`.
         """
-        return EffectivePotential(self, beta)
+        return EffectivePotential(self, beta, self._origin)
 
     @property
     def variables(self) -> tuple[sp.Symbol, ...]:
@@ -498,7 +499,10 @@ class EffectivePotential(Displayed):
         own = {p: value for p, value in chosen.items() if p in self.potential.parameters}
         general, settings = self.origin or (self.potential, self.potential.parameters)
         origin = general, tuple(setting.xreplace(chosen) for setting in settings)
-        return EffectivePotential(self.potential.subs(own), self.beta.xreplace(chosen), origin)
+        potential = self.potential.subs(own)
+        if own:
+            vars(potential)["_origin"] = origin
+        return EffectivePotential(potential, self.beta.xreplace(chosen), origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EffectivePotential, (self.potential, self.beta, self.origin)

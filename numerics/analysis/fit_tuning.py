@@ -24,6 +24,7 @@ from numerics.offline.potential_values import kernel_of
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular
+from numerics.offline.sample.solved import TRIAL_ACCURACY
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError
 
@@ -33,7 +34,7 @@ LEVEL, SETTLED = 1e-3, 0.1
 """It also ends at a step that changes this share of the quantity and of its range, or less."""
 ROUNDING = 1e-5
 """Trials whose quantities differ by a smaller share are equal."""
-PRECISION = 0.03
+PRECISION = 0.1
 """In decades. A trial that is nearer to the best one would tell nothing new."""
 REFINEMENTS = 3
 """The most trials between the decades. The quantity is flat there, and has sampling error."""
@@ -144,12 +145,13 @@ class _Search:
         self.is_checked = fit.problem.objective.loss.has_corners
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
 
-    def fitted(self, values: dict[str, float]) -> BatchMinimum:
+    def fitted(self, values: dict[str, float], accuracy: float = 0.0) -> BatchMinimum:
         V, options = self.model.arguments(values)
         prior = Prior.checked(options.get("ridge", self.fit.ridge), options.get("penalty"))
-        model = self.fit.problem.objective.model
-        wanted = replace(model, loss=_loss(V).effective(beta=sp.oo), prior=prior)
-        return self.fit if wanted == model else refit(self.fit, wanted)
+        known = self.fit.problem.objective
+        wanted = replace(known.model, loss=_loss(V).effective(beta=sp.oo), prior=prior)
+        is_known = wanted == known.model and known.accuracy <= accuracy
+        return self.fit if is_known else refit(self.fit, wanted, accuracy)
 
     def measured(self, fit: BatchMinimum, left_out: LeftOut) -> float:
         objective = fit.problem.objective
@@ -164,7 +166,7 @@ class _Search:
 
     def trial(self, values: dict[str, float]) -> _Trial:
         try:
-            fit = self.fit if self.path else self.fitted(values)
+            fit = self.fit if self.path else self.fitted(values, TRIAL_ACCURACY)
             require_regular(objective := fit.problem.objective)
             if self.path:
                 left_out = LeftOut.of(objective, self.path(values["ridge"]))
@@ -253,7 +255,7 @@ def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:
     if np.ptp(form.curvatures) or not (curvature := form.curvatures[0]):
         return None
     offsets, intercept = objective.examples.offsets, objective.model.intercept
-    inputs = form.matrix[:, : objective.dim] * signs[:, None]
+    inputs = form.rows.matrix[:, : objective.dim] * signs[:, None]
     if intercept:
         inputs -= inputs.mean(axis=0)
     targets = signs * (form.stabilities + form.forces / curvature - offsets)

@@ -102,14 +102,21 @@ class Tunable:
             if "rate" in given and "rate" not in of_rule:
                 rule = replace(rule, rate=_with_size(rule.rate, given["rate"]))
         else:
-            rule = rule.subs(of_rule)
+            rule = _with_values(rule, of_rule)
             if "beta" in given and "beta" not in of_rule and isinstance(rule, EffectivePotential):
                 rule = replace(rule, beta=given["beta"])
-        return rule, self.penalty.subs(of_penalty) if of_penalty else self.penalty
+        return rule, _with_values(self.penalty, of_penalty)
 
 
 def _symbols(formula: Any) -> dict[str, sp.Symbol]:
     return {symbol.name: symbol for symbol in getattr(formula, "parameters", ())}
+
+
+def _with_values(formula: Any, values: Mapping[str, float]) -> Any:
+    """`subs`, by way of an effective potential, whose compiled code serves all values."""
+    if isinstance(formula, Potential):
+        return formula.effective().subs(values).potential
+    return formula.subs(values) if values else formula
 
 
 def _with_size(schedule: Any, size: float) -> Any:

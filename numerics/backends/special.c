@@ -139,7 +139,7 @@ static inline Results wright_omega(double z) {
     if (z < -40.0) return (Results) {{exp(z)}};
     double w = logistic(z).at[0];
     w *= 1.0 - log1p(w) / (2.0 + w);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 2; i++) {
         const double step = (z > 0.0 ? z - log(w) - w : log(exp(z) / w) - w) / (1.0 + w);
         w += w * step / (1.0 - 0.5 * step / (1.0 + w));
     }

@@ -170,7 +170,7 @@ class Curve:
     def _refined(
         self, known: list[Point], locate: Callable[[], tuple[_Interpolant, float]]
     ) -> Point:
-        """Add a point to `known` wherever `locate` points, until interpolation is accurate there."""
+        """Add points to `known` where `locate` says, until interpolation is accurate there."""
         for _ in range(MOST_POINTS):
             near, u = locate()
             if point := near.point(u):

@@ -17,6 +17,8 @@ LEAST_FREEDOM = 1e-12
 """A row's curvature times its leverage stays this far below 1, which rounding could pass."""
 KEPT_DIGITS = 0.6
 """A Gram matrix is used if its inverse keeps this share of the digits of its precision."""
+BLOCK_ENTRIES, LEAST_BLOCK = 2**16, 512
+"""The entries in a block of rows, and the rows that BLAS needs for its full speed."""
 
 
 class Step(NamedTuple):
@@ -38,31 +40,54 @@ def _is_resolved(condition: float, dtype: np.dtype) -> bool:
     return bool(0 < condition < np.finfo(dtype).eps ** (KEPT_DIGITS - 1))
 
 
-def inverse_root(rows: Floats, curvatures: Floats, ridges: Floats) -> Floats:
-    """The upper triangle W with WWᵀ = H⁻¹. Rows in single precision halve the work."""
+def _blocks(rows: Floats) -> list[slice]:
+    """Stretches of rows that fit the processor's cache. A copy of all would cost as much again."""
+    size = max(BLOCK_ENTRIES // rows.shape[1], LEAST_BLOCK)
+    return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+
+def gram(rows: Floats, curvatures: Floats) -> Floats:
+    """The upper triangle of rowsᵀ·diag(curvatures)·rows, in the precision of the rows."""
+    if curvatures.min(initial=0) < 0:
+        return (rows.T * curvatures) @ rows
+    roots = np.sqrt(curvatures).astype(rows.dtype)[:, None]
     # Curvatures near the end of the precision's range would only slow the products down.
-    is_felt = curvatures > np.sqrt(np.finfo(rows.dtype).tiny) * curvatures.max()
-    weighted = rows * np.sqrt(curvatures * is_felt).astype(rows.dtype)[:, None]
-    hessian = weighted.T @ weighted
+    roots[roots < np.finfo(rows.dtype).tiny ** 0.25 * roots.max(initial=0)] = 0.0
+    total, add = np.zeros((rows.shape[1],) * 2, rows.dtype), get_blas_funcs("syrk", [rows])
+    for block in _blocks(rows):
+        add(1.0, (rows[block] * roots[block]).T, 1.0, total.T, lower=1, overwrite_c=1)
+    return total
+
+
+def inverse_root(
+    rows: Floats, curvatures: Floats, ridges: Floats, known: Floats | None = None
+) -> Floats:
+    """The upper triangle W with WWᵀ = H⁻¹. Their `gram` may be `known`.
+
+    Rows in single precision halve the work.
+    """
+    hessian = gram(rows, curvatures) if known is None else known.copy()
     hessian.flat[:: len(ridges) + 1] += ridges
     cholesky, invert = get_lapack_funcs(("potrf", "trtri"), [hessian])
-    factor, has_failed = cholesky(hessian.T)
+    factor, has_failed = cholesky(hessian.T, lower=1)
     if not has_failed:
-        root = invert(factor)[0]
+        root = invert(factor, lower=1, overwrite_c=1)[0].T
         if _is_resolved(np.max(np.einsum("ij,ij->i", root, root) * hessian.diagonal()), rows.dtype):
             return root
     if rows.dtype != float:
         return inverse_root(rows.astype(float), curvatures, ridges)
     # QR tells nearly equal columns apart, and a trace of a ridge holds those that are equal.
     trace = LEAST_FREEDOM * np.sqrt(np.where(hessian.diagonal(), hessian.diagonal(), 1.0))
+    weighted = rows * np.sqrt(curvatures)[:, None]
     (factor,) = qr(np.vstack([weighted, np.diag(np.sqrt(ridges) + trace)]), mode="r")
     return invert(factor[: len(ridges)])[0]
 
 
 def leverages(rows: Floats, root: Floats) -> Floats:
     """The leverage of each row, from the `inverse_root` of H."""
-    whitened = get_blas_funcs("trmm", [root])(1.0, root, rows.T, trans_a=1)
-    return np.einsum("ij,ij->j", whitened, whitened).astype(float)
+    multiply = get_blas_funcs("trmm", [root])
+    whitened = (multiply(1.0, root.T, rows[block].T, lower=1) for block in _blocks(rows))
+    return np.concatenate([np.einsum("ij,ij->j", each, each) for each in whitened], dtype=float)
 
 
 class Axes(NamedTuple):

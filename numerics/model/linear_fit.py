@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from numerics.codegen.equations import by_keyword
 from numerics.core.checks import Floats
-from numerics.model.leverage import Axes, RidgePath, inverse_root, leverages, step
+from numerics.model.leverage import Axes, RidgePath, gram, inverse_root, leverages, step
 from theory.macroscopic.finite_size import RidgeForm, ridge_regression, ridge_scale
 
 RIDGE_STEP = 10**0.5
@@ -112,11 +112,15 @@ def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
     def energy(weights: Floats, stabilities: Floats) -> float:
         return _logistic_loss(stabilities) + ridges @ weights**2 / 2
 
+    def derivatives(stabilities: Floats) -> tuple[Floats, Floats, Floats]:
+        forces = expit(-stabilities)
+        return forces, (curvatures := forces * (1 - forces)), gram(rows, curvatures)
+
+    forces, curvatures, hessian = derivatives(stabilities)
     for ridge in _ridges(squares[:-1]):
         ridges = np.append(np.full(scores.shape[1], ridge), WEAKEST) / squares
         for _ in range(MOST_STEPS):
-            forces = expit(-stabilities)
-            root = inverse_root(rows, curvatures := forces * (1 - forces), ridges)
+            root = inverse_root(rows, curvatures, ridges, hessian)
             pull = (forces.astype(np.float32) @ rows - ridges * weights) @ root
             if pull @ pull < NEWTON_TOLERANCE * (before := energy(weights, stabilities)):
                 break
@@ -125,6 +129,7 @@ def _logistic(scores: Floats, labels: Floats) -> Iterator[LinearFit]:
             while energy(weights + move, stabilities + shift) > before:
                 move, shift = move / 2, shift / 2
             weights, stabilities = weights + move, stabilities + shift
+            forces, curvatures, hessian = derivatives(stabilities)
         left_out, x, _ = step(stabilities, forces, curvatures, leverages(rows, root))
         loss = _logistic_loss(left_out) / len(rows)
         # The shift of the intercept would mark each row with its own label, so it is taken back.

@@ -54,11 +54,13 @@ def step():
         for _ in range(STEPS):
             (X @ truth) @ X
 
-    own, plain = cpu_times(
-        partial(message_passing, WALL, X, labels, prior=BINARY, steps=STEPS), products
+    passing = partial(message_passing, WALL, X, labels, prior=BINARY)
+    more, one, plain = cpu_times(
+        partial(passing, steps=STEPS + 1), partial(passing, steps=1), products, repeats=5
     )
-    work = f"Cost of a step of `message_passing`, N = {DIM}, with its checks of X"
-    yield Row(work, "its two products", own / plain, 1.3, True, f"{1e3 * own / STEPS:.1f} ms")
+    work = f"Cost of a step of `message_passing`, N = {DIM}"
+    detail = f"{1e3 * (more - one) / STEPS:.1f} ms, after {1e3 * one:.0f} ms for the checks of X"
+    yield Row(work, "its two products", (more - one) / plain, 1.3, True, detail)
 
 
 def run():

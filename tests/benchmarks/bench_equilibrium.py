@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 from scipy import stats
 
-from numerics import Conditional, Teacher, equilibrium
+from numerics import Teacher, equilibrium
 from tests.benchmarks.harness import Row, best_times
 from tests.model.teachers import CAUCHY, CUBIC, LAPLACE, OUTLIERS, TEACHERS
 from tests.offline import iteration
@@ -73,25 +73,6 @@ def other_teachers():
         )
 
 
-def other_losses():
-    logistic = catalog.logistic().effective(beta=sp.oo)
-    counts = Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2)))
-    weighted = catalog.weighted(catalog.logistic(), positive=4)
-    for name, V, teacher in [
-        ("Poisson", catalog.poisson(), counts),
-        ("weighted logistic", weighted, Teacher()),
-    ]:
-        own, usual = best_times(
-            partial(points, V.effective(beta=sp.oo), teacher),
-            partial(points, logistic, Teacher()),
-            repeats=15,
-        )
-        detail = f"{1e3 * own / len(ALPHAS):.2g} ms a point"
-        yield Row(
-            f"Cost of a point, {name} loss", "the logistic point", own / usual, 10, True, detail
-        )
-
-
 def along_a_grid():
     E, teacher = catalog.step().effective(beta=sp.log(9)), Teacher(flip=0.1)
     for alphas in (np.geomspace(0.5, 50, 30), np.linspace(1, 10, 50)):
@@ -107,7 +88,6 @@ def along_a_grid():
 def run():
     yield from against_iteration()
     yield from other_teachers()
-    yield from other_losses()
     yield from along_a_grid()
 
 

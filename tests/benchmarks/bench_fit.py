@@ -7,15 +7,16 @@ from functools import partial
 import numpy as np
 import sympy as sp
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor, RidgeCV
 from sklearn.svm import LinearSVC, LinearSVR
 
 from numerics import Teacher, batch_minimum
+from numerics.sklearn import PotentialRegressor
 from tests.benchmarks.harness import Row, best_times
 from theory import Potential, catalog
 from theory.symbols import lam
 
-SAME_ENERGY = 1e-8
+SAME_ENERGY = SAME_WEIGHTS = 1e-8
 TOLERANCES = 10.0 ** -np.arange(1, 13)
 SHAPES = (3000, 400), (20_000, 50), (200, 600), (200, 20)
 SQUARE = Potential(lam**2 / 2)
@@ -105,7 +106,7 @@ def minima(size, dim):
         np.testing.assert_allclose(found.energy, energy(found.weights), rtol=1e-10)
         fits = [loosest(peer, X / np.sqrt(dim), labels, energy, found.energy) for peer in peers]
         own, *theirs = cpu_times(ours, *fits)
-        has_target = name == "Poisson" or ((size, dim) == SHAPES[0] and name != "Elastic net")
+        has_target = (size, dim) == SHAPES[0] and name != "Elastic net"
         yield Row(
             f"Cost of batch_minimum: {name}, {size} × {dim}",
             f"{type(peers[0]).__name__} to 10⁻⁸ of the energy",
@@ -114,6 +115,20 @@ def minima(size, dim):
             at_most=True,
             detail=f"{1e3 * own:.1f} ms against {1e3 * min(theirs):.1f} ms",
         )
+        if name == "Poisson":
+            fits = [with_weights(peer, X / np.sqrt(dim), labels, found.weights) for peer in peers]
+            own, *theirs = cpu_times(ours, *filter(None, fits))
+            work, against = f"The same, {size} × {dim}", "PoissonRegressor to 10⁻⁸ of the weights"
+            yield Row(work, against, own / min(theirs), 1, at_most=True)
+
+
+def with_weights(peer, A, labels, weights):
+    """The peer's fit at the loosest tolerance that gives eight digits of the weights, if any."""
+    for tolerance in TOLERANCES:
+        missed = peer.set_params(tol=tolerance).fit(A, labels).coef_ - weights
+        if np.linalg.norm(missed) < SAME_WEIGHTS * np.linalg.norm(weights):
+            return partial(peer.fit, A, labels)
+    return None
 
 
 def teachers(size, dim):
@@ -132,9 +147,19 @@ def teachers(size, dim):
     yield Row(work, "LogisticRegression", own / theirs, 20, at_most=True, detail=detail)
 
 
+def regressor(size, dim):
+    X, targets = correlated(size, dim)
+    ours, peer = (partial(model.fit, X, targets) for model in (PotentialRegressor(), RidgeCV()))
+    assert abs(ours().score(X, targets) - peer().score(X, targets)) < 0.05
+    own, theirs = cpu_times(ours, peer)
+    work, detail = f"Cost of PotentialRegressor.fit, {size} × {dim}", f"{1e3 * own:.0f} ms"
+    yield Row(work, "RidgeCV", own / theirs, 1, at_most=True, detail=detail)
+
+
 def run():
     warnings.simplefilter("ignore", ConvergenceWarning)  # `loosest` judges by the energy.
     for shape in SHAPES:
         yield from minima(*shape)
     for shape in ((3000, 400), (50_000, 50)):
         yield from teachers(*shape)
+        yield from regressor(*shape)

@@ -15,6 +15,8 @@ COUNTS = Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2)))
 RARE = Teacher(probability=1 / (1 + sp.exp(2 - 2 * y)))
 CASES = {
     "Poisson regression": (catalog.poisson(), {"teacher": COUNTS, "ridge": 0.5}),
+    "Poisson regression with a weak ridge": (catalog.poisson(), {"teacher": COUNTS, "ridge": 0.1}),
+    "class weights": (catalog.weighted(catalog.logistic(), positive=4), {"ridge": 0.1}),
     "class weights and an intercept": (
         catalog.weighted(catalog.logistic(), positive=4, negative=1),
         {"teacher": RARE, "ridge": 0.1, "intercept": True},

@@ -52,13 +52,18 @@ def against_scikit_learn(inputs):
 
 
 def growth():
+    """Many rows make the loss flat in the ridge, so its scan takes more trials."""
     X, targets = correlated(10 * ROWS, DIM)
-    calls = [partial(tuned, catalog.logistic(), X[:n], np.sign(targets[:n])) for n in (None, ROWS)]
+    tuning = partial(tune, batch_minimum, catalog.logistic(), intercept=True)
+    calls = [partial(tuning, X[:n], np.sign(targets[:n])) for n in (None, ROWS)]
+    trials, times = [len(call().trials["loss"]) for call in calls], cpu_times(*calls)
     for name, figures in (
-        ("time", cpu_times(*calls)),
+        ("time", times),
+        ("time a trial", np.divide(times, trials)),
         ("memory", map(peak_memory, calls)),
     ):
-        yield Row("Tuning on ten times the rows", name, np.divide(*figures), 12, at_most=True)
+        detail = "{} trials against {}".format(*trials)
+        yield Row("Tuning on ten times the rows", name, np.divide(*figures), 12, True, detail)
 
 
 def run():

@@ -334,6 +334,8 @@ def one_sided_limit(expr: sp.Expr, edge: sp.Expr, side: int) -> mp.mpf:
 
 def far_limit(expr: sp.Expr, side: int) -> float:
     """The limit of `expr` as λ → side·∞, read off at the horizon; NaN if it oscillates."""
+    if expr.is_Number:
+        return float(expr)
     with working_digits(LIMIT_DIGITS):
         first, second, third = (
             evaluator(expr)(side * mp.mpf(HORIZON) ** power) for power in (0.5, 0.75, 1)

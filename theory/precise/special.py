@@ -164,7 +164,7 @@ def wright_omega(z: float) -> tuple[float]:
         return (math.exp(z),)
     w = logistic(z)[0]
     w *= 1.0 - math.log1p(w) / (2.0 + w)
-    for _ in range(3):  # Halley's method, from a start within 2%
+    for _ in range(2):  # Halley's method cubes the error, which starts below 2%.
         residual = z - math.log(w) - w if z > 0.0 else math.log(math.exp(z) / w) - w
         step = residual / (1.0 + w)
         w += w * step / (1.0 - 0.5 * step / (1.0 + w))

@@ -15,6 +15,7 @@ from numerics.averages.averager import TOLERANCE
 from numerics.core.checks import Floats
 from numerics.model.model import Model
 from numerics.model.outputs import Outputs
+from numerics.model.real_labels import RealLabels
 from numerics.offline.replica.roots import Change, Map
 from numerics.sides.example import NO_WEIGHTS, ExampleSide, Student, structure_of
 from numerics.sides.sphere import SphereSide
@@ -198,14 +199,17 @@ class FixedPoint:
         """The solution of least squares, or Hebb's rule for a classifier."""
         channel, ridge = self.channel, self.weight.ridge / self.mean_variance
         x = self.usual_x(alpha)
-        if not isinstance(channel, Outputs):
+        if not isinstance(channel, RealLabels):
             # To keep a wall's margin, the weights must grow with α.
             D = max(x, self.margin) ** 2 * (alpha + alpha**2) / (1 + alpha * channel.slope**2)
             return Student(channel.slope * math.sqrt(alpha * D), D, x)
-        missed, offset = channel.slope * ridge * x, 0.0 if self.has_intercept else channel.offset
-        size = math.hypot(missed, offset, channel.remainder**0.5, channel.noise.size)
-        D = alpha * (x * (size or abs(channel.slope) or 1.0) / (1 + x)) ** 2
-        return Student((channel.slope - channel.baseline) - missed, D, x)
+        slope, offset = channel.slope, 0.0 if self.has_intercept else channel.offset
+        size = math.hypot(offset, channel.remainder**0.5, self.label_size)
+        if self.model.potential.is_of_field and not isinstance(channel, Outputs):
+            slope, size = min(max(slope, -1.0), 1.0), 1.0  # The labels have other units.
+        missed = slope * ridge * x
+        D = alpha * (x * (math.hypot(missed, size) or abs(slope) or 1.0) / (1 + x)) ** 2
+        return Student((slope - channel.baseline) - missed, D, x)
 
     def describe(self, alpha: float, student: Student, *, with_jumps: bool = True) -> Description:
         """Γ, the free energy and the mean of w² at a fixed point."""

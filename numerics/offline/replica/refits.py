@@ -26,7 +26,7 @@ from numerics.model.model import VANISHING, Model
 from numerics.model.task import row_map
 from numerics.offline.replica.fixed_point import Solution
 from numerics.offline.replica.solutions import solutions
-from numerics.offline.sample.lagrangian import Lagrangian
+from numerics.offline.sample.lagrangian import ROUGH_ERROR, Lagrangian
 from numerics.offline.sample.rows import Rows, times
 from numerics.offline.sample.terms import Cost
 from numerics.offline.sample.ties import central_intercept
@@ -243,7 +243,7 @@ def refitted_fields(model: Model, train: np.ndarray) -> Floats:
         ridges = np.append(np.full(matrix.shape[1] - 1, ridge), 0.0 if model.intercept else ridge)
         loss = Cost(model.loss, Rows(matrix, offsets, ones), ones)
         with suppress(ConvergenceError):  # Single precision was too little.
-            found = Lagrangian([loss], ridges, rough=True).solve(np.zeros(ridges.size))
+            found = Lagrangian([loss], ridges, accuracy=ROUGH_ERROR).solve(np.zeros(ridges.size))
             if model.intercept and not loss.is_smooth:
                 found.weights[-1] = central_intercept(loss, found)
             return times(inputs, found.weights)

@@ -9,6 +9,7 @@ from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 
 from numerics.core.checks import Floats
+from numerics.model.leverage import gram
 from numerics.offline.sample.rows import Rows, times
 
 Inverse = Callable[[Floats], Floats]
@@ -17,7 +18,7 @@ SIZE_PER_STEP = 40
 """Conjugate gradients must gain a digit within one step for each so many rows of the Hessian."""
 FEWEST_STEPS = 4
 """They are allowed at least so many."""
-SMALL = 1e7
+SMALL = 3e6
 """A Hessian that takes fewer products to form is simply factorised."""
 WORN = 0.4
 """A preconditioner that needs more than this share of those steps is not used again."""
@@ -126,16 +127,12 @@ def gram_root(rows: Floats, ridge: Floats) -> Floats:
     return root[: len(ridge)]
 
 
-def gram(rows: Floats, curvatures: Floats) -> Floats:
-    """rowsᵀ·diag(curvatures)·rows, formed in the precision of the rows."""
-    if np.any(curvatures < 0):
-        return (rows.T * curvatures) @ rows
-    scaled = np.einsum("ij,i->ij", rows, np.sqrt(curvatures).astype(rows.dtype))
-    return (scaled.T @ scaled).astype(float, copy=False)  # NumPy sees the symmetry.
-
-
 def inverse_of(matrix: Floats, ridge: Floats | float) -> Inverse | None:
-    """The inverse of matrix + diag(ridge), or None if that is not positive definite."""
+    """The inverse of matrix + diag(ridge), or None if that is not positive definite.
+
+    It reads only the upper triangle, and may overwrite it.
+    """
+    matrix = matrix.astype(float, copy=False)
     matrix.flat[:: len(matrix) + 1] += ridge
     factor, has_failed = dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
     return None if has_failed else _solver(factor)

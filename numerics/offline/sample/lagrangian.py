@@ -8,7 +8,7 @@ taken as it is, at x = 0, until it turns out to be nearly a kink on the scale of
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,8 @@ from theory.errors import ConvergenceError, NoSolutionError
 TOLERANCE = 1e-11  # relative, in the forces
 SAFETY = 100  # the errors that a solution reports, over the tolerance that it met
 ENERGY_ROUNDING = 1e-13  # relative to the sum of the sizes of its terms
-ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| for a rough minimum
-ROUGH_ERROR = 0.04  # its estimated error in the stabilities, as a share of their size
+ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| where a search ends early
+ROUGH_ERROR = 0.04  # the estimated error of a rough minimum's stabilities, as a share of their size
 
 # The others decide only how long it takes.
 MOST_ROUNDS, MOST_NEWTON_STEPS = 120, 600
@@ -58,6 +58,8 @@ class Solution(NamedTuple):
     is_global: bool = True
     inverse: Inverse | None = None
     """That of the Hessian, roughly. It speeds up the solution of a similar problem."""
+    hessian: Any = None
+    """The same for a `WorkingSet`, which keeps the Hessian itself."""
     force_error: float = 0.0
     """How far a force may be from the true one."""
     field_error: float = 0.0
@@ -71,14 +73,15 @@ class Lagrangian:
     each row may have its own x. A row's gap, x·|F − f|, is how far its stability is from one at
     which V has the force F, and a minimum is returned only once every gap is within tolerance.
 
-    A `rough` minimum needs a ridge. It is good to about 1% in a held-out error, and its rows may be
-    in single precision.
+    With a ridge, the search may end once the stabilities have a given relative `accuracy`. One of
+    `ROUGH_ERROR` is good to about 1% in a held-out error, and its rows may be in single precision.
     """
 
     def __init__(
-        self, terms: Sequence[Term], ridge: Floats, *, convex: bool = True, rough: bool = False
+        self, terms: Sequence[Term], ridge: Floats, *, convex: bool = True, accuracy: float = 0
     ) -> None:
-        self.terms, self.ridge, self.is_convex, self.is_rough = terms, ridge, convex, rough
+        self.terms, self.ridge, self.is_convex = terms, ridge, convex
+        self.accuracy, self.is_rough = accuracy, accuracy >= ROUGH_ERROR
         self.rows = Rows.stacked(term.rows for term in terms) if terms[1:] else terms[0].rows
         self.sizes = sizes = [len(term.rows.offsets) for term in terms]
         self.spans = [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]))]  # of each term
@@ -247,8 +250,8 @@ class Lagrangian:
     def _pulls(self, forces: Floats, *, afresh: bool) -> Floats:
         """The force on each weight. Mostly only the few rows near a kink have changed theirs."""
         before, pulls = self.known
-        changed = np.flatnonzero(forces != before)
-        if afresh or self.hessian.is_exact or 5 * changed.size > forces.size:
+        afresh = afresh or self.hessian.is_exact
+        if afresh or 5 * (changed := np.flatnonzero(forces != before)).size > forces.size:
             pulls = times(self.rows.matrix.T, forces)
         else:
             pulls = pulls + times(self.rows.matrix[changed].T, (forces - before)[changed])
@@ -263,21 +266,23 @@ class Lagrangian:
         """
         assert self.hessian.last
         forces, curvatures = np.abs(point.forces), np.abs(point.curvatures)
-        pulls, shifts = self.ridge * point.weights, self.x * self.shares * self.multipliers
-        if self.is_rough:
+        if self.accuracy:
+            pulls = self.ridge * point.weights
             work = forces @ np.abs(point.fields + self.rows.offsets) + pulls @ point.weights
             is_near = gradient @ gradient <= ROUGH_DISTANCE**2 * pulls @ pulls
             gain = gradient @ self.hessian.last(gradient) + brought
-            return bool(is_near and gain <= ROUGH_ERROR**2 * work)
+            if (is_accurate := bool(is_near and gain <= self.accuracy**2 * work)) or self.is_rough:
+                return is_accurate
         # A weight that no example pulls only tends to zero, so the others give it a scale.
         sizes, lengths = np.abs(point.weights), self.rows.lengths
         sizes = np.fmin(sizes.max(), (sizes * lengths).max() / lengths)
         excess = np.abs(gradient) - TOLERANCE / 100 * self.ridge * sizes
+        shifts = self.x * self.shares * self.multipliers
         slack = TOLERANCE / 100 * forces + ROUNDING * np.abs(shifts) * curvatures
-        if not np.all(excess <= np.linalg.norm(slack + rounding * curvatures) * lengths):
+        if not (excess <= np.linalg.norm(slack + rounding * curvatures) * lengths).all():
             return False  # The Cauchy-Schwarz inequality has saved two passes over the rows.
         rounding = self._rounding(point.weights, tight=True)
-        if not np.all(excess <= times(self.rows.magnitudes.T, slack + rounding * curvatures)):
+        if not (excess <= times(self.rows.magnitudes.T, slack + rounding * curvatures)).all():
             return False
         work = forces @ (np.abs(point.fields - shifts) + self.offset)
         noise = curvatures @ (rounding + ROUNDING * np.abs(shifts)) ** 2 + ENERGY_ROUNDING * work

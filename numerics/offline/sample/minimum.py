@@ -165,9 +165,10 @@ def batch_minimum(
     return _result(solve(objective, None if start is None else objective.start(start)), task)
 
 
-def refit(fit: BatchMinimum, model: Model) -> BatchMinimum:
+def refit(fit: BatchMinimum, model: Model, accuracy: float = 0.0) -> BatchMinimum:
     """The fit of the same examples under another ridge, penalty or parameter of the loss."""
-    near, objective = fit.problem.solution, replace(fit.problem.objective, model=model)
+    near = fit.problem.solution
+    objective = replace(fit.problem.objective, model=model, accuracy=accuracy)
     return _result(solve(objective, near.weights, near), fit.task)
 
 

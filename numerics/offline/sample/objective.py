@@ -46,6 +46,8 @@ class Objective:
     level: float
     columns: Any = None
     """The names of the columns, if X was a DataFrame."""
+    accuracy: float = 0.0
+    """The relative error that the stabilities may have, if V is smooth. At 0 they are exact."""
 
     @classmethod
     def of(cls, model: Model, X: ArrayLike, y: ArrayLike | None, task: str) -> "Objective":

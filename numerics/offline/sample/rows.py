@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg.lapack import dgemqrt, dgeqrt, dpotrf
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dgemqrt, dgeqrt, dpocon, dpotrf
 from scipy.optimize import linprog
 
 from numerics.core.checks import Floats
@@ -25,6 +27,7 @@ LEAST_CLEARANCE = 1e-9  # relative; a linear program that finds less has found n
 INFEASIBLE = 2  # a status of linprog
 CLEAR_OF_LIMIT = 1e-6  # as a share of the largest force; a force with less room is not adjusted
 RANK_TOLERANCE = 1e-9  # relative; weaker directions are left to the linear program
+WELL_CONDITIONED = 1e5  # a Gram matrix with a smaller condition number costs no digits that count
 CLEAR_RANK = 1e-10  # relative; an eigenvalue of a Gram matrix above this is no rounding error
 
 
@@ -48,9 +51,9 @@ def typical_value(values: Floats) -> Floats:
 
 def typical_size(values: Floats) -> Floats:
     """The same among the sizes that are not zero, or 0 for a column of zeros."""
-    sizes = np.sort(np.abs(some_rows(values)), axis=0)
-    middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
-    found = np.take_along_axis(sizes, np.expand_dims(middle, 0), axis=0)[0]
+    sizes = np.sort(np.abs(some_rows(values)).T)  # Each column is now a line.
+    middle = sizes.shape[-1] - 1 - (sizes > 0).sum(axis=-1) // 2
+    found = sizes[middle] if sizes.ndim == 1 else sizes[np.arange(len(sizes)), middle]
     return found if found.all() else np.where(found, found, np.abs(values).max(axis=0))
 
 
@@ -193,22 +196,37 @@ class Span:
     """
 
     def __init__(self, rows: Rows, dim: int) -> None:
-        # With the longest columns first, QR keeps the digits of the short ones.
-        self.order, self.size = np.argsort(-rows.lengths[:dim]), len(rows.offsets)
-        columns = rows.matrix.take(self.order, axis=1).T
-        *self.reflections, _ = dgeqrt(min(QR_BLOCK, self.size), columns, overwrite_a=1)
-        matrix = np.hstack([np.triu(self.reflections[0][: self.size]).T, rows.matrix[:, dim:]])
-        self.rows = Rows(matrix, rows.offsets, rows.precision)
+        self.inputs, size = rows.matrix[:, :dim], len(rows.offsets)
+        # Cholesky's factor of the Gram matrix takes a quarter of the time, but squares the errors.
+        gram = self.inputs @ self.inputs.T
+        self.root, has_failed = dpotrf(gram.T, lower=1)
+        self.reflections = None
+        if has_failed or dpocon(self.root, norm(gram, 1), uplo="L")[0] < 1 / WELL_CONDITIONED:
+            # With the longest columns first, QR keeps the digits of the short ones.
+            self.order = np.argsort(-rows.lengths[:dim])
+            columns = self.inputs.take(self.order, axis=1).T
+            self.reflections = dgeqrt(min(QR_BLOCK, size), columns, overwrite_a=1)[:2]
+            self.root = np.triu(self.reflections[0][:size]).T
+        self.rows = Rows(np.hstack([self.root, rows.matrix[:, dim:]]), rows.offsets, rows.precision)
 
     def project(self, weights: Floats) -> Floats:
-        rotated = dgemqrt(*self.reflections, weights[self.order, None], trans="T")[0]
-        return np.append(rotated[: self.size], weights[self.order.size :])
+        """The coordinates of the part of these weights that lies in the span."""
+        size, dim = self.inputs.shape
+        if self.reflections:
+            own = dgemqrt(*self.reflections, weights[self.order, None], trans="T")[0][:size]
+        else:
+            own = dtrsv(self.root, self.inputs @ weights[:dim], lower=1)
+        return np.append(own, weights[dim:])
 
     def lift(self, coordinates: Floats) -> Floats:
-        rotated = np.zeros((self.order.size, 1))
-        rotated[: self.size, 0] = coordinates[: self.size]
-        weights = dgemqrt(*self.reflections, rotated)[0][np.argsort(self.order)]
-        return np.append(weights, coordinates[self.size :])
+        """The weights that have these coordinates."""
+        size, dim = self.inputs.shape
+        if self.reflections:
+            rotated = np.pad(coordinates[:size], (0, dim - size))[:, None]
+            own = dgemqrt(*self.reflections, rotated)[0][np.argsort(self.order)]
+        else:
+            own = dtrsv(self.root, coordinates[:size], lower=1, trans=1) @ self.inputs
+        return np.append(own, coordinates[size:])
 
 
 def _balances(matrix: Floats, forces: Floats, least: Floats, most: Floats) -> bool:

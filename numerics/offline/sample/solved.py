@@ -11,7 +11,7 @@ from numerics.core.checks import Floats
 from numerics.model.model import VANISHING
 from numerics.offline.sample.lagrangian import Lagrangian, Solution
 from numerics.offline.sample.objective import Objective
-from numerics.offline.sample.rows import Span
+from numerics.offline.sample.rows import Rows, Span
 from numerics.offline.sample.sphere import on_sphere
 from numerics.offline.sample.terms import ONE, corners, plain_kernel
 from numerics.offline.sample.ties import (
@@ -24,19 +24,22 @@ from numerics.offline.sample.ties import (
 from numerics.offline.sample.working_set import WorkingSet
 from theory.errors import UnsupportedError
 
+TRIAL_ACCURACY = 1e-6
+"""That of a fit which only yields left-out scores."""
+
 
 class LocalForm(NamedTuple):
     """The energy to second order around its minimum, in the units of the data.
 
     Attributes:
-        matrix: The derivative of each example's argument of V by the weights and the intercept.
+        rows: The derivative of each example's argument of V by the weights and the intercept.
         centre: What was subtracted from the inputs, if there is an intercept.
         stabilities, values, forces: That argument, V, and −V′ or the multiplier on a corner.
         curvatures: V″, which is infinite for an example that a kink or a wall holds.
         weight_curvatures: ridge + U″ in the same sense, and 0 for the intercept.
     """
 
-    matrix: Floats
+    rows: Rows
     centre: Floats
     stabilities: Floats
     values: Floats
@@ -60,7 +63,7 @@ class Solved:
     def local_form(self) -> LocalForm:
         """The derivatives of the energy at the minimum."""
         objective, found, loss = self.objective, self.solution, self.objective.loss
-        matrix, bends = objective.rows.matrix, objective.ridges.copy()
+        rows, bends = objective.rows, objective.ridges.copy()
         if U := objective.model.prior.penalty:
             own = found.weights[: objective.dim]
             smooth = evaluate_many(plain_kernel(U.effective(beta=sp.oo)), own, ONE)[2]
@@ -69,7 +72,9 @@ class Solved:
         walls, stabilities = loss.walls(), self.stabilities
         inside = np.nextafter([walls.low, walls.high] / loss.scales, [[np.inf], [-np.inf]])
         return LocalForm(
-            matrix=matrix / loss.scales[:, None] if objective.rows.has_outliers else matrix,
+            rows=replace(rows, matrix=rows.matrix / loss.scales[:, None])
+            if rows.has_outliers
+            else rows,
             centre=objective.centre,
             stabilities=stabilities,
             values=loss.plain(stabilities.clip(*inside))[0],
@@ -79,11 +84,12 @@ class Solved:
         )
 
     def stability_without(self, row: int) -> float:
-        """An example's argument of V under the exact fit of all the others."""
+        """An example's argument of V under the fit of all the others."""
         whole, found = self.objective, self.solution
         kept = np.arange(len(whole.rows.offsets)) != row
         rest = replace(whole, rows=whole.rows.select(kept), examples=whole.examples.select(kept))
-        near = found._replace(forces=[found.forces[0][kept], *found.forces[1:]])
+        rest = replace(rest, accuracy=TRIAL_ACCURACY)
+        near = found._replace(forces=[found.forces[0][kept], *found.forces[1:]], hessian=None)
         return float(Solved(whole, solve(rest, found.weights, near).solution).stabilities[row])
 
 
@@ -108,7 +114,7 @@ def solve(objective: Objective, start: Floats | None, near: Solution | None = No
     elif is_vanishing:
         found = vanishing_ridge(objective, objective.start(None))
     elif U and corners(U) and objective.is_convex and objective.loss.is_smooth:
-        found = WorkingSet(objective, U).minimum(weights, _minimum)
+        found = WorkingSet(objective, U, near and near.hessian).minimum(weights, _minimum)
     else:
         found = _minimum(objective, weights, near)
     if U and not (model.norm or is_vanishing or objective.ridges.any()):
@@ -128,7 +134,8 @@ def _minimum(objective: Objective, start: Floats, near: Solution | None = None) 
         span = Span(rows, objective.dim)  # The minimum lies in it.
         start = span.project(start)
         costs, ridges = [replace(objective.loss, rows=span.rows)], ridges[-len(start) :]
-    problem = Lagrangian(costs, ridges, convex=objective.is_convex)
+    accuracy = objective.accuracy if all(cost.is_smooth for cost in costs) else 0.0
+    problem = Lagrangian(costs, ridges, convex=objective.is_convex, accuracy=accuracy)
     if near:
         problem.resume(near._replace(inverse=None) if span else near)
     found = objective.solved(problem, start, objective.require_confinement)

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from numerics.core.checks import Floats
-from numerics.offline.sample.hessian import gram, inverse_of
+from numerics.model.leverage import gram
+from numerics.offline.sample.hessian import inverse_of
 from numerics.offline.sample.lagrangian import (
     ENERGY_ROUNDING,
     MOST_NEWTON_STEPS,
@@ -48,7 +49,8 @@ class OnSphere(Lagrangian):
         pulls = point.forces @ self.rows.matrix
         weights = np.where(self.is_weight, point.weights, 0.0)
         ridge = float(pulls @ weights) / self.radius**2
-        hessian = gram(self.rows.matrix, point.curvatures)
+        hessian = np.triu(gram(self.rows.matrix, point.curvatures))
+        hessian += np.triu(hessian, 1).T
         hessian[self.is_weight, self.is_weight] += ridge
         return ridge * weights - pulls, hessian, ridge
 

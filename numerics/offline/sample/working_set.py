@@ -50,6 +50,11 @@ class _Hessian:
         self.columns, self.curvatures, self.ridges = columns, curvatures, ridges
         self.chosen, self.blocks, self.matrix = np.empty(0, int), list[Floats](), np.empty((0, 0))
 
+    def serves(self, curvatures: Floats, ridges: Floats) -> bool:
+        """Whether it is near enough to the Hessian for these."""
+        is_near = norm(curvatures - self.curvatures) <= STALE * norm(curvatures)
+        return bool(is_near) and np.array_equal(ridges, self.ridges)
+
     def extend(self, wanted: Flags) -> None:
         wanted, known = wanted.copy(), self.chosen.size
         wanted[self.chosen] = False
@@ -67,10 +72,13 @@ class _Hessian:
 
 
 class WorkingSet:
-    """An objective with a smooth V and a convex U that has corners."""
+    """An objective with a smooth V and a convex U that has corners.
 
-    def __init__(self, objective: Objective, U: Potential) -> None:
-        self.objective, self.rows = objective, objective.rows
+    The `hessian` of an earlier fit to the same rows saves work if their curvatures are alike.
+    """
+
+    def __init__(self, objective: Objective, U: Potential, hessian: _Hessian | None) -> None:
+        self.objective, self.rows, self.hessian = objective, objective.rows, hessian
         self.kernel, self.corners = bind(U.effective(beta=sp.oo)), np.array(corners(U))
         self.edges = np.concatenate([[-np.inf], self.corners, [np.inf]])
         self.is_weight = np.arange(len(objective.ridges)) < objective.dim  # and not the intercept
@@ -86,7 +94,8 @@ class WorkingSet:
         slopes, found = self._descend(weights)
         forces = np.where(np.isfinite(slopes), -slopes, 0.0)
         here, free = self._conditions(weights, forces)
-        if found and not (free & here.is_held).any():
+        # A weight that is only just held could be tied with others.
+        if found and (not (free & here.is_held).any() or self._fixes(found.hessian, free)):
             self.objective.require_confinement(forces)
             return found
         weights = np.where(here.is_held, here.weights, weights)
@@ -99,6 +108,12 @@ class WorkingSet:
                 values = [*found.values, float(here.values[~free].sum())]
                 return found._replace(weights=weights, values=values, inverse=None)
             free |= loose | (here.weights != weights)
+
+    def _fixes(self, hessian: _Hessian, free: Flags) -> bool:
+        """Whether the energy clearly curves in every direction of the `free` weights."""
+        hessian.extend(free)
+        block = hessian.matrix[np.ix_(*[free[hessian.chosen]] * 2)]
+        return bool(inverse_of(block, -self.resolution * block.diagonal()))
 
     def _nearest(self, weights: Floats) -> Floats:
         return self.corners[np.searchsorted(self.corners[1:] + self.corners[:-1], 2 * weights)]
@@ -132,23 +147,29 @@ class WorkingSet:
         loss, ridges, matrix = self.objective.loss, self.objective.ridges, self.rows.matrix
         t, lengths = self.rows.stabilities(weights), self.rows.lengths
         values, slopes, curvatures = loss.plain(t)
-        hessian, is_clear = _Hessian(self.columns, curvatures, ridges), False
+        hessian, is_clear = self.hessian, False
         waits = self.is_weight & (weights == self._nearest(weights))
-        for _ in range(MOST_STEPS):
+        if not (hessian and hessian.serves(curvatures, ridges)):
+            hessian = _Hessian(self.columns, curvatures, ridges)
+        waits[hessian.chosen] = False
+        tolerance = max(TOLERANCE / 100, self.objective.accuracy / np.sqrt(len(t)))
+        for count in range(MOST_STEPS):
             gradient = ridges * weights + slopes @ matrix
             here, bend = self._alone(weights, gradient, self.stiffness), norm(curvatures)
             rounding = ROUNDING * float(np.abs(weights) @ lengths) / np.sqrt(len(t))
-            slack, moves = TOLERANCE / 100 * norm(slopes) + rounding * bend, here.weights != weights
-            if np.where(here.is_held, ~moves, abs(gradient + here.slopes) <= slack * lengths).all():
+            slack, moves = tolerance * norm(slopes) + rounding * bend, here.weights != weights
+            is_met = np.where(here.is_held, ~moves, abs(gradient + here.slopes) <= slack * lengths)
+            if is_met.all() and (count or here.is_held.all()):  # Only a step shows if it is clear.
                 totals = [float(values.sum()), float(here.values.sum())]
                 found = Solution(weights, [-slopes], totals, curvatures, field_error=rounding)
+                found = found._replace(hessian=hessian)
                 return slopes, found if is_clear or here.is_held.all() else None
             if grows := (moves & waits).any():
                 hoped = self._alone(weights, NEARLY * gradient, self.stiffness).weights
                 hopes = np.where(waits, self.stiffness * (hoped - weights) ** 2, 0.0)
                 best = np.argsort(-hopes)[: max(FEWEST_NEW, hessian.chosen.size)]
                 waits[best[hopes[best] > 0]] = False
-            if norm(curvatures - hessian.curvatures) > STALE * bend:
+            if not hessian.serves(curvatures, ridges):
                 hessian = _Hessian(self.columns, curvatures, ridges)
             hessian.extend(~waits)
             cycles = 1 if (moves & waits).any() else MOST_CYCLES  # More weights are still to come.

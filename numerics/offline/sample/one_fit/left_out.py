@@ -107,15 +107,15 @@ def require_regular(objective: Objective) -> None:
 def one_step(form: LocalForm, *, rough: bool = False) -> Step:
     """Each row's Newton step. A `rough` one has about four digits."""
     is_free, on_kink = np.isfinite(form.weight_curvatures), np.isinf(form.curvatures)
-    rows: np.ndarray = form.matrix if is_free.all() else form.matrix.compress(is_free, axis=1)
     ridges, curvatures = form.weight_curvatures[is_free], form.curvatures
     if not is_free.any():
         return Step(form.stabilities, np.zeros_like(curvatures), curvatures)
     if on_kink.any():
         size = np.abs(form.stabilities).mean() + np.abs(form.values).mean() or 1.0
         curvatures = np.where(on_kink, ON_KINK * np.abs(form.forces).max() / size, curvatures)
-    elif rough and len(rows) > FEW_ROWS * len(ridges):
-        rows = rows.astype(np.float32)
+    is_single = rough and not on_kink.any() and len(curvatures) > FEW_ROWS * len(ridges)
+    rows = form.rows.single if is_single else form.rows.matrix
+    rows = rows if is_free.all() else rows.compress(is_free, axis=1)
     if np.count_nonzero(held := ridges > 0) > len(rows):
         # Scaled to equal ridges, these columns count only by their span.
         (span,) = qr((rows[:, held] / np.sqrt(ridges[held])).T, mode="r")
