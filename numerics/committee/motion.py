@@ -51,7 +51,7 @@ class Accuracy(NamedTuple):
 
 
 CLOSED = [Accuracy(tolerance) for tolerance in (1e-9, 1e-11, 1e-13)]
-SMOOTH = [Accuracy(1e-6, 0.8), Accuracy(1e-8, 1.7), Accuracy(1e-9, 2.8), Accuracy(1e-9, 4.4)]
+SMOOTH = [Accuracy(1e-5, 0.8), Accuracy(1e-8, 1.7), Accuracy(1e-9, 2.8), Accuracy(1e-9, 4.4)]
 ROUGH = [Accuracy(1e-5, fineness, RK45) for fineness in (0.65, 0.95, 1.5, 2.3, 3.4)]
 """With a kink, or at finite β, the averages are too noisy for a multistep method."""
 

@@ -69,6 +69,11 @@ def _needed(scale: float, fineness: float) -> int:
     return math.ceil(fineness * (3 + 12 * scale + 20 * scale**2)) if scale else 1
 
 
+def _depth(fineness: float) -> float:
+    """A node is negligible if its weight is below exp(−depth)."""
+    return 14 + 10 * min(fineness, 2)
+
+
 @lru_cache(maxsize=32)
 def _hermite(count: int) -> tuple[Floats, Floats]:
     """Gauss-Hermite points, and a row of weights times each orthonormal Hermite polynomial."""
@@ -122,12 +127,17 @@ class Nodes(NamedTuple):
     def at(cls, values: Floats, weights: Floats) -> "Nodes":
         return cls(values, weights, np.arange(len(weights)))
 
+    def heavier_than(self, least: float) -> "Nodes":
+        """The nodes whose weight exceeds `least`."""
+        kept = self.weights > least
+        return Nodes(self.values[:, kept], self.weights[kept], self.owners[kept])
+
     def spread(self, column: Floats, row: int, kinks: Sequence[Any], fineness: float) -> "Nodes":
         """Add column·z for a standard normal z, with a rule that is split at the `kinks` of a row.
 
         Functions of the values may vary on a scale of 1. Nodes of negligible weight are dropped.
         """
-        count, depth = _needed(np.abs(column).max(), fineness), 14 + 10 * min(fineness, 2)
+        count, depth = _needed(np.abs(column).max(), fineness), _depth(fineness)
         order, parents = count if count <= MOST_HERMITE else 0, len(self.weights)
         step = math.pi / math.sqrt(max(count, 12 * fineness))
         most = 4 * math.ceil(math.sqrt(2 * depth) / step + 1) + ORDER * (len(kinks) + 1)
@@ -246,6 +256,7 @@ def field_means(
             nodes.values[0] = outputs[nodes.owners] - nodes.values[0]
         elif teacher.noise:
             nodes = nodes.spread(noise, 0, (), max(fineness, count / 3)).condensed(count)
+        nodes = nodes.heavier_than(math.exp(-_depth(fineness)))
         given = np.hstack([h.T, np.tile(np.append(v, c), (h.shape[1], 1))]).take(nodes.owners, 0)
         found, ones = np.empty((len(sums), len(given))), np.ones(len(given))
         if not fill(address, nodes.values[0], ones, given, NO_LABEL, found, range(len(given))):

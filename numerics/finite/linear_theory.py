@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -493,6 +492,8 @@ class LinearTheory(Result):
 
     def energy_distribution(self, eta: float) -> Any:
         """The stationary energy at the rate `eta`, as a SciPy distribution (LO eq. 8)."""
+        from scipy import stats  # It is slow to import.
+
         if self.gamma or not self.data.is_binary:
             raise UnsupportedError(
                 "The energy's distribution is known only for ±1 inputs in the on-line limit, "

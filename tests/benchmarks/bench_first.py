@@ -22,6 +22,11 @@ robust = Potential(sp.log(sp.cosh(lam)))
 X = np.random.default_rng(0).normal(size=(200, 50))
 signs = np.sign(X[:, 0])
 """
+COMMITTEE = """
+from numerics import committee as c
+net, start = c.Network(2, sp.erf(y)), c.Overlaps(Q=np.eye(2) / 2, R=np.diag([0.2, 0.1]))
+c.learning_curve(n.GradientDescent({}), 9, student=net, teacher=net, start=start)
+"""
 CALLS = {
     "`equilibrium`, a smooth loss": ("n.equilibrium(smooth, 2)", 2),
     "`equilibrium`, a loss with kinks": ("n.equilibrium(kinked, 2)", 2),
@@ -30,19 +35,15 @@ CALLS = {
         2,
     ),
     "`learning_curve`": ("n.learning_curve(smooth, [1, 5], beta=1)", 2),
-    "`committee.learning_curve`": (
-        "from numerics import committee as c; net = c.Network(2, sp.erf(y)); "
-        "start = c.Overlaps(Q=np.eye(2) / 2, R=np.diag([0.2, 0.1])); "
-        "c.learning_curve(n.GradientDescent(robust), 9, student=net, teacher=net, start=start)",
-        2,
-    ),
+    "`committee.learning_curve`, closed forms": (COMMITTEE.format("Potential(lam**2 / 3)"), 2),
+    "`committee.learning_curve`, by quadrature": (COMMITTEE.format("robust"), 2),
     "`batch_minimum`": ("n.batch_minimum(smooth, X, signs)", 2),
     "`simulate`": ("n.simulate(smooth, [1, 2], beta=1, dim=50, runs=4)", 3),
     "`train`": ("n.train(n.TrainingSet(X, signs), [1], loss=smooth, eta=0.1, runs=2)", 3),
 }
 
 
-def cpu_time(script, repeats=2):
+def cpu_time(script, repeats=3):
     """The least CPU time of a new process that has no compiled code to draw on."""
     times = []
     for _ in range(repeats):
@@ -59,7 +60,7 @@ def cpu_time(script, repeats=2):
 
 
 def run():
-    unit = cpu_time(IMPORTS, repeats=3)
+    unit = cpu_time(IMPORTS)
     for work, (call, target) in CALLS.items():
         seconds = cpu_time(START + call)
         yield Row(f"First {work}", "the imports", seconds / unit, target, True, f"{seconds:.1f} s")

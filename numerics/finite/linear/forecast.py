@@ -32,6 +32,7 @@ MOST_WORK = 1e14  # in one path; that many take hours
 CHEAP_NOISE = 2e7  # pN² at which the products of `evolution` take a second
 KRYLOV_PRODUCTS = 50  # how often `evolution` computes the noise for a short curve
 FINEST_STEPWISE = 1e-7  # a smaller tolerance takes more nodes than that
+FINEST_SINGLE = 1e-4  # down to this tolerance, single precision serves, and halves the work
 
 NODE_RATIO = 12  # of the end of a segment to its start, at most, before any is halved
 BEND = 0.1  # the share of the rate by which it may leave a line or a power between two nodes
@@ -118,6 +119,8 @@ class Forecast:
             path = run.through(np.arange(last + 1), coupled=True)
         else:
             safe = run.steps.rates.max(initial=0) < safe_rate(self.data, self.independent, rule)
+            dtype = np.float32 if tolerance >= FINEST_SINGLE else float
+            self.modes.noise.left = self.modes.spectrum.left.astype(dtype, copy=False)
             path = self._refined(run, tolerance, diverges, bool(safe))
         if diverges(path):
             raise UnstableRateError(

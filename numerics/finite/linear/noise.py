@@ -23,6 +23,7 @@ from theory.finite_set import optimisers, steps
 
 BLOCK = 1024  # rows per matrix product, so that Ctrl-C is seen in between
 STRIP = 128  # columns of a symmetric matrix that are multiplied at once
+LEAST_SHARE = 1e-15  # Products of smaller numbers are subnormal in single precision, and slow.
 
 
 @cache
@@ -89,6 +90,15 @@ def _uncorrelated(
     return errors, gram
 
 
+def rounded(values: Floats, dtype: Any) -> tuple[Floats, float]:
+    """The values in that precision, and a unit that brings them within its range."""
+    if values.dtype == dtype:
+        return values, 1.0
+    shares = values / (unit := float(np.abs(values).max()) or 1.0)
+    shares[abs(shares) < LEAST_SHARE] = 0.0
+    return shares.astype(dtype), unit
+
+
 class Noise:
     """S for one set and selection, along the columns of `basis`. The first are the modes of B.
 
@@ -97,6 +107,7 @@ class Noise:
             inputs, or has no effect, as in batch descent. The energy then stands for all the ⟨ε²⟩,
             and every matrix is kept as its diagonal.
         at_minimum: The squared errors at the minimum.
+        left: `Spectrum.left`, in the precision in which the large products are formed.
     """
 
     def __init__(self, data: TrainingSet, selection: Selection, basis: Floats | None = None):
@@ -105,7 +116,7 @@ class Noise:
         self.basis = self.spectrum.right if basis is None else basis
         is_batch = selection.canonical(data.size) == BATCH
         self.is_white = is_batch or (self.per_weight and data.is_binary)
-        squares = self.spectrum.residuals**2
+        self.left, squares = self.spectrum.left, self.spectrum.residuals**2
         self.at_minimum = np.array([squares.sum()]) if self.is_white else squares
 
     def outer(self, vector: Floats) -> Floats:
@@ -121,7 +132,10 @@ class Noise:
         """What a covariance or a second moment of z adds to ⟨ε²⟩."""
         if self.is_white:
             return np.array([covariance.sum()])
-        variances = np.zeros(len(self.spectrum.left))
+        variances, (covariance, unit) = (
+            np.zeros(len(self.left)),
+            rounded(covariance, self.left.dtype),
+        )
         for first in range(0, len(covariance), STRIP):
             # The entries above a strip's square stand for their mirror images too.
             end = first + STRIP
@@ -129,9 +143,9 @@ class Noise:
             strip[:first] *= 2
             for start in range(0, len(variances), BLOCK):
                 rows = slice(start, start + BLOCK)
-                left = self.spectrum.left[rows, :end]
+                left = self.left[rows, :end]
                 variances[rows] += np.einsum("ij,ij->i", left @ strip, left[:, first:])
-        return variances
+        return unit * variances
 
     @cached_property
     def _squared_inputs(self) -> Floats:
@@ -149,15 +163,18 @@ class Noise:
             return self.by_weight(errors)[: self.basis.shape[1]]
         if self.per_weight:
             return (self.basis.T * self.by_weight(errors)) @ self.basis
-        total = np.zeros_like(self.scale)
+        total, (roots, unit) = (
+            np.zeros_like(self.scale),
+            rounded(abs(errors) ** 0.5, self.left.dtype),
+        )
         for sign in (1, -1):  # two symmetric products cost half as much as a general one
             chosen = np.flatnonzero(sign * errors > 0)
             for first in range(0, len(chosen), BLOCK):
                 rows = chosen[first : first + BLOCK]
-                scaled = self.spectrum.left[rows]
-                scaled *= np.sqrt(sign * errors[rows])[:, None]
+                scaled = self.left[rows]
+                scaled *= roots[rows, None]
                 total += sign * (scaled.T @ scaled)
-        return self._padded(self.scale * total)
+        return self._padded(unit**2 * self.scale * total)
 
     def _padded(self, moments: Floats) -> Floats:
         """Add zeros for the directions of the basis that change no field."""

@@ -17,7 +17,7 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.core.vectors import REORDER
-from numerics.finite.linear.noise import Noise, Step
+from numerics.finite.linear.noise import Noise, Step, rounded
 from numerics.finite.linear.spectrum import Spectrum
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Selection, Shuffled, step_times
@@ -343,5 +343,8 @@ class Stepwise:
         for amount, shape in zip(amounts, shapes, strict=True):
             if amount.any():
                 scaled = responses.reshape(len(amount), -1) * np.sqrt(amount)[:, None]
-                covariance += (scaled.T @ scaled).reshape(covariance.shape) * shape[:, None, :]
+                scaled, unit = rounded(scaled, self.modes.noise.left.dtype)
+                covariance += (scaled.T @ scaled).reshape(covariance.shape) * (
+                    unit**2 * shape[:, None]
+                )
         return covariance
