@@ -34,7 +34,7 @@ LEVEL, SETTLED = 1e-3, 0.1
 """It also ends at a step that changes this share of the quantity and of its range, or less."""
 ROUNDING = 1e-5
 """Trials whose quantities differ by a smaller share are equal."""
-PRECISION = 0.1
+PRECISION = 0.03
 """In decades. A trial that is nearer to the best one would tell nothing new."""
 REFINEMENTS = 3
 """The most trials between the decades. The quantity is flat there, and has sampling error."""
