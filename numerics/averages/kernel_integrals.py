@@ -251,8 +251,11 @@ class KernelIntegrals(OverBranches):
         mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
         least_f = LOW_FLOOR * k * self.root
         least_k = FLOOR * f / max(self.length, self.root)
-        if self.loss.blur:  # K = (1 − ratio)/x is rounded on the scale 1/x.
-            least_k += ROUNDING * mass / self.root**2 / self.tolerance
+        if self.loss.blur:  # K = (1 − ratio)/x is rounded on the scale 1/x, and F on 1/√(βx).
+            share = ROUNDING / self.root**2 / self.tolerance
+            least_k += share * mass
+            noisy = 1 + share * self.loss.blur / max(ff / f, 1.0)  # It matters below x = 10⁻¹².
+            e, f, ff, along, tilt = noisy * e, noisy * f, noisy * ff, noisy * along, noisy * tilt
         e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
         ff, kk = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
         if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.

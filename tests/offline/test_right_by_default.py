@@ -143,3 +143,9 @@ def test_a_loss_stands_for_its_effective_potential():
 )
 def test_examples_on_either_wall_cost_nothing(V):
     assert equilibrium(V, 3, teacher=Teacher(output=2 * y)).training_energy == 0
+
+
+@pytest.mark.parametrize("seed", [5103, 5167])
+def test_fits_that_are_exact_up_to_rounding_end_and_agree(seed):
+    """One recovers its teacher. The other fits every row, with weights on a wall."""
+    Case(seed, temperatures=[0]).compared().check()
