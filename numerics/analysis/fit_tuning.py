@@ -143,6 +143,8 @@ class _Search:
         self.places: dict[str, float] = {}
         # Kinks make the Newton step unreliable at every trial.
         self.is_checked = fit.problem.objective.loss.has_corners
+        # Shares of the loss are meant above its least value, which may lie far from zero.
+        self.floor = fit.problem.objective.loss.lowest.mean() if quantity == "loss" else 0.0
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
 
     def fitted(self, values: dict[str, float], accuracy: float = 0.0) -> BatchMinimum:
@@ -188,7 +190,7 @@ class _Search:
             return best
         self.fit = self.fitted(best.values)
         error = self.measured(self.fit, self.fit.left_out)
-        if math.isclose(error, best.error, rel_tol=AGREEMENT):
+        if math.isclose(error - self.floor, best.error - self.floor, rel_tol=AGREEMENT):
             return best
         self.trials = [trial for trial in self.trials if trial not in scan]
         return best._replace(error=error, is_doubtful=True)
@@ -211,7 +213,7 @@ class _Search:
 
         def error(place: float) -> float:
             inner[place] = self.best(values | {name: axis.value(place)}, count)
-            return inner[place].error
+            return inner[place].error - self.floor
 
         place, is_inside = _scan(error, core)
         found = inner[place]

@@ -159,6 +159,23 @@ def test_separable_rows_do_not_drive_the_ridge_to_zero():
     assert np.abs(best.fit.weights).max() < 50
 
 
+def test_a_term_in_the_label_alone_changes_no_refit_and_no_trial():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 60))
+    counts = 1 + rng.poisson(np.exp(6 + X[:, :4].sum(axis=1) / 3))
+    deviance = Potential(sp.exp(h) - label * h - label + label * sp.log(label))
+    plain, centred = (
+        tune(batch_minimum, V, X, counts, over="ridge", intercept=True)
+        for V in (POISSON, deviance)
+    )
+    np.testing.assert_allclose(plain.trials["ridge"], centred.trials["ridge"], rtol=1e-3)
+    assert plain.fit.left_out.refits == centred.fit.left_out.refits > 6
+    true = refitted(POISSON, X, counts, ridge=plain.values["ridge"], intercept=True)
+    excess = sp.lambdify((h, label), deviance.expr)
+    found = excess(plain.fit.left_out.fields, counts).mean()
+    assert found == pytest.approx(excess(true, counts).mean(), rel=0.03)
+
+
 def test_a_limit_is_noted():
     X, _, truth = examples(50, 4, "real")
     assert tune(batch_minimum, SQUARE, X, X @ truth, **REGRESSION).notes

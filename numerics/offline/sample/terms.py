@@ -195,6 +195,17 @@ class Cost:
         low, high = self.pieces.span(self.pieces.slopes == 0)
         return Bounds(self.rows, *np.where(low < high, [low, high], [point, point]) * self.scales)
 
+    @cached_property
+    def lowest(self) -> Floats:
+        """Each row's least V, or 0 if V falls for ever. Losses are judged by their excess.
+
+        The Poisson loss, for one, is mostly a term in the label alone.
+        """
+        least = self.least()
+        points = np.clip(0.0, least.low, least.high) / self.scales
+        values = self.plain(points)[0]
+        return np.where(np.isfinite(points) & np.isfinite(values), values, 0.0)
+
     def ties(self, weights: Floats, forces: Floats, force_error: float) -> Bounds:
         """Where each row lies in all minima of a convex energy, given one of them.
 

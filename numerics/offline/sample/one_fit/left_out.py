@@ -16,7 +16,7 @@ from numerics.offline.sample.solved import LocalForm, Solved
 from theory.errors import EquilearnError, UnsupportedError
 
 TOLERANCE = 0.015
-"""The share of the left-out loss by which the rows that are not refitted may be off together."""
+"""The rows that are not refitted may be off by this share of the loss above its least value."""
 FIRST_SAMPLE = 6
 """The number of rows that first test the step."""
 LARGE_RISE = 0.01
@@ -146,7 +146,8 @@ def left_out(problem: Solved) -> LeftOut:
     # A row that exerts no force changes nothing by leaving.
     while (rows := np.flatnonzero((form.forces != 0) & ~is_refitted)).size:
         values = _losses(objective, t)
-        total, rises = np.abs(values[np.isfinite(values)]).sum(), np.abs(values - form.values)[rows]
+        total = np.abs(values - objective.loss.lowest).sum(where=np.isfinite(values))
+        rises = np.abs(values - form.values)[rows]
         if (is_large := rises > LARGE_RISE * total).any():
             refit(rows[is_large])
             continue
