@@ -1,7 +1,8 @@
 """Averages over the examples of a teacher."""
 
-from numerics.averages.averager import Averager, Averages, Nodes
+from numerics.averages.averager import Averager, Averages
 from numerics.averages.expressions import on_examples
+from numerics.averages.kernel_integrals import Nodes
 from numerics.averages.means import errors, is_even, mean_of
 from numerics.averages.optimal import BayesAverages, bayes_averages, bayes_force
 

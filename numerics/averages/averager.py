@@ -15,7 +15,7 @@ import numpy as np
 
 from numerics.averages import integrals
 from numerics.averages.integrals import TOLERANCE
-from numerics.averages.kernel_integrals import KernelIntegrals, Loss, kernel_rule
+from numerics.averages.kernel_integrals import KernelIntegrals, Loss, Nodes, kernel_rule
 from numerics.averages.losses import Shape, has_energy, shape_of
 from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
@@ -47,27 +47,6 @@ class Averages(NamedTuple):
     KK: float
     ratio: float
     jump: float
-
-
-class Nodes(NamedTuple):
-    """A quadrature rule adapted to E, in order of t, with E, F, K and 1 − xK at its nodes.
-
-    ⟨g(t)⟩ is ``weight @ g(t)``. The other weights put a factor inside that average, as in
-    `numerics.model.branches`. `label` is each node's label, if the loss has one of its own.
-    """
-
-    t: Floats
-    E: Floats
-    F: Floats
-    K: Floats
-    ratio: Floats
-    weight: Floats
-    along: Floats
-    tilt: Floats
-    along_along: Floats
-    along_across: Floats
-    across_across: Floats
-    label: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +157,7 @@ class Averager:
         )
 
     def rule(self, excess: float, D: float, x: float, intercept: float | None = None) -> Nodes:
-        """The rule that `means` uses."""
+        """The rule that `means` uses, in order of t."""
 
         def make(branches: Branches) -> KernelIntegrals:
             return KernelIntegrals(self._loss(branches, x, self._is_in_h), branches, self.tolerance)
@@ -192,7 +171,7 @@ class Averager:
             labels = (
                 np.broadcast_to(part.labels, part.size)[found.branch] if self._is_in_h else None
             )
-            parts.append(Nodes(*found[1:-1], labels))
+            parts.append(found.nodes._replace(label=labels))
             rows += part.size
         nodes = parts[0]
         if rows > 1:

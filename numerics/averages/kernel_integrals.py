@@ -294,13 +294,13 @@ def _graded(levels: int) -> Floats:
     return np.concatenate([-distances, [0.0], distances])[None]
 
 
-class Rule(NamedTuple):
-    """The nodes of `kernel_rule`, with the kernel's values, and the moments times the weights.
+class Nodes(NamedTuple):
+    """A quadrature rule adapted to E, with E, F, K and 1 − xK at its nodes.
 
-    `branch` is each node's branch. `jump` has the `JUMP` of each branch.
+    ⟨g(t)⟩ is ``weight @ g(t)``. The other weights put a factor inside that average, as in
+    `numerics.model.branches`. `label` is each node's label, if the loss has one of its own.
     """
 
-    branch: np.ndarray
     t: Floats
     E: Floats
     F: Floats
@@ -312,7 +312,15 @@ class Rule(NamedTuple):
     along_along: Floats
     along_across: Floats
     across_across: Floats
-    jump: Floats
+    label: Floats | None = None
+
+
+class Rule(NamedTuple):
+    """The nodes on some branches, the branch of each node, and the `JUMP` of each branch."""
+
+    nodes: Nodes
+    branch: np.ndarray
+    jump: np.ndarray
 
 
 def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) -> Rule:
@@ -324,4 +332,4 @@ def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) ->
     columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
     t = branches.t(rows, z[:, 1:-1])
     jumps = np.bincount(rows, found.integrals[SUM, JUMP], branches.size)
-    return Rule._make([rows.repeat(t.shape[1]), t.ravel(), *columns, jumps])
+    return Rule(Nodes(t.ravel(), *columns), rows.repeat(t.shape[1]), jumps)

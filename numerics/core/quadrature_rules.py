@@ -17,10 +17,6 @@ NORMAL_FACTOR = 1 / math.sqrt(2 * math.pi)
 ORDER = 16
 """The usual number of Gauss points on a panel."""
 POINTS, WEIGHTS = legendre.leggauss(ORDER)
-TANH_SINH_REACH = 3.0
-"""The range of the tanh-sinh variable. Its points then come within 10⁻¹⁴ of a panel's ends."""
-TANH_SINH_STEP = 0.25
-"""The spacing of that variable at the first level."""
 EXHAUSTED = 1e-12
 """Below this, a step of the Lanczos recursion shows that no more distinct points are left."""
 
@@ -58,22 +54,6 @@ def gauss_kronrod(order: int) -> tuple[Floats, Floats, Floats]:
     excess = weights.copy()
     excess[1::2] -= gauss_weights
     return np.concatenate([[-1.0], points, [1.0]]), np.pad(weights, 1), np.pad(excess, 1)
-
-
-def tanh_sinh(lows: Floats, highs: Floats, level: int) -> tuple[Floats, Floats]:
-    """The points that a level of the tanh-sinh rule adds to each panel, and their weights.
-
-    The rule allows a singularity at either end. Its sum at one level is the sum over these points
-    plus half of the sum at the level before. `lows` and `highs` are columns.
-    """
-    step = TANH_SINH_STEP / 2**level
-    variable = np.arange(-TANH_SINH_REACH, TANH_SINH_REACH + step / 2, step)
-    variable = variable[1::2] if level else variable
-    # Each point is measured from the nearer end, so that its distance keeps its digits.
-    shares = 1 / (1 + np.exp(math.pi * np.sinh(np.abs(variable))))
-    gaps = (highs - lows) * shares
-    points = np.where(variable < 0, lows + gaps, highs - gaps)
-    return points, gaps * (step * math.pi * np.cosh(variable) * (1 - shares))
 
 
 def gauss_points(points: Floats, weights: Floats, order: int) -> tuple[Floats, Floats]:

@@ -196,9 +196,9 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
         cuts[:, -1] = np.maximum(cuts[:, -1], reach)
         cuts[:, 0] = -cuts[:, -1]
         branches = Branches(_standard_normal, cuts, width, centre, size=x.size)
-        rule = kernel_rule(penalty.at(x), branches, TOLERANCE)
-        group, t, E, F, _, ratio, weight = rule[:7]
-        z, jump = np.nan_to_num(rule.along / weight), rule.jump
+        at, group, jump = kernel_rule(penalty.at(x), branches, TOLERANCE)
+        t, E, F, ratio, weight = at.t, at.E, at.F, at.ratio, at.weight
+        z = np.nan_to_num(at.along / weight)
     # Given t′, the teacher's weight is normal again.
     share = np.where(width > 0, groups.deviation / width, 0.0)
     variance = np.where(width > 0, share * deviation, groups.deviation) ** 2
@@ -301,11 +301,12 @@ class PenaltyDenoiser:
     def _over_other_law(self, law: Noise, fields: Fields) -> _Rule:
         """The rule for the parts of the law of w* that are not normal."""
         deviations, loss = np.maximum(fields.deviation, LEAST_DEVIATION), self.penalty.at(fields.x)
-        at = kernel_rule(loss, Branches.of_sum(law.law, fields.pull, deviations), TOLERANCE)
-        mode, weight = at.branch, np.where(at.weight > 0, at.weight, 1.0)
+        branches = Branches.of_sum(law.law, fields.pull, deviations)
+        at, mode, jump = kernel_rule(loss, branches, TOLERANCE)
+        weight = np.where(at.weight > 0, at.weight, 1.0)
         truth, share = at.along / weight, self.other_share * self.shares[mode] * at.weight
         where = share, self.spectrum[mode], truth, at.along_along / weight - truth**2
-        return _Rule(*where, at.t, fields.x[mode], at.E, at.F, at.ratio, at.jump[mode])
+        return _Rule(*where, at.t, fields.x[mode], at.E, at.F, at.ratio, jump[mode])
 
 
 class PriorDenoiser(PenaltyDenoiser):

@@ -231,8 +231,13 @@ class PotentialEstimator(BaseEstimator):
             X = validate_data(self, X, reset=False, dtype=FLOATS)
         return self._frame(X)
 
-    def _learn(self, inputs: Floats, targets: Floats, **options: Any) -> Posterior:
+    def _learn(
+        self, inputs: Floats, targets: Floats, is_arranged: bool = False, **options: Any
+    ) -> Posterior:
+        """Call `learn`. A trend in rows that the estimator has arranged itself is no fault."""
         try:
             return learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
         except OrderError:
+            if is_arranged:  # The order is checked last, so nothing else has failed.
+                return self._learn(inputs, targets, **options, on_failure="continue")
             raise sorted_stream("The labels rise or fall along the rows") from None

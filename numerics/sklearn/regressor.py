@@ -301,7 +301,8 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
                 ridge = ratio * self._normal().curvature
             self._frame = self._best_frame(self._height(ridge))
             inputs, turn = self._frame(rows), self._opening_first(targets - fitted)
-            errors[turn] = self._regress(inputs[turn], targets[turn], ridge=ridge, **trial)
+            options = {"ridge": ridge, "is_arranged": np.any(np.diff(turn) < 0), **trial}
+            errors[turn] = self._regress(inputs[turn], targets[turn], **options)
             fitted = self._predictions(inputs)
             before, deviation = deviation, normal.scale(errors[len(errors) // 2 :], deviation)
             if abs(deviation / before - 1) < SETTLED:

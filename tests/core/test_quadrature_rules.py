@@ -19,14 +19,6 @@ def test_the_normal_rule_gives_the_moments_of_a_half_line():
     assert moments == pytest.approx([stats.halfnorm.moment(n) / 2 for n in range(5)], rel=1e-11)
 
 
-def test_the_levels_of_tanh_sinh_add_up_to_a_singular_integral():
-    ends, total = np.array([[1.0], [3.0]]), 0.0
-    for level in range(3):
-        points, weights = rules.tanh_sinh(0 * ends, ends, level)
-        total = total / 2 + np.sum(weights * np.log(points), axis=1)
-    assert total == pytest.approx([-1, 3 * np.log(3) - 3], rel=1e-10)
-
-
 def test_a_compressed_sample_keeps_its_smooth_averages():
     points, weights = np.random.default_rng(0).exponential(size=(2, 2000))
     few, shares = rules.compressed(points, weights, width=2.0, order=8)

@@ -165,8 +165,7 @@ def test_a_term_in_the_label_alone_changes_no_refit_and_no_trial():
     counts = 1 + rng.poisson(np.exp(6 + X[:, :4].sum(axis=1) / 3))
     deviance = Potential(sp.exp(h) - label * h - label + label * sp.log(label))
     plain, centred = (
-        tune(batch_minimum, V, X, counts, over="ridge", intercept=True)
-        for V in (POISSON, deviance)
+        tune(batch_minimum, V, X, counts, over="ridge", intercept=True) for V in (POISSON, deviance)
     )
     np.testing.assert_allclose(plain.trials["ridge"], centred.trials["ridge"], rtol=1e-3)
     assert plain.fit.left_out.refits == centred.fit.left_out.refits > 6

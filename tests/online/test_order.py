@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import scale
 
 from numerics import generate, learn
 from numerics.online.failures import OrderError
@@ -81,3 +83,16 @@ def test_a_few_examples_of_a_rare_class_at_the_end_are_a_trend(rare):
         stream("hinge", X, y, 1, intercept=True)
     for seed in range(20):
         stream("hinge", X, np.random.default_rng(seed).permutation(y), 1, intercept=True)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal", "scalar"])
+@pytest.mark.parametrize("prepared", [np.asarray, scale])
+def test_the_weak_trend_of_a_real_table_is_harmless_and_passes(prepared, covariance):
+    X, classes = load_breast_cancer(return_X_y=True)
+    X, y = prepared(X), 2 * classes - 1
+    errors = []
+    for rows in np.arange(len(y)), np.random.default_rng(0).permutation(len(y)):
+        options = {"beta": 1, "covariance": covariance, "intercept": True}
+        post = learn(catalog.hinge(), X[rows], y[rows], **options)
+        errors.append(np.mean(post.fields(X) * y < 0))
+    assert errors[0] < errors[1] + 3 * np.sqrt(errors[1] / len(y))

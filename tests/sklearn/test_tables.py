@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import scale
@@ -60,8 +60,15 @@ def test_awkward_columns_cost_nothing(table, covariance):
         (PotentialClassifier(), LogisticRegression(), y > 0),
     ):
         best = peer.fit(clean, targets).score(clean, targets)
-        for fitted in fits(model.set_params(covariance=covariance), X, targets):
-            assert fitted.score(X, targets) > best - 0.025
+        assert (
+            model.set_params(covariance=covariance).fit(X, targets).score(X, targets) > best - 0.025
+        )
+        try:
+            assert stream(clone(model), X, targets).score(X, targets) > best - 0.025
+        except InputError as error:
+            # Classes that follow the time cost these covariances up to a third of the log-loss.
+            assert is_classifier(model) and covariance != "full" and table in (years, clock)
+            assert "shuffle" in str(error)
 
 
 @pytest.mark.parametrize("stored", [np.float32, np.float64])

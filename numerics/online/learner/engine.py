@@ -257,8 +257,8 @@ class Engine:
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
         if self.strict and (order := self.memory.order) and order.has_trend():
-            most_drift = allowed_drift(self.rule.potential, self.task, self.kind)
-            if order.is_harmful(self.weights, self.memory.intercept, most_drift):
+            most = allowed_drift(self.rule.potential, self.task, self.kind)
+            if order.is_harmful(self.weights, self.memory.intercept, self.task, most):
                 raise OrderError.at(self.count - 1)
 
     def _explain(self, failed: Trace, label: float) -> NoReturn:

@@ -25,8 +25,10 @@ MOST_DRIFT = {REGRESSION: 0.1, CLASSIFICATION: 0.3}
 stream has about the test loss of a shuffled one. Sorted classes drift by about 0.05 with centred
 columns, and by about 5 with an intercept."""
 
-LEAST_DRIFT = 0.01
-"""In deviations of the scores. Less does no harm even where F is tiny, as in a nearly exact fit."""
+USUAL_DRIFT, LEAST_DRIFT = {REGRESSION: 0.1, CLASSIFICATION: 0.45}, 0.01
+"""In deviations of the scores. Learning alone may move them by the first, which is allowed in so
+far as the labels are not sorted. The second does no harm even where F is tiny, as in an exact fit.
+"""
 
 ONE, INDEX, LABEL, SCORE, FORCE, CURVATURE = range(6)
 """What is noted of each example. The last two are |F| and |K|."""
@@ -55,14 +57,19 @@ class Order(NamedTuple):
         products = self.products + entries[:FORCE].dot(entries.T)
         return Order(products, self.inputs + entries[ONE].dot(inputs), origin)
 
-    def is_harmful(self, weights: Floats, intercept: Intercept, most_drift: float) -> bool:
+    def is_harmful(self, weights: Floats, intercept: Intercept, task: str, most: float) -> bool:
         """Whether this fit has carried the scores too far from where they were on arrival."""
         sums, count = self.products[ONE], self.products[ONE, ONE]
         now = intercept.fields(self.inputs / count, weights) - self.origin
         drift = abs(now - sums[SCORE] / count)
         deviation = math.sqrt(abs(self._scatter(SCORE, SCORE))) / count
-        is_far = drift * sums[CURVATURE] > most_drift * sums[FORCE]
-        return bool(is_far and drift > LEAST_DRIFT * deviation)
+        usual = max(USUAL_DRIFT[task] * (1 - self._correlation()), LEAST_DRIFT) * deviation
+        return bool(drift * sums[CURVATURE] > most * sums[FORCE] and drift > usual)
+
+    def _correlation(self) -> float:
+        """The size of the labels' correlation with their positions."""
+        scale = self._scatter(INDEX, INDEX) * self._scatter(LABEL, LABEL)
+        return abs(self._scatter(INDEX, LABEL)) / math.sqrt(scale) if scale > 0 else 0.0
 
     def _scatter(self, first: int, second: int) -> float:
         """The covariance of two entries, times the square of the count."""
@@ -71,11 +78,9 @@ class Order(NamedTuple):
 
     def has_trend(self) -> bool:
         """Whether the labels correlate with their positions beyond chance."""
-        item, scatter = self.products.item, self._scatter
+        item = self.products.item
         count, total, squares = item(ONE, ONE), item(ONE, LABEL), item(LABEL, LABEL)
-        if not (scale := scatter(INDEX, INDEX) * scatter(LABEL, LABEL)) > 0:
-            return False
-        z2 = (count - 1) * scatter(INDEX, LABEL) ** 2 / scale
+        z2 = (count - 1) * self._correlation() ** 2
         if z2 and squares == -2 * self.origin * total:  # The labels are ±1.
             # A rare class can lie no further out than the end, so z is far from normal. This is
             # Chernoff's bound for the mean u of its positions, which are uniform in (−1, 1).
