@@ -174,6 +174,11 @@ class Potential(PiecewiseSmooth, Displayed):
             raise self._outside(value, "There it has no lower bound.")
         return value
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether it is one polynomial of at most second degree, with no kink or wall."""
+        return len(self.pieces) == 1 and self.pieces[0].is_quadratic
+
     @cached_property
     def has_wall(self) -> bool:
         """Whether V is infinite on some interval."""

@@ -250,8 +250,7 @@ def _unseen_loss(objective: Objective, scores: Floats) -> float:
 def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:
     """If V is a parabola, the left-out margins as a function of the ridge, which needs no fit."""
     objective = fit.problem.objective
-    shapes = (V.pieces for V in objective.loss.potentials)
-    if fit.penalty or not all(len(pieces) == 1 and pieces[0].is_quadratic for pieces in shapes):
+    if fit.penalty or not all(V.is_quadratic for V in objective.loss.potentials):
         return None
     form, signs = fit.problem.local_form(), objective.examples.signs
     if np.ptp(form.curvatures) or not (curvature := form.curvatures[0]):

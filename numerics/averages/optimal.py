@@ -81,7 +81,7 @@ def bayes_force(
 ) -> tuple[Floats, Floats]:
     """F and K = −∂F/∂t of the Bayes student, for examples with these fields and labels."""
     deviation = math.sqrt(teacher.modes.variance)
-    (distinct, rows) = np.unique(labels, return_inverse=True)
+    distinct, rows = np.unique(labels, return_inverse=True)
     likelihood = teacher.channel.likelihood(distinct.astype(float))
     found = likelihood.smoothed(rows, t[:, None] / deviation, math.sqrt(gap) / deviation)
     value, first, second = (each[:, 0] for each in found)

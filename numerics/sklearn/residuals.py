@@ -80,7 +80,7 @@ def require_valley(V: Potential) -> None:
 @lru_cache(maxsize=64)
 def is_parabola(V: Potential) -> bool:
     """Whether V is a quadratic function of the residual."""
-    return not V.is_of_field and len(V.pieces) == 1 and V.pieces[0].is_quadratic
+    return not V.is_of_field and V.is_quadratic
 
 
 def is_wild(residuals: Floats) -> NDArray[np.bool_]:

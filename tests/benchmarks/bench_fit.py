@@ -106,7 +106,7 @@ def minima(size, dim):
         np.testing.assert_allclose(found.energy, energy(found.weights), rtol=1e-10)
         fits = [loosest(peer, X / np.sqrt(dim), labels, energy, found.energy) for peer in peers]
         own, *theirs = cpu_times(ours, *fits)
-        has_target = (size, dim) == SHAPES[0] and name != "Elastic net"
+        has_target = name == "Poisson" or ((size, dim) == SHAPES[0] and name != "Elastic net")
         yield Row(
             f"Cost of batch_minimum: {name}, {size} × {dim}",
             f"{type(peers[0]).__name__} to 10⁻⁸ of the energy",

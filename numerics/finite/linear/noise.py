@@ -132,10 +132,8 @@ class Noise:
         """What a covariance or a second moment of z adds to ⟨ε²⟩."""
         if self.is_white:
             return np.array([covariance.sum()])
-        variances, (covariance, unit) = (
-            np.zeros(len(self.left)),
-            rounded(covariance, self.left.dtype),
-        )
+        covariance, unit = rounded(covariance, self.left.dtype)
+        variances = np.zeros(len(self.left))
         for first in range(0, len(covariance), STRIP):
             # The entries above a strip's square stand for their mirror images too.
             end = first + STRIP
@@ -163,10 +161,8 @@ class Noise:
             return self.by_weight(errors)[: self.basis.shape[1]]
         if self.per_weight:
             return (self.basis.T * self.by_weight(errors)) @ self.basis
-        total, (roots, unit) = (
-            np.zeros_like(self.scale),
-            rounded(abs(errors) ** 0.5, self.left.dtype),
-        )
+        roots, unit = rounded(abs(errors) ** 0.5, self.left.dtype)
+        total = np.zeros_like(self.scale)
         for sign in (1, -1):  # two symmetric products cost half as much as a general one
             chosen = np.flatnonzero(sign * errors > 0)
             for first in range(0, len(chosen), BLOCK):

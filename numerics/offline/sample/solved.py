@@ -71,10 +71,10 @@ class Solved:
         # V is read inside its walls, which rounding may have let an example pass.
         walls, stabilities = loss.walls(), self.stabilities
         inside = np.nextafter([walls.low, walls.high] / loss.scales, [[np.inf], [-np.inf]])
+        if rows.has_outliers:
+            rows = replace(rows, matrix=rows.matrix / loss.scales[:, None])
         return LocalForm(
-            rows=replace(rows, matrix=rows.matrix / loss.scales[:, None])
-            if rows.has_outliers
-            else rows,
+            rows=rows,
             centre=objective.centre,
             stabilities=stabilities,
             values=loss.plain(stabilities.clip(*inside))[0],

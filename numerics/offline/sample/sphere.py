@@ -145,7 +145,6 @@ def _starts(objective: Objective) -> Iterator[Floats]:
 def _is_global(objective: Objective, problem: OnSphere, found: Solution) -> bool:
     """Whether the energy is convex under the ridge that holds the norm, which proves it."""
     _, hessian, ridge = problem.derivatives(problem.point(found.weights))
-    potentials = [V for cost in objective.costs for V in cost.potentials]
-    if all(len(V.pieces) == 1 and V.pieces[0].is_quadratic for V in potentials):
+    if all(V.is_quadratic for cost in objective.costs for V in cost.potentials):
         return bool(inverse_of(hessian, LEAST_DAMPING * np.abs(hessian).max()))
     return objective.is_convex and ridge >= 0

@@ -99,5 +99,4 @@ def allowed_drift(V: Potential, task: str, covariance: str) -> float:
     shapes = V.for_labels()
     if covariance != "full" or any(map(corners_of, shapes)):
         return MOST_DRIFT[task]
-    is_parabola = all(len(each.pieces) == 1 and each.pieces[0].is_quadratic for each in shapes)
-    return math.inf if is_parabola else 2 * MOST_DRIFT[task]
+    return math.inf if all(each.is_quadratic for each in shapes) else 2 * MOST_DRIFT[task]

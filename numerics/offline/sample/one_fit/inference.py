@@ -103,10 +103,8 @@ def inference(problem: Solved, intercept: float) -> Inference:
             "Standard errors need a loss without kinks, and examples that are not separable or "
             "fitted exactly. Use a smooth loss, such as catalog.huber(0) or catalog.logistic()."
         )
-    rows, names = (
-        form.rows.matrix,
-        np.arange(dim) if objective.columns is None else objective.columns,
-    )
+    rows = form.rows.matrix
+    names = np.arange(dim) if objective.columns is None else objective.columns
     inverse = inverse_root(rows, form.curvatures, form.weight_curvatures)
     left = step(form.stabilities, form.forces, form.curvatures, leverages(rows, inverse))
     influences = (rows * np.sqrt(form.curvatures)[:, None]) @ (inverse @ inverse[:dim].T)
