@@ -34,12 +34,13 @@ LEVEL, SETTLED = 1e-3, 0.1
 """It also ends at a step that changes this share of the quantity and of its range, or less."""
 ROUNDING = 1e-5
 """Trials whose quantities differ by a smaller share are equal."""
-PRECISION = 0.03
-"""In decades. A trial that is nearer to the best one would tell nothing new."""
+LEAST_GAIN = 3e-4
+"""No trial between the decades is made that promises a smaller share of the quantity."""
 REFINEMENTS = 3
 """The most trials between the decades. The quantity is flat there, and has sampling error."""
-USUAL_RIDGE = 0.05
-"""The scan starts at this share of a column's sum of squares."""
+USUAL_RIDGE = 0.2
+"""The scan starts at this share of a column's mean square. A ridge is the precision of a prior, so
+the best one hardly depends on the number of rows."""
 TAIL_ROWS = 10
 """So many of the least left-out margins show how their distribution falls off."""
 USUAL_TRIALS = 12
@@ -101,7 +102,9 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
             return True
         # Where nothing has changed yet, the scan may have begun on a plateau.
         level = min(LEVEL * size, SETTLED * (max(errors) - least - ROUNDING * size))
-        return abs(seen[end] - seen.get(end - way, math.inf)) < level
+        last, second, third = (seen.get(end - back * way, math.inf) for back in range(3))
+        levels_off_above_best = ROUNDING * size < last - second < second - third
+        return abs(last - second) < level or levels_off_above_best
 
     ends = {1: max(core), -1: min(core)}
     while ways := [way for way, end in ends.items() if not has_ended(end, way)]:
@@ -116,10 +119,12 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
             break
         parabola = np.polynomial.Polynomial.fit(near, rises, 2)
         vertex = float(parabola.deriv().roots()[0])
-        short, long = sorted((near[0] - best, near[2] - best), key=abs)
-        if abs(long) > 3 * abs(short):  # Parabolas would creep into the long side.
-            vertex = best + long / 3
-        elif abs(vertex - best) < PRECISION:
+        gain = -parabola(vertex)
+        close, far = sorted(near[::2], key=lambda at: abs(at - best))
+        if (ratio := abs((far - best) / (close - best))) > 3:
+            # Parabolas would creep into the long side, where the short one's slope bounds the gain.
+            vertex, gain = best + (far - best) / 3, ratio * (seen[close] - seen[best])
+        if gain < LEAST_GAIN * abs(seen[best]):
             break
         seen[vertex] = error(vertex)
     best = min(seen, key=seen.__getitem__)
@@ -207,7 +212,8 @@ class _Search:
         elif name == "ridge":  # Columns in different units can each make a minimum of their own.
             objective = self.fit.problem.objective
             lengths = objective.rows.lengths[: objective.dim]
-            ridges = USUAL_RIDGE * lengths[lengths > 0] ** 2
+            squares = lengths[lengths > 0] ** 2 * objective.dim / len(objective.rows.offsets)
+            ridges = USUAL_RIDGE * squares
             decades = np.log10(ridges / axis.start).round().tolist() or core
             core = np.arange(max(decades), min(decades) - 1, -1).tolist()
 
