@@ -50,7 +50,13 @@ class MarginError(CollapseError):
 
 
 class OrderError(LearningError):
-    """The examples were sorted by their label, and the fit followed the latest ones."""
+    """The examples were sorted by their label, and the fit followed the latest ones.
+
+    Attributes:
+        trend: The labels' correlation with their positions, in standard errors.
+    """
+
+    trend: float
 
     explanation = (
         "The labels rise or fall along the rows up to {where}, as when they are sorted, and one "

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from numerics.core.checks import Floats
 from numerics.online.failures import OrderError
 from numerics.online.learner.learn import Posterior, learn
+from numerics.online.learner.order import BEYOND_CHANCE
 from numerics.sklearn.frame import Frame, Likelihood, Moments
 from numerics.sklearn.order import sorted_stream
 from numerics.sklearn.stored import upgraded
@@ -234,10 +235,13 @@ class PotentialEstimator(BaseEstimator):
     def _learn(
         self, inputs: Floats, targets: Floats, is_arranged: bool = False, **options: Any
     ) -> Posterior:
-        """Call `learn`. A trend in rows that the estimator has arranged itself is no fault."""
+        """Call `learn`. A trend in rows that the estimator has arranged itself is no fault.
+
+        Nor is one that chance could explain, since each batch has been shuffled already.
+        """
         try:
             return learn(self.rule_, inputs, targets, covariance=self.covariance, **options)
-        except OrderError:
-            if is_arranged:  # The order is checked last, so nothing else has failed.
+        except OrderError as error:  # The order is checked last, so nothing else has failed.
+            if is_arranged or error.trend < BEYOND_CHANCE:
                 return self._learn(inputs, targets, **options, on_failure="continue")
             raise sorted_stream("The labels rise or fall along the rows") from None

@@ -10,6 +10,7 @@ from sklearn.preprocessing import scale
 
 from numerics import generate, learn
 from numerics.online.failures import OrderError
+from numerics.sklearn import PotentialClassifier
 from theory import catalog
 
 LOSSES = {"logistic": catalog.logistic(), "hinge": catalog.hinge(), "huber": catalog.huber(0)}
@@ -96,3 +97,17 @@ def test_the_weak_trend_of_a_real_table_is_harmless_and_passes(prepared, covaria
         post = learn(catalog.hinge(), X[rows], y[rows], **options)
         errors.append(np.mean(post.fields(X) * y < 0))
     assert errors[0] < errors[1] + 3 * np.sqrt(errors[1] / len(y))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_a_short_table_that_is_sorted_by_class_is_refused(loss, pieces):
+    X, y = examples(loss, offset=0, size=50, dim=80)[0], np.repeat([-1.0, 1.0], [45, 5])
+    with pytest.raises(OrderError):
+        stream(loss, X, y, pieces, intercept=True)
+
+
+def test_an_estimator_is_not_stopped_by_the_chance_trend_of_its_own_shuffle():
+    X, y = examples("hinge", offset=0, size=30)[0], np.repeat([-1.0, 1.0], [20, 10])
+    undone = np.argsort(np.random.default_rng(0).permutation(30))  # `fit` sorts these rows again.
+    assert PotentialClassifier().fit(X[undone], y[undone]).n_samples_seen_ == 30

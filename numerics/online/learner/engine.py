@@ -252,14 +252,16 @@ class Engine:
             raise PriorError.at(self.count - 1)
         return trace
 
-    def finish(self) -> None:
-        """Raise the errors that only the examples as a whole can show."""
+    def finish(self, added: int) -> None:
+        """Raise the errors that only all examples together show, after so many were `added`."""
         if self.strict and (self.memory.ignored or 0) >= MOST_IGNORED:
             raise StuckError.at(self.count - 1)
-        if self.strict and (order := self.memory.order) and order.has_trend():
+        if self.strict and (order := self.memory.order) and order.has_trend(added):
             most = allowed_drift(self.rule.potential, self.task, self.kind)
             if order.is_harmful(self.weights, self.memory.intercept, self.task, most):
-                raise OrderError.at(self.count - 1)
+                error = OrderError.at(self.count - 1)
+                error.trend = order.trend()
+                raise error
 
     def _explain(self, failed: Trace, label: float) -> NoReturn:
         """Say why the current example, which is all that `failed` holds, could not be learnt."""

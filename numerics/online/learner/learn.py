@@ -157,7 +157,7 @@ def learn(
     try:
         posterior, passes = run(epochs * size)
         if size:
-            passes.engine.finish()
+            passes.engine.finish(size)
     except EquilearnError as error:
         if hasattr(error, "example"):
             _locate(error, earlier, size, epochs, lambda count: run(count)[0])

@@ -17,8 +17,8 @@ from numerics.online.learner.step import Trace
 from numerics.sides.penalty import corners_of
 from theory import Potential
 
-BEYOND_CHANCE = 5.5
-"""Shuffled labels have a trend of so many standard errors with a probability of about 4·10⁻⁸."""
+UNLIKELY, BEYOND_CHANCE = 3.3, 5.5
+"""Shuffled labels have a trend of so many standard errors with probabilities of 10⁻³ and 4·10⁻⁸."""
 
 MOST_DRIFT = {REGRESSION: 0.1, CLASSIFICATION: 0.3}
 """In units of Σ|F|/Σ|K|, the distance over which F changes by its own size. Up to here, a sorted
@@ -76,8 +76,8 @@ class Order(NamedTuple):
         item = self.products.item
         return item(ONE, ONE) * item(first, second) - item(ONE, first) * item(ONE, second)
 
-    def has_trend(self) -> bool:
-        """Whether the labels correlate with their positions beyond chance."""
+    def trend(self) -> float:
+        """The labels' correlation with their positions, in standard errors."""
         item = self.products.item
         count, total, squares = item(ONE, ONE), item(ONE, LABEL), item(LABEL, LABEL)
         z2 = (count - 1) * self._correlation() ** 2
@@ -87,7 +87,15 @@ class Order(NamedTuple):
             others = total**2 / squares
             u2 = z2 / (3 * min(others, count - others))
             z2 *= (1 - 2 * math.log1p(-u2) / u2) / 3
-        return z2 > BEYOND_CHANCE**2
+        return math.sqrt(z2)
+
+    def has_trend(self, added: int) -> bool:
+        """Whether that is too much for chance, after a call that `added` so many rows.
+
+        A stream is tested at each call, so a call gets only its share of the probability.
+        """
+        share = added / self.products.item(ONE, ONE)
+        return self.trend() > min(math.sqrt(UNLIKELY**2 - 2 * math.log(share)), BEYOND_CHANCE)
 
 
 def allowed_drift(V: Potential, task: str, covariance: str) -> float:
