@@ -21,9 +21,9 @@ from numerics.core.vectors import REORDER, dot
 
 COINS, DRAWN, SHUFFLED, IN_TURN = range(4)
 PICKS = 2048  # site-wise picks that are handled together
-LANES = 8  # weights in a vector addition, which one byte of ±1 inputs selects among
+LANES = 8  # weights in a vector addition, whose ±1 inputs are one byte
 ROWS = 8  # rows summed at once: they share the loads of the weights, and hide the adder's latency
-SIGNS = np.array([-1.0, 1.0])
+SIGNS = 2.0 * (np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1) - 1  # the inputs of each byte
 LONGEST_GAP = 1e18  # keeps the distance between two picks within a 64-bit integer
 RESOLUTION = 20  # steps of the diffusion in the relaxation time of the fastest mode
 MOST_SUBSTEPS = 2**16  # into which a sharp loss may divide one step of the diffusion
@@ -202,10 +202,10 @@ def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> N
 
 
 @intrinsic
-def _selected_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weights: Any) -> Any:
-    """For each of ``rows[first:first + ROWS]``, sum the weights whose bit is set.
+def _signed_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weights: Any) -> Any:
+    """The product of the weights with each of ``rows[first:first + ROWS]``.
 
-    As bits the whole set stays in the cache, and each byte is one masked vector addition.
+    As bits the whole set stays in the cache, and each byte picks a vector from `SIGNS`.
     `weights` must be padded to eight times the width of `bits`.
     """
     result = types.UniTuple(types.float64, ROWS)
@@ -214,7 +214,7 @@ def _selected_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weight
         table, chosen, values = (
             context.make_array(signature.args[k])(context, builder, arguments[k]) for k in (0, 1, 3)
         )
-        vector, mask = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(1), LANES)
+        vector = ir.VectorType(ir.DoubleType(), LANES)
         width = builder.extract_value(table.shape, 1)
         starts, totals = [], []
         for k in range(ROWS):
@@ -222,13 +222,19 @@ def _selected_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weight
             row = builder.load(builder.gep(chosen.data, [index]))
             starts.append(builder.gep(table.data, [builder.mul(row, width)]))
             totals.append(cgutils.alloca_once_value(builder, vector(None)))
+        constant = ir.ArrayType(vector, len(SIGNS))(list(map(vector, SIGNS.tolist())))
+        inputs = cgutils.global_constant(builder, "signs", constant)  # LLVM aligns it.
         groups = builder.bitcast(values.data, vector.as_pointer())
-        with cgutils.for_range(builder, width) as loop:
-            group = builder.load(builder.gep(groups, [loop.index]), align=8)
-            for start, total in zip(starts, totals, strict=True):
-                chosen_lanes = builder.bitcast(builder.load(builder.gep(start, [loop.index])), mask)
-                old = builder.load(total)
-                builder.store(builder.select(chosen_lanes, builder.fadd(old, group), old), total)
+        for half in (slice(ROWS // 2), slice(ROWS // 2, None)):  # More sums would not fit AVX2.
+            with cgutils.for_range(builder, width) as loop:
+                group = builder.load(builder.gep(groups, [loop.index]), align=8)
+                for start, total in zip(starts[half], totals[half], strict=True):
+                    byte = builder.zext(builder.load(builder.gep(start, [loop.index])), width.type)
+                    signs = builder.load(builder.gep(inputs, [width.type(0), byte]))
+                    term = builder.fmul(signs, group, flags=["contract"])
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
 
         # Adding even to odd lanes, pair by pair, leaves one vector that holds all eight sums.
         lanes = ir.VectorType(ir.IntType(32), LANES)
@@ -288,15 +294,15 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
     rows, pushes = np.zeros(PICKS + ROWS, np.uint64), np.empty(PICKS + ROWS)
     for record in range(len(plan.ends)):
         for step in _steps_to(plan, record):
-            position, total = _gap(rng, mean) - 1, _total(w)
+            position = _gap(rng, mean) - 1
             while position < X.size:
                 count, position = _draw(rng, mean, position, X.size, picks)
                 distinct = _group(picks, count, dim, rows, slots)
                 if len(bits):
                     for slot in range(0, distinct, ROWS):
-                        sums: Any = _selected_sums(bits, rows, slot, w)  # type: ignore[call-arg]
+                        sums: Any = _signed_sums(bits, rows, slot, w)  # type: ignore[call-arg]
                         for k in range(ROWS):
-                            pushes[uint64(slot + k)] = 2 * sums[k] - total
+                            pushes[uint64(slot + k)] = sums[k]
                 else:
                     for slot in range(distinct):
                         pushes[slot] = dot(X[rows[slot]], w)
@@ -306,7 +312,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
                 for pick in range(count):
                     site, row = picks[pick], rows[slots[pick]]
                     if len(bits):
-                        value = SIGNS[bits[row, uint64(site >> 3)] >> (site & 7) & 1]
+                        value = SIGNS[bits[row, uint64(site >> 3)], uint64(site & 7)]
                     else:
                         value = X[row, uint64(site)]
                     change[uint64(site)] += pushes[slots[pick]] * value
