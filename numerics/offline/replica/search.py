@@ -11,7 +11,7 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from numerics.averages import Averager, is_even
+from numerics.averages import is_even
 from numerics.core.checks import Floats
 from numerics.model.task import REGRESSION
 from numerics.offline.replica.boundary import (
@@ -24,10 +24,9 @@ from numerics.offline.replica.fixed_point import (
     ANGLE,
     LENGTH,
     ROUGH_TOLERANCE,
-    FixedPoint,
     Solution,
 )
-from numerics.offline.replica.roots import LONGEST_STEP, Map, Outcome, extrapolated, find_root, size
+from numerics.offline.replica.roots import LONGEST_STEP, Outcome, extrapolated, find_root, size
 from numerics.offline.replica.solver import FEW_STEPS, SAME_ROOT, Solver
 from numerics.sides.example import Student
 
@@ -109,13 +108,6 @@ class Search:
         """Whether the `blind` root attracts, as it does below an even model's threshold."""
         return self.blind is not None and not gains_overlap(self.solver, self.alpha, self.blind)
 
-    @cached_property
-    def rough(self) -> Map:
-        """The same pass with fewer digits, which is all that a search from afar needs."""
-        model = self.solver.model
-        average = Averager.of(model.loss, model.teacher, tolerance=ROUGH_TOLERANCE)
-        return FixedPoint(model, average).change(self.alpha)
-
     def _known(self) -> list[Floats]:
         """The roots at which a search can end."""
         trap = [self.solver.point_of(self.blind)] if self.blind and self.is_trapped else []
@@ -125,7 +117,7 @@ class Search:
         self, start: Outcome, most_steps: int = FEW_STEPS, any_root: bool = True
     ) -> None:
         found = find_root(
-            self.rough,
+            self.solver.rough.change(self.alpha),
             start,
             ROUGH_TOLERANCE,
             most_steps=most_steps,
@@ -176,7 +168,7 @@ class Search:
             T, baseline = solver.modes.variance, solver.channel.baseline
             guesses.append(Student(UNSURE * math.sqrt(T) - baseline, UNSURE**2 * T, beta * T))
         for student in (*guesses, near_teacher(solver)):
-            self._from_afar(solver.start(self.alpha, student), 3 * FEW_STEPS, any_root=False)
+            self._from_afar(solver.rough.start(self.alpha, student), 3 * FEW_STEPS, any_root=False)
         visited += [root.point for root in self.roots]
         for start in self._lattice():
             if (point := self._iterated(start, visited)) is not None:
@@ -195,13 +187,13 @@ class Search:
         lengths = [point[LENGTH]] if solver.model.norm else np.log(np.multiply(NORMS, unit))
         for angle, length in product(angles, lengths):
             point[:3] = angle, length, -math.log(solver.weight.ridge + self.alpha)
-            yield solver.start(self.alpha, solver.student_at(point)).point
+            yield solver.rough.start(self.alpha, solver.student_at(point)).point
 
     def _iterated(self, point: Floats, visited: list[Floats]) -> Floats | None:
         """Where a few plain passes lead, or None if an earlier search has been there."""
         earlier = list(visited)
         for _ in range(FIRST_PASSES):
-            if not (here := self.rough(point)):
+            if not (here := self.solver.rough.change(self.alpha)(point)):
                 break
             point = point + here.units * here.values.clip(-LONGEST_STEP, LONGEST_STEP)
             if any(size(point - other) < MERGED for other in earlier):

@@ -3,14 +3,17 @@
 import math
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
 
+from numerics.averages import Averager
 from numerics.core.checks import Floats
 from numerics.model.task import REGRESSION
 from numerics.offline.replica.fixed_point import (
     LENGTH,
+    ROUGH_TOLERANCE,
     VARIANCE,
     FixedPoint,
     Solution,
@@ -44,6 +47,12 @@ class BeyondCapacityError(NoSolutionError):
 
 class Solver(FixedPoint):
     """The equations of one model, with the ways to solve them."""
+
+    @cached_property
+    def rough(self) -> "Solver":
+        """The same equations with fewer digits, which is all that a search from afar needs."""
+        model = self.model
+        return Solver(model, Averager.of(model.loss, model.teacher, tolerance=ROUGH_TOLERANCE))
 
     def root(self, alpha: float, near: Outcome | None = None) -> Outcome:
         """A fixed point, from a start `near` it or from the guess, or an error that says why."""
