@@ -161,7 +161,8 @@ def settle(effective: Any, parameters: Mapping[str, Any]) -> EffectivePotential:
 def _bind(effective: EffectivePotential) -> Kernel:
     potential, values = effective.origin or (effective.potential, ())
     beta = spelling.exact(effective.beta)
-    if derive(potential, beta).method != effective.method:  # The values allow a closed form.
+    # A value that is an expression changes the formula, and a number may allow a closed form.
+    if sp.Tuple(*values).free_symbols or derive(potential, beta).method != effective.method:
         potential, values = effective.potential, ()
     code = program(potential, beta)
     return Kernel(code.routine.address, code.data(float(beta), tuple(map(float, values))))

@@ -242,3 +242,21 @@ def test_many_pieces_are_evaluated_numerically():
     edges = np.array([-np.inf, *np.arange(59) / 10, np.inf])
     mass = np.diff(stats.norm.cdf(edges, loc=2)) @ np.exp(-np.arange(60))
     assert generate(stairs.effective(1))(2.0, 1.0)[0] == pytest.approx(-np.log(mass), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        sp.log((1 + sp.exp(lam)) * (1 + sp.exp(-2 * lam))),
+        sp.log((1 + sp.exp(-lam)) ** 3),
+        sp.log(2 + lam**2 + sp.exp(-lam)),
+        1 - sp.sech(lam),
+        1 - sp.cosh(lam) ** -2,
+        (1 + lam**2) ** (1 / (1 + sp.exp(lam))),
+        abs(lam**5 - lam - 1),
+    ],
+)
+def test_a_loss_is_right_where_its_parts_would_overflow(expr):
+    points = [-800, -30, -1.5, 0.4, 40, 800]
+    right = [float(expr.evalf(30, subs={lam: point}, maxn=1000)) for point in points]
+    np.testing.assert_allclose(generate(Potential(expr))(np.array(points)), right, rtol=1e-12)

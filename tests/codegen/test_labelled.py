@@ -125,3 +125,9 @@ def test_symbols():
         Potential(lam * label)
     with pytest.raises(AttributeError, match=r"catalog\.adatron"):
         catalog.squared_hinge()
+
+
+def test_a_parameter_may_be_replaced_by_the_label():
+    E = Potential((h - kappa) ** 2 / 2).effective(1).subs(kappa=label)
+    slope = evaluate_many(bind(E), np.zeros(1), np.ones(1), np.array([3.0]))[1]
+    assert slope == pytest.approx(-1.5)

@@ -248,3 +248,9 @@ def test_what_would_give_wrong_p_values_is_refused():
     ]:
         with pytest.raises(UnsupportedError, match=message):
             batch_minimum(V, inputs, labels, **model).inference()
+
+
+def test_a_lasso_without_weights_predicts_nothing_for_a_left_out_row():
+    X, labels, _ = examples(30, 10, "signs")
+    fit = batch_minimum(LOGISTIC, X, labels, penalty=L1.subs(size=100), ridge=0)
+    assert fit.left_out.loss == pytest.approx(np.log(2))

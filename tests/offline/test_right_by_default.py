@@ -149,3 +149,20 @@ def test_examples_on_either_wall_cost_nothing(V):
 def test_fits_that_are_exact_up_to_rounding_end_and_agree(seed):
     """One recovers its teacher. The other fits every row, with weights on a wall."""
     Case(seed, temperatures=[0]).compared().check()
+
+
+@pytest.mark.parametrize("penalty", [BOX, Potential(sp.sqrt(1 + lam**2))])
+def test_a_vanishing_penalty_on_separable_examples_agrees_with_simulation(penalty):
+    """The logistic loss drives the weights into the box, or out to where U is like L1."""
+    model = {"ridge": "0+", "penalty": penalty}
+    state = equilibrium(catalog.logistic(), 2, **model)
+    runs = simulate_equilibrium(catalog.logistic(), 2, dim=80, runs=12, **model)
+    assert abs(state.error - runs.error) < 4 * runs.stderr
+
+
+def test_a_simulated_training_error_counts_the_wrong_rows():
+    model = {"teacher": Teacher(flip=0.1), "ridge": 0.3}
+    state = equilibrium(catalog.logistic(), 3, **model)
+    runs = simulate_equilibrium(catalog.logistic(), 3, dim=200, runs=16, **model)
+    share = state.training_error
+    assert abs(runs.training_error - share) < 4 * np.sqrt(share * (1 - share) / (16 * 600))

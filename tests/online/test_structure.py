@@ -127,11 +127,12 @@ def test_least_mean_squares_has_its_closed_form_over_eight_decades():
 
 
 def test_a_few_modes_stand_for_many(monkeypatch):
-    options = {"teacher": Teacher.power_law(60, 1, 0.5, flip=0.1), "covariance": "diagonal"}
+    options = {"teacher": Teacher.power_law(60, 1, 0.5, flip=0.1), "covariance": "scalar"}
     few = learning_curve(LOGISTIC, [0.1, 10, 1e3], **options)
     monkeypatch.setattr(spectral, "BIN_ORDER", 60)
     every = learning_curve(LOGISTIC, [0.1, 10, 1e3], **options)
     assert_allclose([few.error, few.q, few.x], [every.error, every.q, every.x], rtol=1e-7)
+    assert not np.array_equal(few.error, every.error)  # The two did take different modes.
 
 
 @pytest.mark.parametrize("covariance", ["scalar", "diagonal", "full"])

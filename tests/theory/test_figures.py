@@ -83,3 +83,14 @@ def test_what_cannot_be_drawn_says_why(ax):
         catalog.adatron(kappa).plot(ax=ax)
     with pytest.raises(NoSolutionError, match="no lower bound"):
         Potential(-(lam**2)).effective(sp.oo).plot(ax=ax)
+
+
+def test_a_loss_of_the_label_has_a_line_for_each_label_in_its_domain():
+    left, right = Figure().subplots(2)
+    catalog.poisson().plot(ax=left)
+    catalog.poisson().effective(sp.oo).plot("modulation", x=2, ax=right)
+    assert legend(left) == legend(right) == ["poisson, label = 1", "poisson, label = 3"]
+    for count, loss, update in zip((1, 3), left.lines, right.lines, strict=True):
+        (scores, values), (t, F) = loss.get_data(), update.get_data()
+        np.testing.assert_allclose(values, np.exp(scores) - count * scores, atol=1e-12)
+        np.testing.assert_allclose(F, count - np.exp(t + 2 * F), atol=1e-3)

@@ -55,6 +55,9 @@ def _safe_log(argument: sp.Expr) -> sp.Expr:
         return tail
     if logs := _logs_of_terms(argument):
         return _log_sum(*logs)
+    plain, growing = argument.as_independent(sp.exp, as_Add=True)
+    if plain.is_positive and (log := _log_of_positive(growing)) is not None:
+        return _log_sum(sp.log(plain), log)
     if isinstance(argument, Sigmoid):
         return -Softplus(-argument.args[0])
     if isinstance(argument, sp.cosh):
