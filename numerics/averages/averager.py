@@ -137,7 +137,7 @@ class Averager:
 
     def means(self, excess: float, D: float, x: float, intercept: float | None = None) -> Averages:
         """The averages for a student as `Channel` takes it, with y/√T and h − baseline·y/√T."""
-        in_h = self._is_in_h and not (self.shape and self.shape.is_of_residual)
+        in_h = self._needs_labels
 
         def make(branches: Branches) -> KernelIntegrals:
             return KernelIntegrals(self._loss(branches, x, in_h), branches, self.tolerance)
@@ -180,6 +180,18 @@ class Averager:
             nodes = Nodes(*(np.concatenate(line)[order] for line in lines))
         integrals.require_all(nodes.weight.sum(), self.tolerance)
         return nodes
+
+    def least_length(self, excess: float, D: float) -> float:
+        """The least deviation of a field over which `means` takes differences of F.
+
+        One is the distance from the baseline. An average for each label runs over all of h.
+        """
+        along = min(abs(excess), abs(excess + self.channel.baseline * self._needs_labels))
+        return math.hypot(along, math.sqrt(D))
+
+    @property
+    def _needs_labels(self) -> bool:
+        return self._is_in_h and not (self.shape and self.shape.is_of_residual)
 
     @property
     def _is_in_h(self) -> bool:

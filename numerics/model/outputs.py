@@ -42,6 +42,7 @@ from theory.errors import UnsupportedError
 from theory.macroscopic.symbols import epsilon, label
 from theory.symbols import y
 
+ROUNDING = 1e-15
 NEGLIGIBLE = 1e-15
 """The share of a moment of the output that may lie beyond its table."""
 OUTPUT_TOLERANCE = 1e-9
@@ -99,7 +100,13 @@ class Outputs(RealLabels):
     def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
         if not in_h:
             return [self.residuals(excess, D, intercept)]
-        angle, constant = Angle.of(self.baseline + excess, D), 0.0
+        # Rounding must not give the student w = 0 a direction.
+        along = (
+            0.0
+            if math.isclose(excess, -self.baseline, rel_tol=ROUNDING)
+            else self.baseline + excess
+        )
+        angle, constant = Angle.of(along, D), 0.0
         if intercept is not None:
             constant = intercept + self.offset
         parts: Examples = [self._exact(share, law.support()[0], angle) for share, law in self.atoms]

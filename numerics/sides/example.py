@@ -95,7 +95,7 @@ class ExampleSide:
         values of F, which has no digits left if the student's field hardly varies, against F's own
         scale or against the thermal width √(x/β), on which K has no peaks.
         """
-        mean, length = self.means(*student), math.hypot(student.excess, math.sqrt(student.D))
+        mean, length = self.means(*student), self.average.least_length(student.excess, student.D)
         is_flat = length * abs(mean.K + mean.jump) <= BY_PARTS * math.sqrt(mean.FF)
         if is_flat or length**2 * self.beta < student.x:
             return mean.K + mean.jump

@@ -166,3 +166,8 @@ def test_a_simulated_training_error_counts_the_wrong_rows():
     runs = simulate_equilibrium(catalog.logistic(), 3, dim=200, runs=16, **model)
     share = state.training_error
     assert abs(runs.training_error - share) < 4 * np.sqrt(share * (1 - share) / (16 * 600))
+
+
+def test_a_sphere_that_holds_many_exact_fits_is_refused_with_its_cause():
+    with pytest.raises(NoSolutionError, match="equally well"):
+        equilibrium(SQUARE, 0.7, teacher=Teacher(output=y, noise=0.3), norm=1)

@@ -158,3 +158,15 @@ def test_curves_and_runs_have_any_mean():
         assert_allclose(result.test_mean((h - y) ** 2), result.mse, rtol=1e-7)
         assert_allclose(result.test_loss, result.test_mean(sp.log(1 + sp.exp(-label * h))))
         assert_allclose(result.class_errors[1].mean(), result.test_error)
+
+
+@pytest.mark.parametrize("output", [y, 2 * y + 1, y / 1000])
+@pytest.mark.parametrize("model", [{"ridge": 3}, {"penalty": Potential(abs(lam))}], ids=str)
+def test_a_term_in_the_label_alone_leaves_the_curve_of_a_linear_teacher(output, model):
+    """The one is averaged over residuals, and the other over labels, starting from w = 0."""
+    options = {"teacher": Teacher(output=output, noise=1), "covariance": "diagonal", **model}
+    first, second = (
+        learning_curve(Potential(expr), 3, beta=sp.oo, **options)
+        for expr in (lam**2 / 2, h**2 / 2 - h * label)
+    )
+    assert_allclose([second.R, second.q, second.x], [first.R, first.q, first.x], rtol=1e-6)

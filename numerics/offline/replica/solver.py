@@ -137,6 +137,12 @@ class Solver(FixedPoint):
                 f"At α = {alpha:g} with no ridge there is no finite solution: it runs off, and was "
                 f'followed to {self._where(lost)}. Use ridge > 0, or ridge="0+".'
             )
+        if self.model.norm and has_run_off and not self.model.loss.beta.is_finite:
+            raise NoSolutionError(
+                f"At α = {alpha:g} no single minimum of norm {self.model.norm:g} was found: x runs "
+                "off, as when many weights of that norm fit the examples equally well. Use a "
+                "larger α, a smaller norm or a finite beta."
+            )
         if is_free and self._has_collapsed(alpha, lost):
             # A small α needs a ridge, and whether walls can be met does not depend on it.
             model = self.model.with_prior(1.0, self.model.prior.penalty)
