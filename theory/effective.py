@@ -15,6 +15,7 @@ from theory.errors import InputError, TooLargeError, UnsupportedError
 from theory.naming import Names
 from theory.potential.function import PiecewiseSmooth, is_convex, rises
 from theory.precise import reference
+from theory.precise.intervals import far_limit
 from theory.symbols import h, lam, t, x
 from theory.writing import Approximation, Definition, Displayed, Equations, right_side, written
 
@@ -197,7 +198,15 @@ class Potential(PiecewiseSmooth, Displayed):
     @cached_property
     def minimum(self) -> float:
         """The greatest lower bound of V, which may be −∞."""
-        return min(reference.infimum(V.set_pieces) for V in self.for_labels())
+        return min(V._infimum() for V in self.for_labels())
+
+    def _infimum(self) -> float:
+        """A convex V that levels off is least far out, where a search could be lost in rounding."""
+        for side, end in ((-1, 0), (1, -1)):
+            piece = self.set_pieces[end]
+            if not (piece.is_self_bounding or self.asymptotic_slopes[end]) and self.is_convex:
+                return far_limit(piece.expr, side)
+        return reference.infimum(self.set_pieces)
 
     def hard(self) -> "Potential":
         """The limit of βV as β → ∞: 0 where V is 0 and infinite elsewhere (CO eq. 21)."""

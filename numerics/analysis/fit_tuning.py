@@ -163,7 +163,7 @@ class _Search:
     def measured(self, fit: BatchMinimum, left_out: LeftOut) -> float:
         objective = fit.problem.objective
         if self.quantity == "loss" and has_classes(objective):
-            return max(left_out.loss, _unseen_loss(objective, left_out.fields))
+            return max(left_out.loss, _unseen_loss(objective, left_out.fields, self.floor))
         if isinstance(self.quantity, str):
             return float(getattr(left_out, self.quantity))
         labels = objective.examples.labels
@@ -240,17 +240,18 @@ def _loss(rule: Any) -> Potential:
     return V
 
 
-def _unseen_loss(objective: Objective, scores: Floats) -> float:
+def _unseen_loss(objective: Objective, scores: Floats, floor: float) -> float:
     """The loss from errors too rare to occur among the rows, for margins with an exponential tail.
 
-    Where all left-out rows are right, their own loss would favour ever larger weights.
+    Where all left-out rows are right, their own loss would favour ever larger weights. The `floor`
+    is the least that V can be.
     """
     signs, _, labels = objective.examples
     least = np.sort(scores * labels)[:TAIL_ROWS]
     if not (width := least[-1] - least.mean()) > 0:
-        return 0.0
+        return floor
     wrong = min(len(least) * math.exp(-max(least[-1], 0) / width), 1) / len(labels)
-    return wrong * LeftOut.of(objective, -width * labels * signs).loss
+    return floor + wrong * (LeftOut.of(objective, -width * labels * signs).loss - floor)
 
 
 def _least_squares(fit: BatchMinimum) -> Callable[[float], Floats] | None:

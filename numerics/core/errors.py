@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from theory.errors import ConvergenceError as ConvergenceError
 from theory.errors import DivergenceError as DivergenceError
@@ -27,7 +27,7 @@ class LearningError(DivergenceError):
     )
 
     @classmethod
-    def at(cls, example: int) -> "LearningError":
+    def at(cls, example: int) -> Self:
         """The error for that example.
 
         Args:

@@ -254,3 +254,20 @@ def test_a_lasso_without_weights_predicts_nothing_for_a_left_out_row():
     X, labels, _ = examples(30, 10, "signs")
     fit = batch_minimum(LOGISTIC, X, labels, penalty=L1.subs(size=100), ridge=0)
     assert fit.left_out.loss == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("V", [LOGISTIC, catalog.quadratic(1)])
+def test_a_constant_in_the_loss_does_not_move_the_best_ridge(V):
+    X, labels, _ = examples(100, 10, "signs")
+    first, second = (
+        tune(batch_minimum, Potential(V.expr - shift), X, labels, over="ridge") for shift in (0, 5)
+    )
+    assert second.values == pytest.approx(first.values, rel=1e-3)
+
+
+def test_a_loss_of_the_residual_has_no_inflation_in_either_spelling():
+    X, labels, _ = examples(60, 5, "real")
+    table = batch_minimum(SQUARE, X, labels, ridge=0, **REGRESSION).inference()
+    V = Potential(h**2 / 2 - h * label)
+    same = batch_minimum(V, X, labels, ridge=0, intercept=True).inference()
+    np.testing.assert_allclose([same.weights, same.stderr], [table.weights, table.stderr])

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from numerics import Mixture, NoSolutionError, Teacher, batch_minimum, gibbs_sample
 from theory import Potential, catalog
-from theory.symbols import lam
+from theory.symbols import h, label, lam
 
 SQUARE, L1, POSITIVE = Potential(lam**2 / 2), Potential(abs(lam)), catalog.hard_wall()
 SIZE, DIM, UNIX_TIME = 60, 4, 1.7e9
@@ -203,3 +203,13 @@ def test_a_barely_separable_set_has_its_maximal_l1_margin():
     assert abs(found.weights).sum() == pytest.approx(
         linprog(costs, -np.c_[rows, -rows], -np.ones(387)).fun
     )
+
+
+def test_an_intercept_crosses_the_straight_part_of_a_loss_of_the_score():
+    """From h = 0, the curvature at these labels is e^−100, and Newton's step is of no use."""
+    rng = np.random.default_rng(0)
+    X, labels = rng.normal(size=(30, 40)), 50 + rng.normal(size=30) / 50
+    fit = batch_minimum(Potential(sp.log(sp.cosh(h - label))), X, labels, intercept=True)
+    V = Potential(sp.log(sp.cosh(lam)))
+    same = batch_minimum(V, X, labels, intercept=True, task="regression")
+    np.testing.assert_allclose(fit.weights, same.weights, atol=1e-9)

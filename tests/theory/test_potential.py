@@ -244,3 +244,8 @@ def test_a_kink_of_a_steep_function_is_found_at_any_precision():
 def test_the_convexity_of_a_steep_exponential_is_decided_at_once():
     assert not Potential(-5 * sp.exp(-(10**8) * (lam - 7) ** 2)).is_convex
     assert Potential(sp.exp(-(10**7) * lam) + sp.sqrt(1 + lam**2)).is_convex
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_infimum_of_a_smooth_hinge_whose_terms_cancel(side):
+    assert Potential(sp.sqrt(1 + lam**2) - side * lam - 2).minimum == pytest.approx(-2, abs=1e-12)

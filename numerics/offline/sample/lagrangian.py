@@ -240,7 +240,8 @@ class Lagrangian:
             point, length = self._search(point, step, float(gradient @ step), rounding)
             if length == 1:
                 damping = damping / 10 if damping * self.x > DAMPING**2 else 0.0
-            elif length < SHORT_STEP and (damping or not ridge):  # A ridge is mostly enough.
+            # A ridge is mostly enough, but an intercept has none.
+            elif length < (SHORT_STEP if damping or not ridge else ROUNDING):
                 damping = max(4 * damping, DAMPING / self.x)
         raise ConvergenceError(
             f"The minimum was not reached in {MOST_NEWTON_STEPS} Newton steps; the energy may "
@@ -311,6 +312,8 @@ class Lagrangian:
             # The secant of a convex energy's slope tells roughly where it is least.
             length *= min(max(-slope / rise, 0.2), 0.5) if self.is_convex and rise > 0 else 0.5
             trial = self.at(point.weights + length * step, point.fields + length * shift)
+        if length <= ROUNDING**2:  # Where V is all but straight, even that may go too far.
+            return point, length
         if length < SHORT_STEP:  # The rounding of interpolated fields may be what stops the steps.
             trial = self.at(trial.weights, times(self.rows.matrix, trial.weights))
         return trial, length

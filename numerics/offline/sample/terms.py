@@ -19,6 +19,7 @@ from theory.symbols import lam, x
 
 HUGE = 1e300  # stands for an infinite value in an interpolation
 BISECTIONS = 110  # They narrow ±FARTHEST down to 10⁻²⁰.
+LEVELLED = 1e6  # a V that only tends to its infimum is read this far out
 ONE = np.ones(1)
 
 # These take SymPy longer than a small fit takes.
@@ -197,14 +198,14 @@ class Cost:
 
     @cached_property
     def lowest(self) -> Floats:
-        """Each row's least V, or 0 if V falls for ever. Losses are judged by their excess.
+        """Each row's infimum of V, or 0 if it has none. Losses are judged by their excess.
 
         The Poisson loss, for one, is mostly a term in the label alone.
         """
         least = self.least()
-        points = np.clip(0.0, least.low, least.high) / self.scales
-        values = self.plain(points)[0]
-        return np.where(np.isfinite(points) & np.isfinite(values), values, 0.0)
+        points, (left, right) = np.clip(0.0, least.low, least.high) / self.scales, self.far_slopes
+        values = self.plain(np.nan_to_num(points, posinf=LEVELLED, neginf=-LEVELLED))[0]
+        return np.where((left <= 0) & (right >= 0) & np.isfinite(values), values, 0.0)
 
     def ties(self, weights: Floats, forces: Floats, force_error: float) -> Bounds:
         """Where each row lies in all minima of a convex energy, given one of them.

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import root
 from scipy.special import roots_hermitenorm, softmax, stdtr, stdtrit
 
+from numerics.averages.expressions import of_residual
 from numerics.codegen.equations import by_keyword
 from numerics.core import checks
 from numerics.core.checks import Floats
@@ -19,6 +20,7 @@ from numerics.offline.sample.one_fit.left_out import require_regular
 from numerics.offline.sample.solved import LocalForm, Solved
 from theory import one_fit
 from theory.errors import ConvergenceError, UnsupportedError
+from theory.symbols import lam
 
 FEWEST_ROWS = 10
 """A weight that rests on fewer rows, in effect, is not normally distributed."""
@@ -114,7 +116,8 @@ def inference(problem: Solved, intercept: float) -> Inference:
     )
     weights, inflation = problem.solution.weights.copy(), 1.0
     weights[dim:] = intercept
-    if not objective.examples.offsets.any():  # A loss of the residual inflates nothing.
+    V = objective.model.potential  # A loss of the residual inflates nothing, however it is written.
+    if not (objective.examples.offsets.any() or (V.has_label and of_residual(V.slope, lam))):
         inflation, shift = _inflation(objective, form, left, dispersion)
         weights /= inflation
         # The shift belongs to the intercept, or to columns that add up to a constant.
