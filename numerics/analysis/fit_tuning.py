@@ -114,7 +114,7 @@ def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float
     for _ in range(REFINEMENTS):
         places, best = sorted(seen), min(seen, key=seen.__getitem__)
         near = places[places.index(best) - 1 :][:3]
-        rises = np.array([seen[at] for at in near]) - seen[best]
+        rises = np.array([seen[at] - seen[best] for at in near])
         if len(near) < 3 or not 0 < rises.max() < math.inf:
             break
         parabola = np.polynomial.Polynomial.fit(near, rises, 2)

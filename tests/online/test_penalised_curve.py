@@ -5,7 +5,16 @@ import pytest
 import sympy as sp
 from scipy import stats
 
-from numerics import Mixture, Teacher, UnsupportedError, compare, learning_curve, simulate
+from numerics import (
+    Conditional,
+    Mixture,
+    RankLossError,
+    Teacher,
+    UnsupportedError,
+    compare,
+    learning_curve,
+    simulate,
+)
 from theory import Potential, catalog
 from theory.symbols import lam, y
 
@@ -60,3 +69,11 @@ def test_the_sums_give_the_scalar_filter_for_isotropic_inputs(teacher):
 def test_a_penalty_needs_a_diagonal_covariance():
     with pytest.raises(UnsupportedError, match='learning_curve\\(covariance="diagonal"\\)'):
         learning_curve(catalog.logistic(), 1, beta=1, penalty=L1)
+
+
+@pytest.mark.parametrize("run", [learning_curve, simulate])
+def test_a_lasso_cannot_start_with_examples_on_a_kink(run):
+    """Many counts are 0, which is also the score of the first student."""
+    model = {"teacher": Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y))), "penalty": L1}
+    with pytest.raises(RankLossError):
+        run(Potential(abs(lam)), 2, beta=sp.oo, covariance="diagonal", **model)

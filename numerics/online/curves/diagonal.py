@@ -11,11 +11,15 @@ from numerics.codegen.equations import of_system
 from numerics.core.checks import Floats
 from numerics.online.curves.flow import LOG_RANGE, Flow, Path
 from numerics.online.curves.limits import never_moves
+from numerics.online.failures import RankLossError
 from numerics.online.scenario import Scenario
 from numerics.sides.example import NO_WEIGHTS, Conjugates, ExampleSide, Student
 from numerics.sides.weight import WeightSide
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
+
+ON_KINK = 1e-6
+"""A smaller share of examples on a kink is the quadrature's error."""
 
 
 class Accumulation(Flow):
@@ -37,7 +41,13 @@ class Accumulation(Flow):
         return self._student(Conjugates(self.origin, 0.0, 0.0, 0.0))
 
     def start(self, alpha: float) -> Floats:
-        drift, k, g = (alpha * rate for rate in self._rates(*self.initial()))
+        excess, D, x = self.initial()
+        if not x and self.example.means(excess, D, NO_WEIGHTS, None).ratio < 1 - ON_KINK:
+            raise RankLossError(
+                "The penalty holds all weights at first, so the scores have no variance, and some "
+                "lie exactly on a kink of V. There K is infinite. Use a finite β, or a smooth V."
+            )
+        drift, k, g = (alpha * rate for rate in self._rates(excess, D, x))
         if not g or self.scenario.cannot_start():
             raise never_moves(self.scenario)
         return np.array([math.asinh(drift / math.sqrt(g)), math.log(k - self.least_k), math.log(g)])
