@@ -149,7 +149,7 @@ class _Search:
         # Kinks make the Newton step unreliable at every trial.
         self.is_checked = fit.problem.objective.loss.has_corners
         # Shares of the loss are meant above its least value, which may lie far from zero.
-        self.floor = fit.problem.objective.loss.lowest.mean() if quantity == "loss" else 0.0
+        self.floor = float(fit.problem.objective.loss.lowest.mean()) if quantity == "loss" else 0.0
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
 
     def fitted(self, values: dict[str, float], accuracy: float = 0.0) -> BatchMinimum:
