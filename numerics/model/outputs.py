@@ -43,6 +43,7 @@ from theory.macroscopic.symbols import epsilon, label
 from theory.symbols import y
 
 ROUNDING = 1e-15
+"""A smaller R, as a share of the baseline, must not give the student w = 0 a direction."""
 NEGLIGIBLE = 1e-15
 """The share of a moment of the output that may lie beyond its table."""
 OUTPUT_TOLERANCE = 1e-9
@@ -100,13 +101,8 @@ class Outputs(RealLabels):
     def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
         if not in_h:
             return [self.residuals(excess, D, intercept)]
-        # Rounding must not give the student w = 0 a direction.
-        along = (
-            0.0
-            if math.isclose(excess, -self.baseline, rel_tol=ROUNDING)
-            else self.baseline + excess
-        )
-        angle, constant = Angle.of(along, D), 0.0
+        is_across = math.isclose(excess, -self.baseline, rel_tol=ROUNDING)
+        angle, constant = Angle.of(0.0 if is_across else self.baseline + excess, D), 0.0
         if intercept is not None:
             constant = intercept + self.offset
         parts: Examples = [self._exact(share, law.support()[0], angle) for share, law in self.atoms]
