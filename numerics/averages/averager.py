@@ -182,11 +182,14 @@ class Averager:
         return nodes
 
     def least_length(self, excess: float, D: float) -> float:
-        """The least deviation of a field over which `means` takes differences of F.
+        """The deviation of the field that limits the digits of ⟨K⟩, when that is taken by parts.
 
-        One is the distance from the baseline. An average for each label runs over all of h.
+        It is the student's distance from the baseline. Where `means` averages label by label, it
+        is the deviation of h itself if that is smaller, as it is near w = 0.
         """
-        along = min(abs(excess), abs(excess + self.channel.baseline * self._needs_labels))
+        along = abs(excess)
+        if self._needs_labels:
+            along = min(along, abs(self.channel.baseline + excess))
         return math.hypot(along, math.sqrt(D))
 
     @property
