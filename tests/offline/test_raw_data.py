@@ -205,11 +205,13 @@ def test_a_barely_separable_set_has_its_maximal_l1_margin():
     )
 
 
-def test_an_intercept_crosses_the_straight_part_of_a_loss_of_the_score():
+@pytest.mark.parametrize("ridge", [0.1, 1, 10])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_intercept_crosses_the_straight_part_of_a_loss_of_the_score(seed, ridge):
     """From h = 0, the curvature at these labels is e^−100, and Newton's step is of no use."""
-    rng = np.random.default_rng(0)
+    rng, model = np.random.default_rng(seed), {"intercept": True, "ridge": ridge}
     X, labels = rng.normal(size=(30, 40)), 50 + rng.normal(size=30) / 50
-    fit = batch_minimum(Potential(sp.log(sp.cosh(h - label))), X, labels, intercept=True)
+    fit = batch_minimum(Potential(sp.log(sp.cosh(h - label))), X, labels, **model)
     V = Potential(sp.log(sp.cosh(lam)))
-    same = batch_minimum(V, X, labels, intercept=True, task="regression")
+    same = batch_minimum(V, X, labels, task="regression", **model)
     np.testing.assert_allclose(fit.weights, same.weights, atol=1e-9)
