@@ -76,10 +76,11 @@ def trusted_range(
     high: float = math.inf,
     tolerance: float = TOLERANCE,
     scale: float | None = None,
+    with_overflow: bool = False,
 ) -> tuple[float, float]:
     """The longest range of the first input over which `compiled` agrees with mpmath.
 
-    An end is infinite where no fault lies beyond it. Overflow is no fault here, because it shows.
+    An end is infinite where no fault lies beyond it.
 
     Args:
         outputs: The expressions.
@@ -90,11 +91,13 @@ def trusted_range(
         high: Its upper end.
         tolerance: The error allowed, as a share of `scale` plus the output's size.
         scale: By default, the typical size of the outputs at ordinary arguments.
+        with_overflow: Whether a finite value that comes out as ∞ or NaN is a fault too. Kernels
+            find that by themselves.
     """
     distances = min(high - low, 1.0) * EDGE_DISTANCES
     points = np.unique([*SAMPLES, *(low + distances), *(high - distances)])
     points = points[(low < points) & (points < high) & (abs(points) <= SAMPLES[-1])]
-    if not (points.size and can_cancel(outputs, inputs[0])):
+    if not (points.size and (with_overflow or can_cancel(outputs, inputs[0]))):
         return -math.inf, math.inf
 
     def exact(point: float) -> Floats:
@@ -104,7 +107,7 @@ def trusted_range(
     if scale is None:
         scale = _typical(np.nan_to_num(abs(right[abs(points) < ORDINARY]), posinf=0).max(axis=1))
     with np.errstate(invalid="ignore"):
-        error = np.where(np.isfinite(found), abs(found - right), 0)
+        error = np.where(np.isfinite(found), abs(found - right), math.inf if with_overflow else 0)
         excess = error - tolerance * (scale + abs(right))
         faults = [
             index
@@ -127,4 +130,13 @@ def cancels(expr: sp.Basic, variable: sp.Symbol, low: float, high: float) -> Con
         f"Terms of {expr} cancel, so that it loses its digits in double precision {where}. Write "
         "it in a form that does not, as u/(sqrt(1 + u) + 1) for sqrt(1 + u) - 1, or evaluate it "
         'with generate(..., backend="mpmath").'
+    )
+
+
+def overflows(expr: sp.Basic, variable: sp.Symbol, low: float, high: float) -> ConvergenceError:
+    """The error for an expression whose parts are finite doubles only from `low` to `high`."""
+    return ConvergenceError(
+        f"A part of {expr} overflows or underflows outside {low:.3g} ≤ {variable} ≤ {high:.3g}, "
+        "although the whole is finite. Write it in a form that does not, as tanh(u) for "
+        'sinh(u)/cosh(u), or evaluate it with generate(..., backend="mpmath").'
     )

@@ -8,12 +8,14 @@ import numpy as np
 import sympy as sp
 
 from numerics.backends import arrays, c_backend, cancellation, mp_backend
+from numerics.core.checks import Floats
 from numerics.core.results import public
 from numerics.functions.generated import EffectiveFunction, Generated, routine_of, values_of
 from theory import spelling
 from theory.derivations.implicit import ImplicitFunction, Saddle
 from theory.effective import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
+from theory.precise.nodes import NonElementary
 from theory.symbols import beta, lam, t, x
 
 STAGED = (sp.Sum, sp.Product, sp.Indexed, ImplicitFunction)
@@ -117,47 +119,58 @@ class Stage:
 
 
 @lru_cache(maxsize=256)
-def _trusted_range(stage: Stage, values: tuple[float, ...]) -> tuple[float, float]:
+def _trusted_range(
+    stage: Stage, values: tuple[float, ...], with_overflow: bool
+) -> tuple[float, float]:
     others = tuple(symbol for symbol in stage.inputs if symbol != lam)
     fixed = {symbol.name: np.array(value) for symbol, value in zip(others, values, strict=True)}
     return cancellation.trusted_range(
-        stage.outputs, (lam, *others), values, lambda points: stage(fixed | {lam.name: points}, {})
+        stage.outputs,
+        (lam, *others),
+        values,
+        lambda points: stage(fixed | {lam.name: points}, {}),
+        with_overflow=with_overflow,
     )
 
 
-def _require_digits(stage: Stage, scalars: Mapping[str, Any]) -> None:
-    """Refuse values of λ at which the expressions cancel.
+def _require_digits(stage: Stage, scalars: Mapping[str, Any], out: Floats) -> None:
+    """Refuse values of λ at which the expressions cancel, or a part of a finite value overflows.
 
     Cancellation is worst where a parameter is extreme, so an array is checked at its extremes.
     """
     others = np.broadcast_arrays(*(scalars[s.name] for s in stage.inputs if s != lam))
     sizes = [np.nan_to_num(abs(each), nan=1.0) for each in others if each.size]
     places = {place for size in sizes for place in (size.argmin(), size.argmax())}
-    points = scalars[lam.name]
+    points, is_lost = scalars[lam.name], ~np.isfinite(out).all(axis=0)
     for values in {tuple(each.flat[i] for each in others) for i in places} if others else [()]:
-        low, high = _trusted_range(stage, values)
+        low, high = _trusted_range(stage, values, False)
         if np.any((points < low) | (points > high)):
             raise cancellation.cancels(stage.outputs[0], lam, low, high)
+        if is_lost.any():
+            low, high = _trusted_range(stage, values, True)
+            if np.any(is_lost & ((points < low) | (points > high))):
+                raise cancellation.overflows(stage.outputs[0], lam, low, high)
 
 
 @public
 class PlainFunction(Generated):
     """An expression, a list of them or a Matrix as a function of its symbols, which broadcast.
 
-    A list gives a tuple, and a Matrix an array with the matrix in its last two axes. An
-    IndexedBase takes a whole array. `generate` makes this function.
+        A list gives a tuple, and a Matrix an array with the matrix in its last two axes. An
+        IndexedBase takes a whole array. `generate` makes this function.
 
-    Args:
-        subject: The expression, the list or the Matrix.
-        backend: "numba", "c" or "mpmath".
-        digits: The precision of "mpmath", or None.
-        args: The symbols that may be given by position, or None for the evident ones.
+        Args:
+            subject: The expression, the list or the Matrix.
+            backend: "numba", "c" or "mpmath".
+            digits: The precision of "mpmath", or None.
+            args: The symbols that may be given by position, or None for the evident ones.
 
-    Example:
-        >>> from numerics import generate
-        >>> from theory.symbols import t, x
-        >>> generate(t**2 / (1 + x))([1, 2], x=1)
-        array([0.5, 2. ])
+        Example:
+            >>> from numerics import generate
+            >>> from theory.precise.nodes import NonElementary
+    from theory.symbols import t, x
+            >>> generate(t**2 / (1 + x))([1, 2], x=1)
+            array([0.5, 2. ])
     """
 
     def __init__(
@@ -175,7 +188,7 @@ class PlainFunction(Generated):
         self._stage = Stage(outputs, backend)
         self._stage.compiled()
         direct = backend != "mpmath" and not self._stage.parts
-        self._needs_check = direct and cancellation.can_cancel(self._stage.outputs, lam)
+        self._needs_check = direct and lam in self._symbols and not outputs.has(NonElementary)
 
     @property
     def source(self) -> str:
@@ -200,7 +213,7 @@ class PlainFunction(Generated):
         with self._precision(mp_backend.GUARD_DIGITS if self._stage.parts else 0):
             out = self._stage(scalars, tables)
         if self._needs_check:
-            _require_digits(self._stage, scalars)
+            _require_digits(self._stage, scalars, out)
         if out.shape[1:] != shape or self._stage.is_lookup:
             out = np.array([np.broadcast_to(output, shape) for output in out])
         for name in scalars.keys() - set(self.names):  # an unused argument still gives NaN for NaN

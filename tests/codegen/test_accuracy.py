@@ -250,6 +250,10 @@ def test_many_pieces_are_evaluated_numerically():
         sp.log((1 + sp.exp(lam)) * (1 + sp.exp(-2 * lam))),
         sp.log((1 + sp.exp(-lam)) ** 3),
         sp.log(2 + lam**2 + sp.exp(-lam)),
+        sp.log(2 + lam**2 + sp.exp(lam) + sp.exp(-lam)),
+        sp.log(1 + (1 + lam**2) * sp.exp(-lam)),
+        sp.log(2 + sp.cosh(lam)),
+        sp.exp(-2 * lam) / (1 + sp.exp(-lam)) ** 2,
         1 - sp.sech(lam),
         1 - sp.cosh(lam) ** -2,
         (1 + lam**2) ** (1 / (1 + sp.exp(lam))),
@@ -260,3 +264,18 @@ def test_a_loss_is_right_where_its_parts_would_overflow(expr):
     points = [-800, -30, -1.5, 0.4, 40, 800]
     right = [float(expr.evalf(30, subs={lam: point}, maxn=1000)) for point in points]
     np.testing.assert_allclose(generate(Potential(expr))(np.array(points)), right, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [sp.log(lam**2 + sp.exp(-lam)), lam * sp.sinh(lam) / sp.cosh(lam), sp.asinh(sp.exp(-lam))],
+)
+def test_a_finite_value_whose_part_overflows_is_refused(expr):
+    function = generate(Potential(expr))
+    assert function(-30) == pytest.approx(float(expr.subs(lam, -30)))
+    with pytest.raises(ConvergenceError, match="overflows"):
+        function([-30, -800])
+
+
+def test_a_value_beyond_the_doubles_is_infinite():
+    assert generate(Potential(lam**2 + sp.exp(-lam)))(-800) == math.inf

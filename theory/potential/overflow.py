@@ -1,5 +1,8 @@
 """Rewrite the forms that would overflow or lose their tails, such as ln(1 + exp(−λ))."""
 
+from collections import defaultdict
+from itertools import permutations
+
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
@@ -8,23 +11,18 @@ from theory.symbols import lam
 from theory.tails import LogPhi
 
 
-def _log_of_positive(term: sp.Expr) -> sp.Expr | None:
-    """ln(term) if the term is a positive constant times exponentials."""
-    parts = [f.args[0] if isinstance(f, sp.exp) else f for f in sp.Mul.make_args(term)]
-    logs = []
-    for factor, part in zip(sp.Mul.make_args(term), parts, strict=True):
-        if part is factor and (factor.has(lam) or not factor.is_positive):
-            return None
-        logs.append(sp.log(factor) if part is factor else part)
-    return sp.Add(*logs)
-
-
 def _logs_of_terms(total: sp.Expr) -> list[sp.Expr] | None:
-    if not (total.is_Add and total.has(sp.exp)):
+    """The ln cᵢ + uᵢ of a sum Σ cᵢ exp(uᵢ), if every factor cᵢ is positive."""
+    if not total.is_Add:
         return None
-    logs = [_log_of_positive(term) for term in total.args]
-    if any(log is None for log in logs):
+    factors: dict[sp.Expr, sp.Expr] = defaultdict(int)
+    for term in sp.Add.make_args(sp.expand_mul(total.rewrite([sp.cosh], sp.exp))):
+        parts = sp.Mul.make_args(term)
+        exponent = sp.Add(*(part.args[0] for part in parts if isinstance(part, sp.exp)))
+        factors[exponent] += sp.Mul(*(part for part in parts if not isinstance(part, sp.exp)))
+    if len(factors) < 2 or not all(factor.is_positive for factor in factors.values()):
         return None
+    logs = [sp.log(factor) + exponent for exponent, factor in factors.items()]
     return sorted(logs, key=lambda log: (sp.count_ops(log) + log.has(lam), str(log)))
 
 
@@ -55,9 +53,6 @@ def _safe_log(argument: sp.Expr) -> sp.Expr:
         return tail
     if logs := _logs_of_terms(argument):
         return _log_sum(*logs)
-    plain, growing = argument.as_independent(sp.exp, as_Add=True)
-    if plain.is_positive and (log := _log_of_positive(growing)) is not None:
-        return _log_sum(sp.log(plain), log)
     if isinstance(argument, Sigmoid):
         return -Softplus(-argument.args[0])
     if isinstance(argument, sp.cosh):
@@ -102,10 +97,13 @@ def _safe_node(node: sp.Expr) -> sp.Expr:
         return sp.exp(node.exp * _safe_log(node.base))
     if node.is_Pow and node.exp.is_negative and len(logs := _logs_of_terms(node.base) or []) == 2:
         return sp.exp(node.exp * logs[0]) * Sigmoid(logs[0] - logs[1]) ** -node.exp
-    if node.is_Mul:  # eᵘ/(1 + eᵘ)
-        for factor in node.args:
-            if isinstance(factor, Sigmoid) and sp.exp(-factor.args[0]) in node.args:
-                return node / factor / sp.exp(-factor.args[0]) * Sigmoid(-factor.args[0])
+    if node.is_Mul:  # exp(−ju)·Sigmoid(u)ᵏ, as in eᵘ/(1 + eᵘ)²
+        for factor, other in permutations(node.args, 2):
+            base, k = factor.as_base_exp()
+            if isinstance(base, Sigmoid) and isinstance(other, sp.exp):
+                j = sp.cancel(-other.args[0] / base.args[0])
+                if j.is_Integer and j > 0 and (k - j).is_nonnegative:
+                    return node / other / base**j * Sigmoid(-base.args[0]) ** j
     return node
 
 
