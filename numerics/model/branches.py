@@ -208,6 +208,12 @@ class Branches(NamedTuple):
 
         return self._replace(law=law)
 
+    def turned(self, old: Angle, new: Angle) -> "Branches":
+        """The same with the moments taken along and across a student at the `new` angle."""
+        cosine = new.cosine * old.cosine + new.sine * old.sine
+        sine = new.sine * old.cosine - new.cosine * old.sine
+        return self.mapped(turning(cosine, sine, old.sine, new.sine))
+
     def weighted(self, factors: Floats, moments: slice = slice(None)) -> "Branches":
         """The same with some moments multiplied by a factor for each branch."""
 

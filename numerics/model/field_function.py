@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -51,6 +51,13 @@ def in_field(name: str, value: Any) -> sp.Expr:
     return expr.xreplace(dict.fromkeys(expr.free_symbols, y))
 
 
+class Line(NamedTuple):
+    """A straight piece of a function of the field."""
+
+    offset: float
+    slope: float
+
+
 class FieldFunction:
     """An expression in y, compiled as a function of y/`deviation`, which has the variance 1.
 
@@ -89,10 +96,20 @@ class FieldFunction:
         return generate(self._function.slope.xreplace({lam: y}), args=(y,))(self.deviation * fields)
 
     @cached_property
+    def lines(self) -> list[Line | None]:
+        """The line on each piece between breakpoints, or None if it is curved."""
+        return [
+            None
+            if slope.has(lam)
+            else Line(float(expr.subs(lam, 0)), self.deviation * float(slope))
+            for expr, slope in ((p.expr, p.expr.diff(lam)) for p in self._function.pieces)
+        ]
+
+    @cached_property
     def plateaus(self) -> Floats:
         """The value on each piece between breakpoints, or NaN if it varies there."""
         return np.array(
-            [math.nan if p.expr.has(lam) else float(p.expr) for p in self._function.pieces]
+            [line.offset if line and not line.slope else math.nan for line in self.lines]
         )
 
     @cached_property

@@ -6,7 +6,9 @@ the noise. Any other output needs one more integral, over y.
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import sympy as sp
@@ -23,19 +25,19 @@ from numerics.model.branches import (
     Examples,
     changed,
     graded_cuts,
-    turning,
 )
 from numerics.model.field_function import (
     FARTHEST,
     FINEST,
     PROBES,
     FieldFunction,
+    Line,
     beside,
 )
 from numerics.model.noise import Noise, Tails
 from numerics.model.preimages import Preimages
 from numerics.model.real_labels import RAREST, RealLabels
-from numerics.model.residuals import LEAST_LENGTH, OutputGrid, linear_residuals
+from numerics.model.residuals import LEAST_LENGTH, OutputGrid, StraightPiece, linear_residuals
 from numerics.model.smoothing import REACH, Features, Smoothable
 from numerics.model.tables import Table, tabulate
 from theory.errors import UnsupportedError
@@ -64,9 +66,11 @@ class Outputs(RealLabels):
     Attributes:
         atoms: The exact values of the noise.
         folds: The fields at which a function of the noiseless label may bend or jump.
+        lines: For each piece of the output, its line, or None if it is curved.
     """
 
     folds: Floats
+    lines: Sequence[Line | None]
 
     def __init__(self, expr: sp.Expr, parts: list[laws.Part]) -> None:
         self.expr, self.parts, self.noise = expr, parts, Noise(parts)
@@ -80,7 +84,7 @@ class Outputs(RealLabels):
         """The noiseless label."""
 
     @abstractmethod
-    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Examples:
         """The law of a fresh example's residual."""
 
     @property
@@ -89,6 +93,14 @@ class Outputs(RealLabels):
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         return self.output(fields) + laws.draw(self.parts, fields.size, rng)
+
+    def exact_lines(self, *, intercept: bool) -> list[Line]:
+        """The students offset + slope·y that reproduce a share of the labels exactly."""
+        atoms = [law.support()[0] for _, law in self.atoms]
+        lines = {
+            Line(line.offset + atom, line.slope) for line in self.lines if line for atom in atoms
+        }
+        return sorted(line for line in lines if intercept or not line.offset)
 
     def typical_labels(self) -> Floats:
         ends = np.clip(self.noise.law.outline(1.0, 0.0)[0], *laws.support(self.parts))
@@ -100,7 +112,7 @@ class Outputs(RealLabels):
 
     def examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
         if not in_h:
-            return [self.residuals(excess, D, intercept)]
+            return self.residuals(excess, D, intercept)
         is_across = math.isclose(excess, -self.baseline, rel_tol=ROUNDING)
         angle, constant = Angle.of(0.0 if is_across else self.baseline + excess, D), 0.0
         if intercept is not None:
@@ -114,9 +126,7 @@ class Outputs(RealLabels):
         if not self.baseline:
             return parts
         # The moments are those along and across the student's distance from the baseline.
-        _, cosine, sine = Angle.of(excess, D)
-        turn = cosine * angle.cosine + sine * angle.sine, sine * angle.cosine - cosine * angle.sine
-        return changed(parts, lambda found: found.mapped(turning(*turn, angle.sine, sine)))
+        return changed(parts, lambda found: found.turned(angle, Angle.of(excess, D)))
 
     def _exact(self, share: float, noise: float, angle: Angle) -> Continuum:
         """The examples with one exact value of the noise, as a branch for each field."""
@@ -182,7 +192,7 @@ class LinearOutputs(Outputs):
     def __init__(self, expr: sp.Expr, parts: list[laws.Part], deviation: float) -> None:
         super().__init__(expr, parts)
         self.offset, self.slope = float(expr.subs(y, 0)), deviation * float(expr.diff(y))
-        self.baseline = self.slope
+        self.baseline, self.lines = self.slope, [Line(self.offset, self.slope)]
         # A student with no intercept sees the offset as a part of the noise.
         shifted = [laws.Part(share, law.shifted(self.offset)) for share, law in parts]
         self.shifted = Noise(shifted) if self.offset else self.noise
@@ -190,19 +200,14 @@ class LinearOutputs(Outputs):
     def output(self, fields: Floats) -> Floats:
         return self.offset + self.slope * fields
 
-    def has_exact_labels(self, *, intercept: bool) -> bool:
-        """Whether the teacher's own weights reproduce a share of the labels exactly."""
-        normals = (self.noise if intercept else self.shifted).normals
-        return bool(np.any((normals["mean"] == 0) & (normals["deviation"] == 0)))
-
     def fits_within(self, low: float, high: float) -> bool:
         least, most = laws.support(self.parts)
         return low <= -most - self.offset and -least - self.offset <= high
 
-    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Examples:
         noise = self.shifted if intercept is None else self.noise
         found = linear_residuals(noise, math.hypot(excess, math.sqrt(D)))
-        return found._replace(shift=intercept) if intercept else found
+        return [found._replace(shift=intercept) if intercept else found]
 
     def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
         return NoiseLikelihood(self.noise, labels - self.offset, self.slope)
@@ -229,8 +234,9 @@ class NonlinearOutputs(Outputs):
         values = self.output(fields)
         self.offset, self.slope = float(weights @ values), float(weights @ (fields * values))
         self.remainder = float(weights @ (values - self.offset - self.slope * fields) ** 2)
-        self.grid, self.preimages = OutputGrid(self.function, edges), Preimages(self.function)
-        self.is_even = self.function.is_even
+        self.preimages = Preimages(self.function)
+        self.is_even, self.lines = self.function.is_even, self.function.lines
+        self._divide(edges)
         self.is_discrete = self.atoms == parts and all(np.isfinite(self.function.plateaus))
 
     def output(self, fields: Floats) -> Floats:
@@ -276,10 +282,39 @@ class NonlinearOutputs(Outputs):
         options = {"negligible": negligible, "finest": FINEST, "probes": self.function.probes}
         return tabulate(self.output, edges, what="The teacher's output", **options)
 
-    def residuals(self, excess: float, D: float, intercept: float | None) -> Branches:
+    def residuals(self, excess: float, D: float, intercept: float | None) -> Examples:
         deviation = math.sqrt((excess - self.slope) ** 2 + self.remainder)
-        found = self.grid.residuals(self.noise, excess, D, -self.offset, deviation)
-        return found if intercept is None else found._replace(shift=self.offset + intercept)
+        constant = 0.0 if intercept is None else self.offset + intercept
+        parts = [
+            grid.residuals(noise, excess, D, -self.offset, deviation) for grid, noise in self._grids
+        ]
+        parts += [piece.residuals(excess, D) for piece in self._straight]
+        return [part._replace(shift=part.shift + constant) for part in parts]
+
+    def _divide(self, edges: Floats) -> None:
+        """Set apart the exact labels on straight pieces, from those that need a grid.
+
+        For a student on such a line, the residual has an atom, which a grid would blur.
+        """
+        self._straight: list[StraightPiece] = []
+        self._grids = [(OutputGrid(self.function, edges), self.noise)]
+        if not (self.atoms and any(self.lines)):
+            return
+        self._grids = []
+        ends = pairwise([edges[0], *self.function.breakpoints.clip(edges[0], edges[-1]), edges[-1]])
+        for (low, high), line in zip(ends, self.lines, strict=True):
+            if low == high:
+                continue
+            if line:
+                self._straight += [
+                    StraightPiece(
+                        low, high, share, Line(line.offset + law.support()[0], line.slope)
+                    )
+                    for share, law in self.atoms
+                ]
+            if not line or self.atoms != self.parts:
+                grid = OutputGrid(self.function, np.unique(edges.clip(low, high)))
+                self._grids.append((grid, self._spread if line else self.noise))
 
     @property
     def folds(self) -> Floats:  # type: ignore[override]

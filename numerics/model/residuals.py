@@ -4,14 +4,23 @@ import math
 from functools import cache, lru_cache
 
 import numpy as np
+from scipy.special import ndtr
 
 from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
-from numerics.model.branches import FROM_JOINT, Angle, Branches, graded_cuts, turning
-from numerics.model.field_function import FieldFunction, beside
+from numerics.model.branches import (
+    FROM_JOINT,
+    LEAST_TABLE_SINE,
+    Angle,
+    Branches,
+    graded_cuts,
+    likelihood_cuts,
+    turning,
+)
+from numerics.model.field_function import FieldFunction, Line, beside
 from numerics.model.noise import Noise
-from numerics.model.smoothing import REACH, Features, polynomial
+from numerics.model.smoothing import REACH, Features, Smoothable, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
 
 LEAST_LENGTH = 1e-100
@@ -48,12 +57,38 @@ def linear_residuals(noise: Noise, length: float) -> Branches:
     return Branches(law, noise.cuts(length)[:, ::-1] / -scale, scale)
 
 
+class StraightPiece(Smoothable):
+    """The fields from `low` to `high`, at which a `share` of the labels lie exactly on a line.
+
+    Their residual is the score of a student less that line, and the range acts as a likelihood.
+    """
+
+    def __init__(self, low: float, high: float, share: float, line: Line) -> None:
+        self.ends, self.share, self.line = np.array([low, high]), share, line
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        z = (self.ends[:, None, None] - centre) / width
+        side, normal = np.copysign(1, z.sum(axis=0)), NORMAL_FACTOR * np.exp(-z * z / 2)
+        # The tail on the far side of the range keeps its digits.
+        beyond = np.array([side * ndtr(-side * z), normal, z * normal])
+        return self.share * (beyond[:, 0] - beyond[:, 1])
+
+    def residuals(self, excess: float, D: float) -> Branches:
+        """The law of t."""
+        D = max(D, LEAST_LENGTH**2, (LEAST_TABLE_SINE * excess) ** 2)
+        angle = Angle.of(excess - self.line.slope, D)
+        cuts = likelihood_cuts(Features(self.ends[None], np.zeros((1, 2))), angle)
+        found = Branches.of_likelihood(self, angle, cuts).turned(angle, Angle.of(excess, D))
+        return found._replace(shift=-self.line.offset)
+
+
 class OutputGrid:
     """A nonlinear output on a grid, which follows the `edges` of panels on which it is smooth.
 
     Given y, the residual t = u(y) + width·z − noise, with u = excess·y − output(y), fixes the value
     that the noise would need at z = 0. The density of t is the mean over y of the noise's density
     there, blurred by z. The grid shows where that integrand lives.
+    It leaves out the fields beyond its edges.
     """
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:

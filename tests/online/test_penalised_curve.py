@@ -72,8 +72,11 @@ def test_a_penalty_needs_a_diagonal_covariance():
 
 
 @pytest.mark.parametrize("run", [learning_curve, simulate])
-def test_a_lasso_cannot_start_with_examples_on_a_kink(run):
-    """Many counts are 0, which is also the score of the first student."""
-    model = {"teacher": Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y))), "penalty": L1}
+@pytest.mark.parametrize(
+    "labels", [{"labels": Conditional(stats.poisson, mu=sp.exp(y))}, {"output": sp.Max(0, y)}]
+)
+def test_a_lasso_cannot_start_with_examples_on_a_kink(run, labels):
+    """Many labels are 0, which is also the score of the first student."""
+    model = {"teacher": Teacher(**labels), "penalty": L1}
     with pytest.raises(RankLossError):
         run(Potential(abs(lam)), 2, beta=sp.oo, covariance="diagonal", **model)

@@ -5,13 +5,17 @@ pinned at a tiny value, the other equations are solved, and the distance must th
 """
 
 import math
+from copy import copy
 
 from numerics.averages import is_even
-from numerics.model.outputs import LinearOutputs
+from numerics.averages.expressions import of_residual
+from numerics.model.field_function import Line
+from numerics.model.outputs import LinearOutputs, Outputs
 from numerics.model.task import REGRESSION
 from numerics.offline.replica.fixed_point import ANGLE, LEAST_PINNED_X, LENGTH, VARIANCE, Solution
 from numerics.offline.replica.solver import NEARLY_EXACT, SAME_ROOT, Solver
 from numerics.sides.example import Student
+from theory.symbols import lam
 
 SMALL_ANGLE = 1e-4
 """Of a student that starts next to the teacher, or next to R = 0."""
@@ -22,14 +26,14 @@ JUMP = 5.0
 
 
 def on_boundary(solver: Solver, alpha: float) -> list[Solution]:
-    """The solutions with D = 0: the teacher's weights, and w = 0."""
+    """The solutions with D = 0: the teacher's weights or a multiple of them, and w = 0."""
     if solver.model.prior.law:
-        exact = _on_atoms(solver, alpha)
-    elif isinstance(solver.channel, LinearOutputs):
-        exact = _exact_recovery(solver, solver.channel, alpha)
+        exact = [_on_atoms(solver, alpha)]
     else:
-        exact = _along_teacher(solver, alpha)
-    return [found for found in (exact, _at_rest(solver, alpha)) if found]
+        exact = [_exact_recovery(solver, line, alpha) for line in _exact_lines(solver)]
+    if not (solver.model.prior.law or any(exact) or isinstance(solver.channel, LinearOutputs)):
+        exact = [_along_teacher(solver, alpha)]
+    return [found for found in (*exact, _at_rest(solver, alpha)) if found]
 
 
 def near_teacher(solver: Solver, angle: float = SMALL_ANGLE) -> Student:
@@ -43,26 +47,41 @@ def near_teacher(solver: Solver, angle: float = SMALL_ANGLE) -> Student:
     return Student(length - channel.baseline, D, beta * D if beta < math.inf else math.sqrt(D))
 
 
-def _exact_recovery(solver: Solver, channel: LinearOutputs, alpha: float) -> Solution | None:
-    """The solution w = w* for linear labels, some of which must be exact."""
-    if solver.modes.outside or not channel.has_exact_labels(intercept=solver.has_intercept):
-        return None
-    across = NEARLY_EXACT * (abs(channel.baseline) or 1.0)
+def _exact_lines(solver: Solver) -> list[Line]:
+    """The students that fit a share of the labels exactly, and on which a solution may rest."""
+    channel, loss = solver.channel, solver.model.loss
+    if solver.modes.outside or not isinstance(channel, Outputs):
+        return []
+    # Under a bent output the other examples pull, and only a kink of V can hold against that.
+    lines, V = channel.exact_lines(intercept=solver.has_intercept), loss.potential
+    if not lines or isinstance(channel, LinearOutputs):
+        return lines
+    has_kink = (not V.is_of_field or of_residual(V.in_lam, lam)) and 0 in V.given(0).breakpoints
+    return lines if has_kink and loss.beta.is_infinite else []
+
+
+def _exact_recovery(solver: Solver, line: Line, alpha: float) -> Solution | None:
+    """The solution whose score is that line in the teacher's, such as w = w*."""
+    solver, channel = copy(solver), solver.channel
+    origin = solver.origin = Student(
+        line.slope - channel.baseline, 0, 0, line.offset - channel.offset
+    )
+    # Beside w = 0, a strong ridge makes every solution small.
+    across = NEARLY_EXACT * (abs(line.slope) or 1 / (1 + solver.weight.ridge))
     # At β = ∞, walls can leave w* as the only choice, which shows only from the least x.
     is_warm = solver.model.loss.beta.is_finite
     x = solver.usual_x(alpha) if is_warm else LEAST_PINNED_X * 100 * across
-    if not (far := solver.contracting(alpha, Student(0.0, (100 * across) ** 2, x))):
+    if not (far := solver.contracting(alpha, origin._replace(D=(100 * across) ** 2, x=x))):
         return None
     x = far.x if is_warm else far.x / 100
-    if not (near := solver.contracting(alpha, Student(0.0, across**2, x))):
+    if not (near := solver.contracting(alpha, origin._replace(D=across**2, x=x))):
         return None
     # Where x stays finite the examples' forces vanish, so any pull of the prior moves w. That
     # shows as an excess which does not shrink with √D.
     turn = solver.point_of(near)[ANGLE] - solver.point_of(far)[ANGLE]
     if (solver.weight.ridge or abs(turn) > SAME_ROOT) and near.x >= SHRINKING * far.x:
         return None
-    intercept = channel.offset if solver.has_intercept else 0.0
-    return _limit(solver, alpha, far, near, excess=0.0)._replace(intercept=intercept)
+    return _limit(solver, alpha, far, near, origin.excess)._replace(intercept=line.offset)
 
 
 def _along_teacher(solver: Solver, alpha: float) -> Solution | None:

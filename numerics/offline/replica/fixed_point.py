@@ -65,7 +65,10 @@ class FixedPoint:
     """The equations of one model, whose ridge is a number.
 
     `average` may replace that of its V, and `has_wall` then says whether it is that of a wall.
+    The variables measure the excess and the intercept from those of `origin`.
     """
+
+    origin = Student(0.0, 0.0, 0.0, 0.0)
 
     def __init__(
         self, model: Model, average: Averager | None = None, *, has_wall: bool = False
@@ -93,16 +96,17 @@ class FixedPoint:
         """The student at a point of the solver."""
         angle, log_length, log_x, *rest = point.tolist()
         length = math.exp(log_length)
-        intercept = rest[0] * math.hypot(length, self.label_size) if rest else None
-        across = length / math.cosh(angle)
-        return Student(length * math.tanh(angle), across**2, math.exp(log_x), intercept)
+        excess, across = self.origin.excess + length * math.tanh(angle), length / math.cosh(angle)
+        b = self.origin.intercept + rest[0] * math.hypot(length, self.label_size) if rest else None
+        return Student(excess, across**2, math.exp(log_x), b)
 
     def point_of(self, student: Student) -> Floats:
         """The inverse of `student_at`."""
-        across = math.sqrt(student.D)
-        length = math.hypot(student.excess, across)
-        logs = math.asinh(student.excess / across), math.log(length), math.log(student.x)
-        intercept = (student.intercept or 0.0) / math.hypot(length, self.label_size)
+        along, across = student.excess - self.origin.excess, math.sqrt(student.D)
+        length = math.hypot(along, across)
+        logs = math.asinh(along / across), math.log(length), math.log(student.x)
+        intercept = (student.intercept or 0.0) - (self.origin.intercept or 0.0)
+        intercept /= math.hypot(length, self.label_size)
         return np.array([*logs, intercept] if self.has_intercept else logs)
 
     def change(self, alpha: float, pinned: Mapping[int, float] | None = None) -> Map:
@@ -156,7 +160,8 @@ class FixedPoint:
         return 0.0 if student.intercept is None else student.intercept + self.channel.offset
 
     def _change(self, alpha: float, point: Floats, pinned: Mapping[int, float]) -> Change | None:
-        excess, D, x, _ = student = self.student_at(point)
+        student = self.student_at(point)
+        excess, D, x = student.excess - self.origin.excess, student.D, student.x
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
         new_D = max(new.D, least_D(excess))

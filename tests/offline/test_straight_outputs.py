@@ -1,0 +1,51 @@
+"""Noiseless outputs with straight pieces, on which a student can fit many labels exactly."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy import optimize, stats
+
+from numerics import Teacher, equilibrium, simulate_equilibrium
+from theory import Potential
+from theory.symbols import lam, y
+
+ABSOLUTE = Potential(abs(lam))
+
+
+@pytest.mark.parametrize(
+    ("output", "slope", "intercept"),
+    [
+        (sp.Max(-2, sp.Min(2, y)), 1, 0),
+        (sp.Max(0, y - 1), 0, 0),
+        (sp.Max(1, y), 0, 1),
+        (sp.Max(0, y / 2 + 1), 0.5, 1),
+    ],
+)
+def test_the_absolute_loss_recovers_the_line_that_holds_most_labels(output, slope, intercept):
+    model = {"teacher": Teacher(output=output), "intercept": bool(intercept)}
+    found = equilibrium(ABSOLUTE, 20, **model)
+    assert (found.R, found.D, found.x, found.intercept) == (slope, 0, 0, intercept)
+    runs = simulate_equilibrium(ABSOLUTE, 20, dim=40, runs=2, **model)
+    assert np.all(runs.D < 1e-20)
+    np.testing.assert_allclose(runs.R, slope * runs.T, atol=1e-10)
+
+
+def test_a_tiny_student_feels_the_labels_that_lie_on_a_kink():
+    """As the ridge grows, F is 1 for y > 0. For y < 0 it is −h/x, up to the size 1."""
+    alpha, ridge = 2.5, 1e8
+    z = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    fields, weight = z[z < 0, None], 1 / z.size**2
+
+    def residuals(point):
+        R, deviation, x = point  # They are in units of 1/ridge.
+        h = R * fields + deviation * z
+        F = -np.clip(h / x, -1, 1)
+        k = weight * -(z * F).sum() / deviation
+        m = weight * (fields * F).sum() + stats.norm.pdf(0) + R * k
+        g = weight * (F**2).sum() + 0.5
+        return [R - alpha * m * x, deviation - x * np.sqrt(alpha * g), x * (1 + alpha * k) - 1]
+
+    R, deviation, x = optimize.fsolve(residuals, [0.5, 0.5, 0.5])
+    found = equilibrium(ABSOLUTE, alpha, ridge=ridge, teacher=Teacher(output=sp.Max(0, y)))
+    scaled = ridge * np.ravel([found.R, np.sqrt(found.D), found.x])
+    np.testing.assert_allclose(scaled, [R, deviation, x], rtol=2e-3)  # It is the grid's error.
