@@ -260,7 +260,8 @@ class KernelIntegrals(OverBranches):
         ff, kk = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
         if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.
             k, kk = SLACK * k, math.inf
-        along, tilt = along + least_f + LOW_FLOOR * f, tilt + least_f + FLOOR * f
+        least_along = least_f + f * self.branches.rounding / self.tolerance
+        along, tilt = along + least_along + LOW_FLOOR * f, tilt + least_along + FLOOR * f
         free = math.inf  # The other integrals follow from these, and need no goal of their own.
         return np.array(
             [mass, e, f + least_f, k + least_k, free, ff, kk, along, tilt, free, free, free]

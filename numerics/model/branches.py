@@ -137,6 +137,7 @@ class Branches(NamedTuple):
             `signs` is the σ in t = σh + a constant. Then the fields in the law are σf₁ and σf₂.
         size: The number of branches.
         fields: The y on each branch, if it has only one.
+        rounding: The error of the moments of f₁ and f₂, as a share of the density.
     """
 
     law: Moments
@@ -147,6 +148,7 @@ class Branches(NamedTuple):
     signs: Any = 1.0
     size: int = 1
     fields: Floats | None = None
+    rounding: float = 0.0
 
     @classmethod
     def of_likelihood(cls, likelihood: Smoothable, angle: Angle, cuts: Floats) -> "Branches":

@@ -173,7 +173,8 @@ class OutputGrid:
         # The z of `Law.joint` is minus the student's, which is a share of the blur.
         factors = scale * (-across / width) ** np.array([0, 1, 2, 0, 1, 0])
         matrix = turning(angle.cosine, angle.sine, 1.0, angle.sine) @ (FROM_JOINT * factors)
-        return Branches(law, cuts / scale, scale).mapped(matrix)
+        rounding = np.finfo(float).eps * scale / width * (across / width)  # It is that of z.
+        return Branches(law, cuts / scale, scale, rounding=rounding).mapped(matrix)
 
     def _peaks(self, fields: Floats, u: Floats) -> Floats:
         """The values of u at which its density has a pole or a jump."""
