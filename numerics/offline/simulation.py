@@ -259,7 +259,8 @@ def minimum_of(model: Model, X: Floats, labels: Floats) -> BatchMinimum:
     has_idle = is_free and rank < min(1, len(X) / X.shape[1])
     options = _options(model.with_prior(VANISHING, None) if has_idle else model)
     found = batch_minimum(model.loss, X, labels, **options)
-    if has_idle and 0 in V.asymptotic_slopes and not found.forces.any():
+    is_exact = has_idle and not found.forces.any()
+    if is_exact and all(0 in each.asymptotic_slopes for each in V.for_labels(labels.tolist())):
         raise NoSolutionError(
             "Without a ridge nothing holds the norm of the weights: the examples are separable. "
             'Use ridge > 0, or ridge="0+".'

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 from numerics import Teacher, equilibrium, simulate_equilibrium
 from theory import Potential
-from theory.symbols import lam, y
+from theory.symbols import h, label, lam, y
 
 ABSOLUTE = Potential(abs(lam))
 
@@ -49,3 +49,8 @@ def test_a_tiny_student_feels_the_labels_that_lie_on_a_kink():
     found = equilibrium(ABSOLUTE, alpha, ridge=ridge, teacher=Teacher(output=sp.Max(0, y)))
     scaled = ridge * np.ravel([found.R, np.sqrt(found.D), found.x])
     np.testing.assert_allclose(scaled, [R, deviation, x], rtol=2e-3)  # It is the grid's error.
+
+
+def test_a_loss_in_h_fits_exactly_beside_inputs_that_never_vary():
+    model = {"teacher": Teacher(output=y, spectrum=[0, 1]), "ridge": 0, "dim": 20, "runs": 2}
+    assert simulate_equilibrium(Potential(abs(h - label)), 3, **model).error < 1e-20

@@ -13,7 +13,8 @@ from numerics.model.field_function import Line
 from numerics.model.outputs import LinearOutputs, Outputs
 from numerics.model.task import REGRESSION
 from numerics.offline.replica.fixed_point import ANGLE, LEAST_PINNED_X, LENGTH, VARIANCE, Solution
-from numerics.offline.replica.solver import NEARLY_EXACT, SAME_ROOT, Solver
+from numerics.offline.replica.roots import find_root
+from numerics.offline.replica.solver import FEW_STEPS, NEARLY_EXACT, SAME_ROOT, Solver
 from numerics.sides.example import Student
 from theory.symbols import lam
 
@@ -30,7 +31,7 @@ def on_boundary(solver: Solver, alpha: float) -> list[Solution]:
     if solver.model.prior.law:
         exact = [_on_atoms(solver, alpha)]
     else:
-        exact = [_exact_recovery(solver, line, alpha) for line in _exact_lines(solver)]
+        exact = [_exact_recovery(solver, line, alpha) for line in _exact_lines(solver, alpha)]
     if not (solver.model.prior.law or any(exact) or isinstance(solver.channel, LinearOutputs)):
         exact = [_along_teacher(solver, alpha)]
     return [found for found in (*exact, _at_rest(solver, alpha)) if found]
@@ -47,17 +48,32 @@ def near_teacher(solver: Solver, angle: float = SMALL_ANGLE) -> Student:
     return Student(length - channel.baseline, D, beta * D if beta < math.inf else math.sqrt(D))
 
 
-def _exact_lines(solver: Solver) -> list[Line]:
+def _exact_lines(solver: Solver, alpha: float) -> list[Line]:
     """The students that fit a share of the labels exactly, and on which a solution may rest."""
     channel, loss = solver.channel, solver.model.loss
     if solver.modes.outside or not isinstance(channel, Outputs):
         return []
-    # Under a bent output the other examples pull, and only a kink of V can hold against that.
     lines, V = channel.exact_lines(intercept=solver.has_intercept), loss.potential
     if not lines or isinstance(channel, LinearOutputs):
         return lines
+    # Under a bent output the other examples pull, and only a kink of V can hold against that.
     has_kink = (not V.is_of_field or of_residual(V.in_lam, lam)) and 0 in V.given(0).breakpoints
-    return lines if has_kink and loss.beta.is_infinite else []
+    if not (has_kink and loss.beta.is_infinite):
+        return []
+    # Averages over a curved piece are slow at a tiny D, so first look for an ordinary minimum.
+    least = SMALL_ANGLE * solver.guess(alpha).D
+    is_ordinary = (
+        solver.model.is_convex
+        and not all(channel.lines)
+        and find_root(
+            solver.rough.change(alpha),
+            solver.start(alpha),
+            SAME_ROOT,
+            most_steps=FEW_STEPS,
+            stop=lambda point: least > solver.student_at(point).D,
+        ).is_root
+    )
+    return [] if is_ordinary else lines
 
 
 def _exact_recovery(solver: Solver, line: Line, alpha: float) -> Solution | None:
