@@ -6,12 +6,13 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.averages import Averager, errors, is_even
 from numerics.bayesian.curve import bayes_model
 from numerics.bayesian.errors import bayes_errors, has_best_prediction
-from numerics.bayesian.passing import Messages, Passing, Scheme, first_precision
+from numerics.bayesian.passing import Messages, Passing, Scheme, first_precision, first_variance
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
@@ -25,12 +26,14 @@ from numerics.sides.example import NO_WEIGHTS, Conjugates, ExampleSide, Student,
 from numerics.sides.means import StudentMeans
 from numerics.sides.weight import WeightSide
 from theory import EffectivePotential, Potential
-from theory.errors import DivergenceError, InputError
+from theory.errors import DivergenceError, InputError, UnsupportedError
 from theory.macroscopic import closures
 
 LEARNING = "message passing"
 EXACT = 1e-13
 """An uncertainty below this share of the score's variance counts as none."""
+LEAST_JUMP = 1e-6
+"""Jumps of F that change the weights' precision by a smaller share are neglected."""
 
 
 def declare(
@@ -63,11 +66,22 @@ class Evolution(Scheme):
         system, self.alpha = closures.equilibrium(structure_of(model)), alpha
         self.example = ExampleSide(system, model, Averager.of(model.loss, model.teacher))
         self.weight = WeightSide(system, model)
-        self.start = self.weight_side(Conjugates(0.0, 0.0, first_precision(model), 0.0))
+        start = self.weight_side(Conjugates(0.0, 0.0, first_precision(model), 0.0))
+        self.start = start._replace(x=first_variance(model, start.x))
+        self.can_jump = model.beta is sp.oo and not model.is_convex
 
     def example_side(self, student: Student) -> Conjugates:
         """The conjugates that the examples give a student."""
-        return self.example(student, self.alpha)
+        given = self.example(student, self.alpha)
+        if self.can_jump:
+            share = self.alpha * student.x * abs(self.example.means(*student).jump)
+            if share > LEAST_JUMP or self.weight.has_jump(given):
+                raise UnsupportedError(
+                    "At β = ∞ an update jumps, because the loss or the penalty is not convex. "
+                    "Message passing does not feel that jump, so its state evolution fails. Use a "
+                    "finite β, or simulate_message_passing."
+                )
+        return given
 
     def has_settled(self, last: Student, student: Student) -> bool:
         """Whether the student has found the teacher's weights."""

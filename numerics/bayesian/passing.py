@@ -21,6 +21,7 @@ from numerics.model.task import CLASSIFICATION, RowMap, checked_examples
 from numerics.offline.model import offline_model
 from numerics.online.learner.denoiser import first_response, penalty_denoiser
 from numerics.sides.example import NO_WEIGHTS
+from numerics.sides.penalty import corners_of
 from numerics.sides.prior import prior_denoiser
 from theory import EffectivePotential, Potential
 from theory.errors import ConvergenceError, DivergenceError, UnsupportedError
@@ -65,6 +66,15 @@ def first_precision(model: Model) -> float:
     return 0.0 if is_proper and math.isfinite(first_response(_denoiser(model))[1]) else 1.0
 
 
+def first_variance(model: Model, x: float) -> float:
+    """The x at the start, given the prior's own. Any value leads to the same fixed point.
+
+    At the x = 0 of a lasso, no finite set would have an example on a kink of V, so K would be lost.
+    """
+    is_held = x <= NO_WEIGHTS and model.beta is sp.oo
+    return 1.0 if is_held and any(map(corners_of, model.potential.for_labels())) else x
+
+
 def _denoiser(model: Model) -> Any:
     prior, beta = model.prior, model.beta
     if prior.law:
@@ -97,6 +107,7 @@ class Passing(Scheme):
         self.start = self.weight_side(
             Messages(np.zeros(self.size), np.zeros(self.dim), first_precision(model))
         )
+        self.start = self.start._replace(x=first_variance(model, self.start.x))
         self.least_x = LEAST_DOUBT * self.start.x / self.dim if model.prior.law else 0.0
 
     def example_side(self, last: Messages) -> Messages:

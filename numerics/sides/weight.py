@@ -73,8 +73,11 @@ class WeightSide:
         values = function(*given, intercept, *self.constants, *self._nodes(given), *rest)
         found = Description._make(map(float, values))
         # A jump of a weight is a δ-function in c, whose square has no finite mean.
-        has_jump = self.denoiser and self.denoiser.has_jump(self._fields(given))
-        return found._replace(instability=math.inf) if has_jump else found
+        return found._replace(instability=math.inf) if self.has_jump(given) else found
+
+    def has_jump(self, given: Conjugates) -> bool:
+        """Whether a weight jumps as its field grows, which needs a penalty that is not convex."""
+        return bool(self.denoiser and self.denoiser.has_jump(self._fields(given)))
 
     def support(self, given: Conjugates) -> float:
         """The share of weights that are off the kinks and walls of the penalty."""

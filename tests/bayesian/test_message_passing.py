@@ -51,6 +51,11 @@ def test_binary_weights_are_recovered_above_the_threshold_and_not_below():
 MODELS = {
     "binary": (WALL, 1.0, PERCEPTRON),
     "lasso": (catalog.huber(0), 1.0, {"teacher": SENSING, **LASSO}),
+    "lasso, kinked loss": (
+        Potential(abs(lam)),
+        2.0,
+        {"teacher": Teacher(output=y, noise=0.5), "penalty": Potential(abs(lam) / 3)},
+    ),
     "wrong prior, spectrum": (
         catalog.logistic().effective(beta=2),
         1.5,
@@ -169,3 +174,10 @@ def test_counts_follow_the_state_evolution():
     model = {"teacher": Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2))), "ridge": 0.5}
     runs = simulate_message_passing(V, 3, steps=2, dim=300, runs=12, **model)
     compare(state_evolution(V, 3, steps=2, **model), runs).check(precision=0.05)
+
+
+@pytest.mark.parametrize("part", ["E", "penalty"])
+def test_a_jump_of_the_update_has_no_state_evolution(part):
+    model = {"E": Potential(lam**2 / 2), part: Potential(sp.Min(1, abs(lam)))}
+    with pytest.raises(UnsupportedError, match="jumps"):
+        state_evolution(alpha=2, teacher=Teacher(output=y, noise=0.5), **model)

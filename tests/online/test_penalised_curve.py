@@ -80,3 +80,12 @@ def test_a_lasso_cannot_start_with_examples_on_a_kink(run, labels):
     model = {"teacher": Teacher(**labels), "penalty": L1}
     with pytest.raises(RankLossError):
         run(Potential(abs(lam)), 2, beta=sp.oo, covariance="diagonal", **model)
+
+
+def test_a_rare_label_on_a_kink_is_enough():
+    """One count in 10⁸ is 0. As N → ∞ those make K infinite, and would freeze the weights."""
+    teacher = Teacher(labels=Conditional(stats.poisson, mu=20 * sp.exp(y / 10)))
+    with pytest.raises(RankLossError):
+        learning_curve(
+            Potential(abs(lam)), 2, beta=sp.oo, covariance="diagonal", teacher=teacher, penalty=L1
+        )

@@ -18,8 +18,8 @@ from numerics.sides.weight import WeightSide
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
 
-ON_KINK = 1e-6
-"""A smaller share of examples on a kink is the quadrature's error."""
+SMALL_X = 1e10 * NO_WEIGHTS
+"""A second x that stands for 0."""
 
 
 class Accumulation(Flow):
@@ -42,7 +42,7 @@ class Accumulation(Flow):
 
     def start(self, alpha: float) -> Floats:
         excess, D, x = self.initial()
-        if not x and self.example.means(excess, D, NO_WEIGHTS, None).ratio < 1 - ON_KINK:
+        if not x and self._is_on_kink(excess, D):
             raise RankLossError(
                 "The penalty holds all weights at first, so the scores have no variance, and some "
                 "lie exactly on a kink of V. There K is infinite. Use a finite β, or a smooth V."
@@ -65,6 +65,11 @@ class Accumulation(Flow):
         columns = np.reshape(variables, (3, -1)).T
         students = np.transpose([self._student(self._sums(column)) for column in columns])
         return Path(*students.reshape(variables.shape))
+
+    def _is_on_kink(self, excess: float, D: float) -> bool:
+        """Whether any share of the examples, however small, has K = 1/x as x vanishes."""
+        K, at_larger_x = (self.average.means(excess, D, x).K for x in (NO_WEIGHTS, SMALL_X))
+        return 2 * abs(at_larger_x) < K
 
     def _sums(self, variables: Floats) -> Conjugates:
         angle, log_k, log_g = variables.tolist()
