@@ -15,7 +15,7 @@ import numpy as np
 
 from numerics.averages import integrals
 from numerics.averages.integrals import TOLERANCE
-from numerics.averages.kernel_integrals import KernelIntegrals, Loss, Nodes, kernel_rule
+from numerics.averages.kernel_integrals import INTEGRALS, KernelIntegrals, Loss, Nodes, kernel_rule
 from numerics.averages.losses import Shape, has_energy, shape_of
 from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
@@ -162,17 +162,17 @@ class Averager:
         def make(branches: Branches) -> KernelIntegrals:
             return KernelIntegrals(self._loss(branches, x, self._is_in_h), branches, self.tolerance)
 
-        parts, rows = [], 0
+        parts, rows, sizes = [], 0, np.zeros(INTEGRALS)
         for part in self._examples(excess, D, intercept, self._is_in_h):
             if not isinstance(part, Branches):
                 outer = integrals.over_continuum(part, make)
                 part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
-            found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance)
+            found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance, sizes)
             labels = (
                 np.broadcast_to(part.labels, part.size)[found.branch] if self._is_in_h else None
             )
             parts.append(found.nodes._replace(label=labels))
-            rows += part.size
+            rows, sizes = rows + part.size, sizes + found.sizes
         nodes = parts[0]
         if rows > 1:
             order = np.argsort(np.concatenate([part.t for part in parts]))

@@ -84,9 +84,9 @@ class OverBranches(Integrand):
         errors = np.ravel(per_panel(steps, found.rows)) * np.ptp(values, axis=1)
         return masses.sum() * (masses @ errors) / (masses @ np.abs(values).max(axis=1) + TINY)
 
-    def run(self) -> Measured:
+    def run(self, elsewhere: Any = 0.0) -> Measured:
         """Integrate over all branches."""
-        branches, kinks = self.branches, self.kinks
+        branches, kinks, self.elsewhere = self.branches, self.kinks, elsewhere
         with np.errstate(all="ignore"):
             if kinks.size:
                 kinks = ((kinks.T - branches.shift) / branches.scale).T
@@ -132,9 +132,8 @@ class OverContinuum(Integrand):
     def _integrals(self, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The integrals on each branch, and their sizes."""
         inner = self.branches(values.ravel(), weights.ravel())
-        inner.elsewhere = self.sizes
         self.inner = self.inner or inner  # The first has the bulk, and sets the outer goals too.
-        found = inner.run()
+        found = inner.run(self.sizes)
         self.sizes = np.maximum(self.sizes, found.integrals[ABSOLUTE].sum(axis=1))
         sums, sizes = found.by_row(values.size).reshape(2, -1, *values.shape)
         return sums, sizes
@@ -225,12 +224,14 @@ def average(
 ) -> Floats:
     """The integrals of the integrand that `make` gives for any branches, over all examples."""
     totals: Any = 0.0
+    sizes: Any = 0.0
     for part in examples:
         if isinstance(part, Branches):
-            found = make(part).run()
+            found = make(part).run(sizes)
         else:
             found = over_continuum(part, make, cells).run(tolerance)
-        totals = totals + np.add.reduce(found.integrals[SUM], 1)
+        own = np.add.reduce(found.integrals[:ERROR], 2)
+        totals, sizes = totals + own[SUM], sizes + own[ABSOLUTE]
     require_all(totals[MASS], tolerance)
     return totals
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from numerics.averages.integrals import MASS, TOLERANCE, OverBranches
 from numerics.averages.panels import (
+    ABSOLUTE,
     ERROR,
     HIGH,
     LOW,
@@ -102,6 +103,7 @@ def _measure_kernel(
     address: int,
     data: Floats,
     orders: int,
+    elsewhere: Floats,
 ) -> float:
     """Fill `integrals`, and the first five lines of `nodes` with the kernel and the density."""
     size = count * SIZE
@@ -118,6 +120,7 @@ def _measure_kernel(
         low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
         for order in range(orders):
             missed = _missed(nodes[order * size + panel * SIZE :], size, order, branch, low, high)
+            missed -= KERNEL_ERROR * elsewhere[OF_E + order]
             if missed > 0:
                 errors[order * count] += _largest(terms) * missed / abs(branch[SCALE])
     return 0.0
@@ -179,9 +182,14 @@ def _largest(values: Floats) -> float:
     return found
 
 
-def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats) -> float:
-    """The rise of ∂E/∂t that K does not explain, between panels and on very short ones."""
-    size, square = count * SIZE, 0.0
+def _find_jumps(
+    sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats, square: float
+) -> float:
+    """The rise of ∂E/∂t that K does not explain, between panels and on very short ones.
+
+    `square` is the part of ⟨F²⟩ on other branches.
+    """
+    size = count * SIZE
     for panel in range(count):
         square += sums[OF_FF * count + panel]
     for panel in range(count):
@@ -201,6 +209,7 @@ def _find_jumps(sums: Floats, nodes: Floats, panels: Floats, count: int, setting
             if rise or abs(step) > 4 * (gap + 100 * ROUNDING * extent) * steepest:
                 rise += step
         noise = LEAST_JUMP * (abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square))
+        noise += KERNEL_ERROR * branch[BLUR] / branch[X]
         if scale and abs(rise) > noise:
             sums[JUMP * count + panel] = nodes[4 * size + (panel + 1) * SIZE - 1] * rise / scale
     return 0.0
@@ -242,7 +251,9 @@ class KernelIntegrals(OverBranches):
         integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
         nodes = np.empty((10 if self.with_nodes else 5, *z.shape))
         arguments = self.settings, *self.loss.kernel, 2 if self.loss.has_curvature else 1
-        for_python(_measure_kernel)(integrals, nodes, panels, rows.size, z, moments, *arguments)
+        for_python(_measure_kernel)(
+            integrals, nodes, panels, rows.size, z, moments, *arguments, self.elsewhere
+        )
         if self.with_nodes:
             nodes[4:] = moments
         return Measured(panels, integrals, nodes)
@@ -267,10 +278,13 @@ class KernelIntegrals(OverBranches):
             [mass, e, f + least_f, k + least_k, free, ff, kk, along, tilt, free, free, free]
         )
 
-    def run(self) -> Measured:
-        panels, integrals, nodes = found = super().run()
+    def run(self, elsewhere: Any = 0.0) -> Measured:
+        elsewhere = elsewhere + np.zeros(INTEGRALS)
+        panels, integrals, nodes = found = super().run(elsewhere)
         if self.loss.has_curvature:
-            for_python(_find_jumps)(integrals[SUM], nodes, panels, panels.shape[1], self.settings)
+            for_python(_find_jumps)(
+                integrals[SUM], nodes, panels, panels.shape[1], self.settings, elsewhere[OF_FF]
+            )
         return found
 
     def failure(self, found: Measured, panel: int) -> Exception:
@@ -317,20 +331,24 @@ class Nodes(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The nodes on some branches, the branch of each node, and the `JUMP` of each branch."""
+    """The nodes on some branches, the branch of each, their `JUMP`s, and the integrals' sizes."""
 
     nodes: Nodes
     branch: np.ndarray
     jump: np.ndarray
+    sizes: Floats
 
 
-def kernel_rule(loss: Loss, branches: Branches, tolerance: float = TOLERANCE) -> Rule:
+def kernel_rule(
+    loss: Loss, branches: Branches, tolerance: float = TOLERANCE, elsewhere: Any = 0.0
+) -> Rule:
     """A quadrature rule on each branch that is adapted to an effective potential."""
-    found = KernelIntegrals(loss, branches, tolerance, with_nodes=True).run()
+    found = KernelIntegrals(loss, branches, tolerance, with_nodes=True).run(elsewhere)
     rows, half, z = nodes_of(found.panels)
     found.nodes[1] *= -1
     found.nodes[4:] *= half[:, None] * WEIGHTS
     columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
     t = branches.t(rows, z[:, 1:-1])
     jumps = np.bincount(rows, found.integrals[SUM, JUMP], branches.size)
-    return Rule(Nodes(t.ravel(), *columns), rows.repeat(t.shape[1]), jumps)
+    sizes = found.integrals[ABSOLUTE].sum(axis=1)
+    return Rule(Nodes(t.ravel(), *columns), rows.repeat(t.shape[1]), jumps, sizes)

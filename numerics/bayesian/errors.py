@@ -13,6 +13,8 @@ from numerics.model.outputs import LinearOutputs
 
 LEAST_SHARE = 1e-24
 """This share of the score's variance stands for none."""
+TIE = 1e-10
+"""Within this distance of ½, rounding may decide which label is likelier."""
 
 
 def has_best_prediction(teacher: AnyTeacher) -> bool:
@@ -46,7 +48,9 @@ def _of_likelier_label(channel: Labels, known: float, unknown: float) -> Floats:
         along = np.array(slope * known)
         return np.array(channel.errors(along, along * unknown, intercept))
 
-    is_plus = (lead(probes) > 0).astype(int)
+    leads = lead(probes)
+    is_clear = np.abs(leads) >= min(TIE, np.abs(leads).max())
+    probes, is_plus = probes[is_clear], (leads[is_clear] > 0).astype(int)
     total = of_step(0.0, 1.0 if is_plus[0] else -1.0)
     for i in np.flatnonzero(np.diff(is_plus)):
         threshold = brentq(lambda t: lead(t)[0], probes[i], probes[i + 1])

@@ -73,6 +73,11 @@ class Evolution(Scheme):
     def example_side(self, student: Student) -> Conjugates:
         """The conjugates that the examples give a student."""
         given = self.example(student, self.alpha)
+        if given.k * self.weight.top + self.weight.ridge <= 0:
+            raise DivergenceError(
+                "Message passing diverges: the loss bends downwards more than the prior holds the "
+                "weights. Use a narrower prior, a stronger ridge or a lower β."
+            )
         if self.can_jump:
             share = self.alpha * student.x * abs(self.example.means(*student).jump)
             if share > LEAST_JUMP or self.weight.has_jump(given):
@@ -90,11 +95,6 @@ class Evolution(Scheme):
 
     def weight_side(self, given: Conjugates) -> Student:
         """The student that they make."""
-        if given.k * self.weight.top + self.weight.ridge <= 0:
-            raise DivergenceError(
-                "Message passing diverges: the loss bends downwards more than the prior holds the "
-                "weights. Use a narrower prior, a stronger ridge or a lower β."
-            )
         step, D, x, _ = self.weight(given)
         deviation = math.sqrt(self.example.variance)
         excess = (given.R - deviation * self.example.channel.baseline + step) / deviation

@@ -289,7 +289,9 @@ class NonlinearOutputs(Outputs):
             grid.residuals(noise, excess, D, -self.offset, deviation) for grid, noise in self._grids
         ]
         parts += [piece.residuals(excess, D) for piece in self._straight]
-        return [part._replace(shift=part.shift + constant) for part in parts]
+        parts = [part._replace(shift=part.shift + constant) for part in parts]
+        # The largest residuals come first, since they set the accuracy that the others need.
+        return [*sorted(parts, key=lambda part: -math.hypot(part.shift, part.scale))]
 
     def _divide(self, edges: Floats) -> None:
         """Set apart the exact labels on straight pieces, from those that need a grid.

@@ -76,10 +76,11 @@ class StraightPiece(Smoothable):
     def residuals(self, excess: float, D: float) -> Branches:
         """The law of t."""
         D = max(D, LEAST_LENGTH**2, (LEAST_TABLE_SINE * excess) ** 2)
-        angle = Angle.of(excess - self.line.slope, D)
+        angle, student = Angle.of(excess - self.line.slope, D), Angle.of(excess, D)
         cuts = likelihood_cuts(Features(self.ends[None], np.zeros((1, 2))), angle)
-        found = Branches.of_likelihood(self, angle, cuts).turned(angle, Angle.of(excess, D))
-        return found._replace(shift=-self.line.offset)
+        found = Branches.of_likelihood(self, angle, cuts).turned(angle, student)
+        rounding = np.finfo(float).eps * angle.sine / student.sine
+        return found._replace(shift=-self.line.offset, rounding=rounding)
 
 
 class OutputGrid:

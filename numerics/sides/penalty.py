@@ -196,7 +196,7 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
         cuts[:, -1] = np.maximum(cuts[:, -1], reach)
         cuts[:, 0] = -cuts[:, -1]
         branches = Branches(_standard_normal, cuts, width, centre, size=x.size)
-        at, group, jump = kernel_rule(penalty.at(x), branches, TOLERANCE)
+        at, group, jump, _ = kernel_rule(penalty.at(x), branches, TOLERANCE)
         t, E, F, ratio, weight = at.t, at.E, at.F, at.ratio, at.weight
         z = np.nan_to_num(at.along / weight)
     # Given t′, the teacher's weight is normal again.
@@ -302,7 +302,7 @@ class PenaltyDenoiser:
         """The rule for the parts of the law of w* that are not normal."""
         deviations, loss = np.maximum(fields.deviation, LEAST_DEVIATION), self.penalty.at(fields.x)
         branches = Branches.of_sum(law.law, fields.pull, deviations)
-        at, mode, jump = kernel_rule(loss, branches, TOLERANCE)
+        at, mode, jump, _ = kernel_rule(loss, branches, TOLERANCE)
         weight = np.where(at.weight > 0, at.weight, 1.0)
         truth, share = at.along / weight, self.other_share * self.shares[mode] * at.weight
         where = share, self.spectrum[mode], truth, at.along_along / weight - truth**2

@@ -212,3 +212,15 @@ def test_what_has_no_meaning_is_refused():
         _ = bayes(0.8, teacher=MODULUS).test_error
     with pytest.raises(InputError, match="teacher decides"):
         simulate_message_passing(None, 1, prior=BINARY)
+
+
+def test_the_best_prediction_of_a_threshold_off_zero():
+    """The label is +1 for y > 1, and the prediction for a posterior mean above 1."""
+    best = bayes([0.4, 1.5, 4], teacher=Teacher(probability=sp.Piecewise((1, y > 1), (0, True))))
+    for error, q in zip(best.error, best.q, strict=True):
+
+        def miss(mean, q=q):
+            return stats.norm.sf(abs(mean - 1) / np.sqrt(1 - q))
+
+        halves = (stats.norm(0, np.sqrt(q)).expect(miss, **end) for end in ({"ub": 1}, {"lb": 1}))
+        assert error == pytest.approx(sum(halves), rel=1e-6)

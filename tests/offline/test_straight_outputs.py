@@ -5,7 +5,8 @@ import pytest
 import sympy as sp
 from scipy import optimize, stats
 
-from numerics import Teacher, equilibrium, simulate_equilibrium
+from numerics import Teacher, equilibrium, generate, simulate_equilibrium
+from numerics.averages import Averager
 from theory import Potential
 from theory.symbols import h, label, lam, y
 
@@ -54,3 +55,13 @@ def test_a_tiny_student_feels_the_labels_that_lie_on_a_kink():
 def test_a_loss_in_h_fits_exactly_beside_inputs_that_never_vary():
     model = {"teacher": Teacher(output=y, spectrum=[0, 1]), "ridge": 0, "dim": 20, "runs": 2}
     assert simulate_equilibrium(Potential(abs(h - label)), 3, **model).error < 1e-20
+
+
+@pytest.mark.parametrize(("R", "D"), [(0, 0), (1e-17, 1e-33), (1e-10, 1e-20)])
+@pytest.mark.parametrize("beta", [1, sp.oo])
+def test_a_student_near_zero_sees_a_plateau_and_no_jump(R, D, beta):
+    """Half of the labels are 0, where F is mere rounding."""
+    E = Potential(sp.log(sp.cosh(lam))).effective(beta)
+    found, function = Averager.of(E, Teacher(output=sp.Max(0, y)))(R, D, 1.0), generate(E)
+    on_slope = stats.norm.expect(lambda field: function(-field, 1.0)[2], lb=0, ub=9)
+    assert found.K + found.jump == pytest.approx(on_slope + function(0, 1.0)[2] / 2, rel=1e-8)

@@ -89,3 +89,9 @@ def test_a_rare_label_on_a_kink_is_enough():
         learning_curve(
             Potential(abs(lam)), 2, beta=sp.oo, covariance="diagonal", teacher=teacher, penalty=L1
         )
+
+
+def test_a_penalty_that_holds_the_weights_needs_no_ridge():
+    model = {"beta": 4, "covariance": "diagonal", "penalty": Potential(abs(lam) / 3), "ridge": 0}
+    runs = simulate(catalog.hinge(), 2, dim=200, runs=16, **model)
+    compare(learning_curve(catalog.hinge(), 2, **model), runs).check(precision=0.1)

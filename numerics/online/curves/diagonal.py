@@ -12,6 +12,7 @@ from numerics.core.checks import Floats
 from numerics.online.curves.flow import LOG_RANGE, Flow, Path
 from numerics.online.curves.limits import never_moves
 from numerics.online.failures import RankLossError
+from numerics.online.learner.denoiser import NO_RIDGE
 from numerics.online.scenario import Scenario
 from numerics.sides.example import NO_WEIGHTS, Conjugates, ExampleSide, Student
 from numerics.sides.weight import WeightSide
@@ -30,8 +31,11 @@ class Accumulation(Flow):
 
     def __init__(self, scenario: Scenario, system: System) -> None:
         super().__init__(scenario)
-        self.example = ExampleSide(system, scenario.model, self.average)
-        self.weight = WeightSide(system, scenario.model)
+        model = scenario.model
+        if model.prior.penalty and not model.prior.ridge:  # As in the learner's denoiser.
+            model = model.with_prior(NO_RIDGE, model.prior.penalty)
+        self.example = ExampleSide(system, model, self.average)
+        self.weight = WeightSide(system, model)
         self.deviation = math.sqrt(self.example.variance)
         self.origin = self.deviation * self.average.channel.baseline
         self.least_k = -self.weight.ridge / self.weight.top
