@@ -102,7 +102,7 @@ class Passing(Scheme):
         self.X, self.rows, (self.size, self.dim) = X, rows, X.shape
         self.model, self.denoiser = model, _denoiser(model)
         self.loss = model.loss and bind(model.loss)
-        self.squares = np.maximum(np.einsum("ij,ij->j", X, X) / self.size, NO_WEIGHTS)
+        self.squares = np.einsum("ij,ij->j", X, X) / self.size
         self.memory = self.least_x = 0.0
         self.start = self.weight_side(
             Messages(np.zeros(self.size), np.zeros(self.dim), first_precision(model))

@@ -181,3 +181,11 @@ def test_a_jump_of_the_update_has_no_state_evolution(part):
     model = {"E": Potential(lam**2 / 2), part: Potential(sp.Min(1, abs(lam)))}
     with pytest.raises(UnsupportedError, match="jumps"):
         state_evolution(alpha=2, teacher=Teacher(output=y, noise=0.5), **model)
+
+
+def test_columns_of_zeros_leave_the_other_variances_alone():
+    X, labels, _ = Teacher(output=y, noise=0.5).sample(dim=40, size=160)
+    model = {"beta": 1, "ridge": 0, "task": "regression"}
+    alone = message_passing(Potential(lam**2 / 2), X, labels, **model)
+    padded = message_passing(Potential(lam**2 / 2), np.sqrt(2) * np.c_[X, 0 * X], labels, **model)
+    np.testing.assert_allclose(padded.variances[:40], alone.variances, rtol=1e-6)
