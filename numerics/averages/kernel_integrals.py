@@ -87,6 +87,7 @@ class Loss(NamedTuple):
 
 
 INTEGRALS = SIGNED + 1
+NOTHING = np.zeros(INTEGRALS)
 TERMS = INTEGRALS * SIZE
 SHIFT, SCALE, X, LABEL, SIGN, BLUR, SETTINGS = range(7)
 """What the compiled loops know of each branch, and the number of those."""
@@ -241,6 +242,7 @@ class KernelIntegrals(OverBranches):
             unit = _cuts_about(self.length)
             kinks = side_by_side(kinks, unit) if kinks.size else unit
         super().__init__(branches, kinks, tolerance)
+        self.elsewhere = NOTHING
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         return self.loss(self.branches, rows, self.branches.t(rows, z))
@@ -279,7 +281,7 @@ class KernelIntegrals(OverBranches):
         )
 
     def run(self, elsewhere: Any = 0.0) -> Measured:
-        elsewhere = elsewhere + np.zeros(INTEGRALS)
+        elsewhere = elsewhere + NOTHING  # Compiled code reads it as an array.
         panels, integrals, nodes = found = super().run(elsewhere)
         if self.loss.has_curvature:
             for_python(_find_jumps)(

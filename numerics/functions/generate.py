@@ -156,21 +156,20 @@ def _require_digits(stage: Stage, scalars: Mapping[str, Any], out: Floats) -> No
 class PlainFunction(Generated):
     """An expression, a list of them or a Matrix as a function of its symbols, which broadcast.
 
-        A list gives a tuple, and a Matrix an array with the matrix in its last two axes. An
-        IndexedBase takes a whole array. `generate` makes this function.
+    A list gives a tuple, and a Matrix an array with the matrix in its last two axes. An
+    IndexedBase takes a whole array. `generate` makes this function.
 
-        Args:
-            subject: The expression, the list or the Matrix.
-            backend: "numba", "c" or "mpmath".
-            digits: The precision of "mpmath", or None.
-            args: The symbols that may be given by position, or None for the evident ones.
+    Args:
+        subject: The expression, the list or the Matrix.
+        backend: "numba", "c" or "mpmath".
+        digits: The precision of "mpmath", or None.
+        args: The symbols that may be given by position, or None for the evident ones.
 
-        Example:
-            >>> from numerics import generate
-            >>> from theory.precise.nodes import NonElementary
-    from theory.symbols import t, x
-            >>> generate(t**2 / (1 + x))([1, 2], x=1)
-            array([0.5, 2. ])
+    Example:
+        >>> from numerics import generate
+        >>> from theory.symbols import t, x
+        >>> generate(t**2 / (1 + x))([1, 2], x=1)
+        array([0.5, 2. ])
     """
 
     def __init__(

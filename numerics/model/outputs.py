@@ -308,12 +308,9 @@ class NonlinearOutputs(Outputs):
             if low == high:
                 continue
             if line:
-                self._straight += [
-                    StraightPiece(
-                        low, high, share, Line(line.offset + law.support()[0], line.slope)
-                    )
-                    for share, law in self.atoms
-                ]
+                for share, law in self.atoms:
+                    shifted = Line(line.offset + law.support()[0], line.slope)
+                    self._straight.append(StraightPiece(low, high, share, shifted))
             if not line or self.atoms != self.parts:
                 grid = OutputGrid(self.function, np.unique(edges.clip(low, high)))
                 self._grids.append((grid, self._spread if line else self.noise))

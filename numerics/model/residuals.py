@@ -79,6 +79,7 @@ class StraightPiece(Smoothable):
         angle, student = Angle.of(excess - self.line.slope, D), Angle.of(excess, D)
         cuts = likelihood_cuts(Features(self.ends[None], np.zeros((1, 2))), angle)
         found = Branches.of_likelihood(self, angle, cuts).turned(angle, student)
+        # Turning divides the moment across the student by its sine, and so the rounding too.
         rounding = np.finfo(float).eps * angle.sine / student.sine
         return found._replace(shift=-self.line.offset, rounding=rounding)
 
@@ -174,7 +175,8 @@ class OutputGrid:
         # The z of `Law.joint` is minus the student's, which is a share of the blur.
         factors = scale * (-across / width) ** np.array([0, 1, 2, 0, 1, 0])
         matrix = turning(angle.cosine, angle.sine, 1.0, angle.sine) @ (FROM_JOINT * factors)
-        rounding = np.finfo(float).eps * scale / width * (across / width)  # It is that of z.
+        # z is a difference of residuals over the width, and keeps only so many digits.
+        rounding = np.finfo(float).eps * scale / width * (across / width)
         return Branches(law, cuts / scale, scale, rounding=rounding).mapped(matrix)
 
     def _peaks(self, fields: Floats, u: Floats) -> Floats:

@@ -9,6 +9,7 @@ from copy import copy
 
 from numerics.averages import is_even
 from numerics.averages.expressions import of_residual
+from numerics.core.checks import Floats
 from numerics.model.field_function import Line
 from numerics.model.outputs import LinearOutputs, Outputs
 from numerics.model.task import REGRESSION
@@ -32,8 +33,8 @@ def on_boundary(solver: Solver, alpha: float) -> list[Solution]:
         exact = [_on_atoms(solver, alpha)]
     else:
         exact = [_exact_recovery(solver, line, alpha) for line in _exact_lines(solver, alpha)]
-    if not (solver.model.prior.law or any(exact) or isinstance(solver.channel, LinearOutputs)):
-        exact = [_along_teacher(solver, alpha)]
+        if not (any(exact) or isinstance(solver.channel, LinearOutputs)):
+            exact = [_along_teacher(solver, alpha)]
     return [found for found in (*exact, _at_rest(solver, alpha)) if found]
 
 
@@ -54,26 +55,26 @@ def _exact_lines(solver: Solver, alpha: float) -> list[Line]:
     if solver.modes.outside or not isinstance(channel, Outputs):
         return []
     lines, V = channel.exact_lines(intercept=solver.has_intercept), loss.potential
-    if not lines or isinstance(channel, LinearOutputs):
-        return lines
-    # Under a bent output the other examples pull, and only a kink of V can hold against that.
-    has_kink = (not V.is_of_field or of_residual(V.in_lam, lam)) and 0 in V.given(0).breakpoints
-    if not (has_kink and loss.beta.is_infinite):
+    if isinstance(channel, LinearOutputs):  # Its other atoms are blurred: see `FINEST_PEAK`.
+        return [line for line in lines if line.offset == channel.offset * solver.has_intercept]
+    # Under a bent output the other examples pull, and only a kink at the residual 0 can hold.
+    is_of_residual = not V.is_of_field or of_residual(V.in_lam, lam)
+    if not (lines and loss.beta.is_infinite and is_of_residual and 0 in V.given(0).breakpoints):
         return []
     # Averages over a curved piece are slow at a tiny D, so first look for an ordinary minimum.
+    is_slow = solver.model.is_convex and not all(channel.lines)
+    return [] if is_slow and _has_ordinary_root(solver, alpha) else lines
+
+
+def _has_ordinary_root(solver: Solver, alpha: float) -> bool:
+    """Whether a rough search from the guess ends at a root, before D has become small."""
     least = SMALL_ANGLE * solver.guess(alpha).D
-    is_ordinary = (
-        solver.model.is_convex
-        and not all(channel.lines)
-        and find_root(
-            solver.rough.change(alpha),
-            solver.start(alpha),
-            SAME_ROOT,
-            most_steps=FEW_STEPS,
-            stop=lambda point: least > solver.student_at(point).D,
-        ).is_root
-    )
-    return [] if is_ordinary else lines
+
+    def stop(point: Floats) -> bool:
+        return least > solver.student_at(point).D
+
+    change, start = solver.rough.change(alpha), solver.start(alpha)
+    return find_root(change, start, SAME_ROOT, most_steps=FEW_STEPS, stop=stop).is_root
 
 
 def _exact_recovery(solver: Solver, line: Line, alpha: float) -> Solution | None:
