@@ -15,7 +15,7 @@ import numpy as np
 
 from numerics.averages import integrals
 from numerics.averages.integrals import TOLERANCE
-from numerics.averages.kernel_integrals import NOTHING, KernelIntegrals, Loss, Nodes, kernel_rule
+from numerics.averages.kernel_integrals import NO_SIZES, KernelIntegrals, Loss, Nodes, kernel_rule
 from numerics.averages.losses import Shape, has_energy, shape_of
 from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
@@ -162,7 +162,7 @@ class Averager:
         def make(branches: Branches) -> KernelIntegrals:
             return KernelIntegrals(self._loss(branches, x, self._is_in_h), branches, self.tolerance)
 
-        parts, rows, sizes = [], 0, NOTHING
+        parts, rows, sizes = [], 0, NO_SIZES
         for part in self._examples(excess, D, intercept, self._is_in_h):
             if not isinstance(part, Branches):
                 outer = integrals.over_continuum(part, make)

@@ -87,7 +87,8 @@ class Loss(NamedTuple):
 
 
 INTEGRALS = SIGNED + 1
-NOTHING = np.zeros(INTEGRALS)
+NO_SIZES = np.zeros(INTEGRALS)
+"""The `elsewhere` of branches that have no others beside them."""
 TERMS = INTEGRALS * SIZE
 SHIFT, SCALE, X, LABEL, SIGN, BLUR, SETTINGS = range(7)
 """What the compiled loops know of each branch, and the number of those."""
@@ -242,7 +243,7 @@ class KernelIntegrals(OverBranches):
             unit = _cuts_about(self.length)
             kinks = side_by_side(kinks, unit) if kinks.size else unit
         super().__init__(branches, kinks, tolerance)
-        self.elsewhere = NOTHING
+        self.elsewhere = NO_SIZES
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         return self.loss(self.branches, rows, self.branches.t(rows, z))
@@ -281,7 +282,7 @@ class KernelIntegrals(OverBranches):
         )
 
     def run(self, elsewhere: Any = 0.0) -> Measured:
-        elsewhere = elsewhere + NOTHING  # Compiled code reads it as an array.
+        elsewhere = elsewhere + NO_SIZES  # Compiled code reads it as an array.
         panels, integrals, nodes = found = super().run(elsewhere)
         if self.loss.has_curvature:
             for_python(_find_jumps)(
@@ -333,7 +334,10 @@ class Nodes(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The nodes on some branches, the branch of each, their `JUMP`s, and the integrals' sizes."""
+    """The nodes on some branches, the branch of each node, and the `JUMP` of each branch.
+
+    `sizes` has the integrals of the absolute values, for the `elsewhere` of further branches.
+    """
 
     nodes: Nodes
     branch: np.ndarray

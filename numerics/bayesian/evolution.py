@@ -32,7 +32,7 @@ from theory.macroscopic import closures
 LEARNING = "message passing"
 EXACT = 1e-13
 """An uncertainty below this share of the score's variance counts as none."""
-LEAST_JUMP = 1e-6
+NEGLIGIBLE_JUMP = 1e-6
 """Jumps of F that change the weights' precision by a smaller share are neglected."""
 
 
@@ -80,7 +80,7 @@ class Evolution(Scheme):
             )
         if self.can_jump:
             share = self.alpha * student.x * abs(self.example.means(*student).jump)
-            if share > LEAST_JUMP or self.weight.has_jump(given):
+            if share > NEGLIGIBLE_JUMP or self.weight.has_jump(given):
                 raise UnsupportedError(
                     "At β = ∞ an update jumps, because the loss or the penalty is not convex. "
                     "Message passing does not feel that jump, so its state evolution fails. Use a "

@@ -67,7 +67,7 @@ def first_precision(model: Model) -> float:
 
 
 def first_variance(model: Model, x: float) -> float:
-    """The x at the start, given the prior's own. Any value leads to the same fixed point.
+    """The x at the start, given the prior's own. A convex problem's end does not depend on it.
 
     At the x = 0 of a lasso, no finite set would have an example on a kink of V, so K would be lost.
     """

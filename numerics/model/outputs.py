@@ -96,11 +96,16 @@ class Outputs(RealLabels):
 
     def exact_lines(self, *, intercept: bool) -> list[Line]:
         """The students offset + slope·y that reproduce a share of the labels exactly."""
-        atoms = [law.support()[0] for _, law in self.atoms]
-        lines = {
-            Line(line.offset + atom, line.slope) for line in self.lines if line for atom in atoms
-        }
+        lines = {exact for line in self.lines for _, exact in self._with_atoms(line)}
         return sorted(line for line in lines if intercept or not line.offset)
+
+    def _with_atoms(self, line: Line | None) -> list[tuple[float, Line]]:
+        """For each exact value of the noise, its share and the line on which its labels lie."""
+        if line is None:
+            return []
+        return [
+            (share, Line(line.offset + law.support()[0], line.slope)) for share, law in self.atoms
+        ]
 
     def typical_labels(self) -> Floats:
         ends = np.clip(self.noise.law.outline(1.0, 0.0)[0], *laws.support(self.parts))
@@ -307,10 +312,7 @@ class NonlinearOutputs(Outputs):
         for (low, high), line in zip(ends, self.lines, strict=True):
             if low == high:
                 continue
-            if line:
-                for share, law in self.atoms:
-                    shifted = Line(line.offset + law.support()[0], line.slope)
-                    self._straight.append(StraightPiece(low, high, share, shifted))
+            self._straight += [StraightPiece(low, high, *each) for each in self._with_atoms(line)]
             if not line or self.atoms != self.parts:
                 grid = OutputGrid(self.function, np.unique(edges.clip(low, high)))
                 self._grids.append((grid, self._spread if line else self.noise))

@@ -4,7 +4,6 @@ import math
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.special import ndtr
 
 from numerics.backends.scalar import for_python
 from numerics.core.checks import Floats
@@ -19,6 +18,7 @@ from numerics.model.branches import (
     turning,
 )
 from numerics.model.field_function import FieldFunction, Line, beside
+from numerics.model.labels import SignLikelihood
 from numerics.model.noise import Noise
 from numerics.model.smoothing import REACH, Features, Smoothable, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
@@ -39,6 +39,8 @@ BLURRED_PANEL = 2.5
 """The standard deviations over which a normal density is as good as a panel's polynomial."""
 BESIDE = np.arange(-4, 5)[:, None]
 """The panels of a blurred noise's table on either side of a feature."""
+STEP = SignLikelihood(flip=0.0, noise=0.0, count=1)
+"""The function that is 1 for a positive field, and otherwise 0."""
 
 
 def linear_residuals(noise: Noise, length: float) -> Branches:
@@ -67,11 +69,12 @@ class StraightPiece(Smoothable):
         self.ends, self.share, self.line = np.array([low, high]), share, line
 
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
-        z = (self.ends[:, None, None] - centre) / width
-        side, normal = np.copysign(1, z.sum(axis=0)), NORMAL_FACTOR * np.exp(-z * z / 2)
-        # The tail on the far side of the range keeps its digits.
-        beyond = np.array([side * ndtr(-side * z), normal, z * normal])
-        return self.share * (beyond[:, 0] - beyond[:, 1])
+        # The range is a difference of two steps. Facing away from the centre, they keep its tail.
+        side = np.copysign(1, self.ends.mean() - centre)
+        steps = STEP.smoothed(rows, side * (centre - self.ends[:, None, None]), width)
+        found = self.share * (steps[:, 0] - steps[:, 1])
+        found[::2] *= side
+        return found
 
     def residuals(self, excess: float, D: float) -> Branches:
         """The law of t."""
@@ -89,8 +92,8 @@ class OutputGrid:
 
     Given y, the residual t = u(y) + width·z − noise, with u = excess·y − output(y), fixes the value
     that the noise would need at z = 0. The density of t is the mean over y of the noise's density
-    there, blurred by z. The grid shows where that integrand lives.
-    It leaves out the fields beyond its edges.
+    there, blurred by z. The grid shows where that integrand lives, and leaves out the fields beyond
+    its edges.
     """
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:

@@ -8,7 +8,7 @@ import math
 from copy import copy
 
 from numerics.averages import is_even
-from numerics.averages.expressions import of_residual
+from numerics.averages.losses import shape_of
 from numerics.core.checks import Floats
 from numerics.model.field_function import Line
 from numerics.model.outputs import LinearOutputs, Outputs
@@ -17,7 +17,6 @@ from numerics.offline.replica.fixed_point import ANGLE, LEAST_PINNED_X, LENGTH, 
 from numerics.offline.replica.roots import find_root
 from numerics.offline.replica.solver import FEW_STEPS, NEARLY_EXACT, SAME_ROOT, Solver
 from numerics.sides.example import Student
-from theory.symbols import lam
 
 SMALL_ANGLE = 1e-4
 """Of a student that starts next to the teacher, or next to R = 0."""
@@ -58,7 +57,7 @@ def _exact_lines(solver: Solver, alpha: float) -> list[Line]:
     if isinstance(channel, LinearOutputs):  # Its other atoms are blurred: see `FINEST_PEAK`.
         return [line for line in lines if line.offset == channel.offset * solver.has_intercept]
     # Under a bent output the other examples pull, and only a kink at the residual 0 can hold.
-    is_of_residual = not V.is_of_field or of_residual(V.in_lam, lam)
+    is_of_residual = not V.is_of_field or shape_of(V, solver.model.teacher).is_of_residual
     if not (lines and loss.beta.is_infinite and is_of_residual and 0 in V.given(0).breakpoints):
         return []
     # Averages over a curved piece are slow at a tiny D, so first look for an ordinary minimum.
