@@ -218,7 +218,8 @@ class MessagePassingSimulation(Overlaps, RunErrors):
 
 def _measured(model: Model, state: Messages, trial: Trial) -> list[Any]:
     """The first fields of a `MessagePassingSimulation`. An even model may have found −w*."""
-    V, teacher, at = model.potential, model.teacher, trial.position(state.weights)
+    V, teacher = model.potential, model.teacher.at_variance(trial.variance)
+    at = trial.position(state.weights)
     if at.R < 0 and (is_even(V, teacher) if V else teacher.channel.is_even):
         at = trial.position(-state.weights)
     if V:

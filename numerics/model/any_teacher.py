@@ -16,6 +16,10 @@ from numerics.model.modes import Modes
 
 MOST_SHOWN = 6
 USUAL_DIM = 200
+SAME_VARIANCE = 1e-12
+"""Variances of the teacher's score that differ by a smaller share are equal."""
+LEAST_VARIANCE = 1e-24
+"""This share of T stands for the variance of a run whose teacher has drawn only zeros."""
 
 
 class Position(NamedTuple):
@@ -33,7 +37,8 @@ class Trial:
     def __init__(self, modes: Modes, channel: Channel, truth: Floats) -> None:
         self.modes, self.channel, self.truth = modes, channel, truth
         self.spectrum = modes.spectrum_at(truth.size)
-        self.variance = self.product(truth, truth) + modes.outside
+        variance = self.product(truth, truth) + modes.outside
+        self.variance = variance or LEAST_VARIANCE * modes.variance
 
     def product(self, first: Floats, second: Floats) -> float:
         """The covariance of the fields of two weight vectors, or its mean over rows of them."""
@@ -43,7 +48,7 @@ class Trial:
         """Where weights lie. Two independent estimates of them give a D without bias."""
         second = first if second is None else second
         R = self.product((first + second) / 2, self.truth)
-        share = R / self.variance if self.variance else 0.0
+        share = R / self.variance
         across = self.product(first - share * self.truth, second - share * self.truth)
         D, deviation = across + share**2 * self.modes.outside, math.sqrt(self.variance)
         baseline = self.channel.baseline / math.sqrt(self.modes.variance)
@@ -58,11 +63,9 @@ class Trial:
         """The constant part of a student's field. Inputs with a mean would add to it."""
         return intercept
 
-    def errors(self, weights: Floats, at: Position, intercept: float) -> Errors:
-        """The errors of a student. Real data would need the `weights` themselves."""
-        return self.channel.errors(
-            np.array(at.excess), np.array(max(at.D, 0.0)), np.array(intercept)
-        )
+    def held_out_errors(self, weights: Floats, intercept: float) -> Errors | None:
+        """The errors on the rows of real data that are left. Otherwise the `position` tells."""
+        return None
 
 
 class AnyTeacher(ABC):
@@ -108,6 +111,20 @@ class AnyTeacher(ABC):
         """Whether the inputs are standard normal, and the teacher is a random direction."""
         modes = self.modes
         return modes.is_isotropic and modes.weights is None and modes.law is None
+
+    def at_variance(self, T: float) -> "AnyTeacher":
+        """A teacher with the same rule for the labels, whose score has the variance T.
+
+        It gives the errors of one simulated run, since drawn weights miss the limit of T.
+
+        Args:
+            T: The variance of the score of that run's teacher.
+        """
+        return self._rescaled(T) if abs(T / self.modes.variance - 1) > SAME_VARIANCE else self
+
+    def _rescaled(self, T: float) -> "AnyTeacher":
+        """What `at_variance` returns. Only a teacher whose T can vary needs to say."""
+        return self
 
     def draw_weights(self, dim: int, rng: np.random.Generator) -> Floats:
         """Draw the teacher's weights.

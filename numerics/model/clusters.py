@@ -77,6 +77,9 @@ class Clusters(AnyTeacher):
         inputs += np.outer(labels, spectrum * truth / math.sqrt(truth.size))
         return labels
 
+    def _rescaled(self, T: float) -> "Clusters":
+        return Clusters(math.sqrt(T), share=self.share)
+
     def _identity(self) -> tuple[Any, ...]:
         return self.mean, self.spectrum, self.share
 

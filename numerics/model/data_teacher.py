@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.results import public
-from numerics.model.any_teacher import AnyTeacher, Position, Trial
+from numerics.model.any_teacher import AnyTeacher, Trial
 from numerics.model.channel import Channel, Errors
 from numerics.model.empirical import EmpiricalLabels, normal_mixture
 from numerics.model.leverage import Axes
@@ -199,7 +199,7 @@ class _HeldOut(Trial):
     def constant(self, weights: Floats, intercept: float) -> float:
         return intercept + float(self.fitted.mean @ weights) / math.sqrt(weights.size)
 
-    def errors(self, weights: Floats, at: Position, intercept: float) -> Errors:
+    def held_out_errors(self, weights: Floats, intercept: float) -> Errors:
         fields = (self.teacher.X @ weights)[self.rows] / math.sqrt(weights.size) + intercept
         test_error, law = np.array(self.teacher.test_error(fields, self.rows)), self.channel
         if isinstance(law, LinearOutputs):

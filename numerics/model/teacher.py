@@ -1,7 +1,7 @@
 """The teacher: one object that says how examples arise, to every prediction and every simulator."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.results import public
 from numerics.model import laws
-from numerics.model.any_teacher import AnyTeacher
+from numerics.model.any_teacher import LEAST_VARIANCE, AnyTeacher
 from numerics.model.channel import Channel
 from numerics.model.conditional import Conditional, Counts, Measurements
 from numerics.model.data_teacher import DataTeacher
@@ -176,9 +176,13 @@ class Teacher(AnyTeacher):
         if not self.modes.is_isotropic:
             inputs *= np.sqrt(self.modes.spectrum_at(truth.size))
         fields = inputs @ truth / np.sqrt(truth.size)
-        if self.outside:
-            fields += math.sqrt(self.outside) * rng.standard_normal(fields.size)
+        if self.outside or not fields.any():  # Sparse weights may all be zero, and so tie.
+            variance = self.outside or LEAST_VARIANCE * self.modes.variance
+            fields += math.sqrt(variance) * rng.standard_normal(fields.size)
         return self.label(fields, rng)
+
+    def _rescaled(self, T: float) -> "Teacher":
+        return replace(self, spectrum=None, weights=math.sqrt(T), outside=0.0)
 
     @cached_property
     def _noise_parts(self) -> tuple[laws.Part, ...]:

@@ -286,10 +286,10 @@ def _measured(model: Model, fits: Floats, trial: Trial) -> dict[str, Any]:
     at, constant = trial.position(*weights.mean(axis=1)), trial.constant(mean[:-1], mean[-1])
 
     def errors_at(weights: Floats, D: float) -> Errors:
-        if not model.teacher.is_synthetic:
-            return trial.errors(weights, at._replace(D=D), mean[-1])
         student = map(np.array, (at.excess, max(D, 0.0), constant))
-        return errors(model.potential, model.teacher, *student)
+        return trial.held_out_errors(weights, mean[-1]) or errors(
+            model.potential, model.teacher.at_variance(trial.variance), *student
+        )
 
     error, test_error = errors_at(mean[:-1], at.D)
     found = {"errors": error, "test_errors": test_error, "intercept": constant, "T": trial.variance}

@@ -21,6 +21,23 @@ def squared_distance(R: Any, D: Any, T: Any) -> Any:
     return (T - R) ** 2 / T + D
 
 
+def by_run(measure: Callable[..., Any], teacher: AnyTeacher, T: Any, *students: Any) -> Floats:
+    """``measure(teacher, *students)`` for arrays of students, each with the teacher of its own T.
+
+    `measure` takes vectors, and returns one or several vectors.
+    """
+    variances, *arrays = np.broadcast_arrays(T, *students)
+    distinct, groups = np.unique(variances.ravel(), return_inverse=True)
+    found = [
+        measure(teacher.at_variance(value), *(array.ravel()[groups == i] for array in arrays))
+        for i, value in enumerate(distinct)
+    ]
+    in_groups = np.concatenate(found, axis=-1)
+    values = np.empty_like(in_groups)
+    values[..., np.argsort(groups, kind="stable")] = in_groups
+    return values.reshape(*values.shape[:-1], *variances.shape)
+
+
 class StudentMeans(Result):
     """A result that has R and D = q − R²/T. What follows has their shape.
 
@@ -43,8 +60,11 @@ class StudentMeans(Result):
             expr: A SymPy expression in the score `h`, the `label` and the teacher's score `y` of
                 `theory.symbols`. An inequality, such as ``label * h < 1``, gives a share.
         """
-        students = np.broadcast(*self._students())
-        return np.reshape([mean_of(expr, self.teacher, *one) for one in students], students.shape)
+
+        def means(teacher: AnyTeacher, *students: Floats) -> list[float]:
+            return [mean_of(expr, teacher, *one) for one in zip(*students, strict=True)]
+
+        return by_run(means, self.teacher, self._teacher_variance(), *self._students())
 
     @cached_property
     def test_loss(self) -> Floats:
@@ -59,7 +79,12 @@ class StudentMeans(Result):
         return self._class_errors()
 
     def _class_errors(self) -> dict[int, Floats]:
-        return self.teacher.channel.class_errors(*self._students())
+        def both(teacher: AnyTeacher, *students: Floats) -> list[Floats]:
+            found = teacher.channel.class_errors(*students)
+            return [found[-1], found[1]]
+
+        minus, plus = by_run(both, self.teacher, self._teacher_variance(), *self._students())
+        return {-1: minus, 1: plus}
 
     def _teacher_variance(self) -> Any:
         return getattr(self, "T", self.teacher.modes.variance)

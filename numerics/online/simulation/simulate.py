@@ -22,6 +22,7 @@ from numerics.online.scenario import Scenario, Stops, check_scenario
 from numerics.online.simulation.chain import run_chain
 from numerics.online.simulation.experiment import Experiment
 from numerics.online.simulation.explicit import run_explicit
+from numerics.sides.means import by_run
 from theory import Potential
 from theory.errors import DivergenceError
 
@@ -154,7 +155,8 @@ def simulate(
     _check_range(table["R"], table["D"], scenario)
     if experiment.schedule:
         measured["x"][:] = experiment.schedule(scenario.alphas)
-    found = errors(scenario.model.potential, scenario.teacher, table["excess"], table["D"])
+    measure = partial(errors, scenario.model.potential)
+    error, test_error = by_run(measure, scenario.teacher, table["T"], table["excess"], table["D"])
     return Simulation(
         **scenario.arguments(),
         dim=dim,
@@ -162,8 +164,8 @@ def simulate(
         seed=seed,
         explicit=explicit,
         examples=examples,
-        errors=found.error,
-        test_errors=found.test_error,
+        errors=error,
+        test_errors=test_error,
         **measured,
     )
 
