@@ -151,6 +151,7 @@ class _Search:
         # Shares of the loss are meant above its least value, which may lie far from zero.
         self.floor = float(fit.problem.objective.loss.lowest.mean()) if quantity == "loss" else 0.0
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
+        self.unit = _usual_curvature(fit)
 
     def fitted(self, values: dict[str, float], accuracy: float = 0.0) -> BatchMinimum:
         V, options = self.model.arguments(values)
@@ -213,7 +214,7 @@ class _Search:
             objective = self.fit.problem.objective
             lengths = objective.rows.lengths[: objective.dim]
             squares = lengths[lengths > 0] ** 2 * objective.dim / len(objective.rows.offsets)
-            ridges = USUAL_RIDGE * squares
+            ridges = USUAL_RIDGE * squares * self.unit
             decades = np.log10(ridges / axis.start).round().tolist() or core
             core = np.arange(max(decades), min(decades) - 1, -1).tolist()
 
@@ -226,7 +227,8 @@ class _Search:
         if len(values) + 1 == len(self.model.axes) and not (self.path or self.is_checked):
             found = self.checked(found, list(inner.values()))
         if is_inside:
-            self.places[name] = place
+            if not found.is_doubtful:
+                self.places[name] = place
             return found
         note = f"The best {name} is at an end: beyond it the fit fails, or predicts no better."
         return found._replace(notes=(note, *found.notes))
@@ -238,6 +240,20 @@ def _loss(rule: Any) -> Potential:
     if not isinstance(V, Potential):
         raise InputError(f"tune(batch_minimum, V, X, labels) needs a Potential V, not {rule!r}.")
     return V
+
+
+def _usual_curvature(fit: BatchMinimum) -> float:
+    """The order of magnitude of V″, as ⟨V′²⟩/⟨V − its least⟩ for a constant score.
+
+    It brings the ridge to the units of the loss and the labels, also if V has only kinks.
+    """
+    objective = fit.problem.objective
+    signs, offsets, _ = objective.examples
+    score = np.median(signs * (fit.stabilities - offsets)) if objective.model.intercept else 0.0
+    values, slopes, _ = objective.loss.plain(signs * score + offsets)
+    with np.errstate(all="ignore"):  # A wall, or a constant that fits all rows, gives no unit.
+        decades = np.log10(np.mean(slopes**2) / np.mean(values - objective.loss.lowest))
+    return 10.0 ** math.trunc(decades) if math.isfinite(decades) else 1.0
 
 
 def _unseen_loss(objective: Objective, scores: Floats, floor: float) -> float:

@@ -29,6 +29,8 @@ PRECISION_AT_ZERO = 1e-7
 """The same near 0, for a parameter of either sign."""
 LONG_WAY, SLOW_FALL = 3.0, 0.25
 """The scan ends this many decades after the last step that won back this share of the height."""
+BARELY = 0.05
+"""But it goes on while the error rises ever faster, and is within this share of the least."""
 WIDE = 0.5
 """In decades. Equal errors over a wider range are a plateau, and not the bottom of a dip."""
 
@@ -144,7 +146,12 @@ class LineSearch:
         falls = [later for earlier, later in pairwise(places) if self._falls(earlier, later)]
         last_low = max([min(places, key=self), *falls], key=places.index)
         is_far = abs(end - last_low) >= LONG_WAY and self(end) < math.inf
-        return is_far or self.ties(self(before), self(end))
+        return (is_far and not self._leaves_plateau(places)) or self.ties(self(before), self(end))
+
+    def _leaves_plateau(self, places: list[float]) -> bool:
+        """Whether the error has hardly begun to rise, so that its real range still lies ahead."""
+        first, second, last = map(self, places[-3:])
+        return second - first < last - second and last - self._least < BARELY * abs(self._least)
 
     def _falls(self, earlier: float, later: float) -> bool:
         """Whether a step wins back much of the height above the least error."""

@@ -306,3 +306,12 @@ def test_the_lower_of_two_dips_wins():
 def test_a_minimum_beside_an_edge_is_not_the_edge():
     found, _ = search(lambda place: 1 + (place - 0.45) ** 2 if place <= 0.5 else math.inf)
     assert (found.status, found.place) == ("inside", pytest.approx(0.45, abs=1e-3))
+
+
+def test_a_start_far_out_on_a_slowly_rising_plateau_does_not_hide_the_minimum():
+    V, spectrum = Potential(sp.Max(0, 1 - lam) ** 2), np.array([0.2, 1.8])
+    usual, large = (
+        tune(equilibrium, V, 2, beta=1, teacher=Teacher(flip=0.1, spectrum=scale * spectrum))
+        for scale in (1, 1e10)
+    )
+    assert large.values["ridge"] == pytest.approx(1e10 * usual.values["ridge"], rel=1e-3)

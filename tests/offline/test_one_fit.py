@@ -271,3 +271,22 @@ def test_a_loss_of_the_residual_has_no_inflation_in_either_spelling():
     V = Potential(h**2 / 2 - h * label)
     same = batch_minimum(V, X, labels, ridge=0, intercept=True).inference()
     np.testing.assert_allclose([same.weights, same.stderr], [table.weights, table.stderr])
+
+
+@pytest.mark.parametrize("V", [catalog.huber(0), Potential(abs(lam))])
+@pytest.mark.parametrize(("rows", "dim"), [(30, 40), (100, 10)])
+def test_the_units_of_the_loss_do_not_change_the_best_fit(V, rows, dim):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, dim))
+    y = X.sum(axis=1) / np.sqrt(dim) + rng.standard_t(3, rows)
+    usual = tune(batch_minimum, V, X, y, **REGRESSION).fit
+    small = Potential(V.expr.subs(lam, 10**5 * lam))
+    found = tune(batch_minimum, small, X, y / 1e5, **REGRESSION).fit
+    assert found.left_out.loss == pytest.approx(usual.left_out.loss, rel=0.015)
+
+
+def test_refits_keep_their_digits_under_a_steep_loss_and_a_tiny_ridge():
+    X, y = np.split(np.random.default_rng(0).normal(size=(30, 9)), [8], axis=1)
+    usual = batch_minimum(Potential(abs(lam)), X, y[:, 0], ridge=0, **REGRESSION)
+    steep = batch_minimum(Potential(1000 * abs(lam)), X, y[:, 0] / 1000, ridge=1e-14, **REGRESSION)
+    assert steep.left_out.loss == pytest.approx(usual.left_out.loss, rel=0.015)

@@ -8,7 +8,14 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog, nnls
 from sklearn.linear_model import LogisticRegression
 
-from numerics import Mixture, NoSolutionError, Teacher, batch_minimum, gibbs_sample
+from numerics import (
+    ConvergenceError,
+    Mixture,
+    NoSolutionError,
+    Teacher,
+    batch_minimum,
+    gibbs_sample,
+)
 from theory import Potential, catalog
 from theory.symbols import h, label, lam
 
@@ -215,3 +222,35 @@ def test_an_intercept_crosses_the_straight_part_of_a_loss_of_the_score(seed, rid
     V = Potential(sp.log(sp.cosh(lam)))
     same = batch_minimum(V, X, labels, task="regression", **model)
     np.testing.assert_allclose(fit.weights, same.weights, atol=1e-9)
+
+
+SQUARED_HINGE = Potential(sp.Max(0, 1 - lam) ** 2)
+
+
+def largest_margin(X, signs):
+    """The shortest weights with all margins at least 1, as a least-distance problem."""
+    rows = X * signs[:, None] / np.sqrt(X.shape[1])
+    matrix, goal = np.vstack([rows.T, np.ones(len(X))]), np.eye(X.shape[1] + 1)[-1]
+    residual = matrix @ nnls(matrix, goal)[0] - goal
+    return -residual[:-1] / residual[-1]
+
+
+@SEEDS
+@pytest.mark.parametrize("scale", [1e5, 1e8, 1e9])
+def test_a_ridge_that_large_columns_make_tiny_still_chooses_the_largest_margin(seed, scale):
+    X, signs, _ = Teacher().sample(dim=8, size=20, seed=seed)
+    fit = batch_minimum(SQUARED_HINGE, scale * X, signs)
+    assert_allclose(scale * fit.weights, largest_margin(X, signs), atol=1e-5)
+    others = (np.arange(20) != row for row in range(20))
+    scores = [X[~kept] @ largest_margin(X[kept], signs[kept]) / np.sqrt(8) for kept in others]
+    loss = np.mean(np.maximum(0, 1 - signs * np.ravel(scores)) ** 2)
+    assert fit.left_out.loss == pytest.approx(loss, rel=0.015)
+
+
+@pytest.mark.parametrize("V", [catalog.hinge(), SQUARED_HINGE])
+@pytest.mark.parametrize(
+    "prior", [{"ridge": 1e-28}, {"ridge": 0, "penalty": Potential(1e-28 * lam**2)}]
+)
+def test_a_prior_that_rounding_hides_is_refused(V, prior):
+    with pytest.raises(ConvergenceError):
+        batch_minimum(V, *Teacher().sample(dim=8, size=20)[:2], **prior)

@@ -22,6 +22,7 @@ from theory.errors import ConvergenceError, NoSolutionError
 TOLERANCE = 1e-11  # relative, in the forces
 SAFETY = 100  # the errors that a solution reports, over the tolerance that it met
 ENERGY_ROUNDING = 1e-13  # relative to the sum of the sizes of its terms
+HIDDEN = 1e-8  # the share of the largest force that the rounding of V's argument may hide
 ROUGH_DISTANCE = 0.25  # the bound on |w − minimum|/|w| where a search ends early
 ROUGH_ERROR = 0.04  # the estimated error of a rough minimum's stabilities, as a share of their size
 
@@ -101,9 +102,14 @@ class Lagrangian:
         # Several terms can have tied minima, among which an undamped step would be all rounding.
         self.least_damping = DAMPING**2 if len(terms) > 1 and not ridge.any() else 0.0
 
-    def resume(self, near: Solution) -> None:
+    def resume(self, near: Solution, start: Floats) -> None:
         """Begin with the forces and the preconditioner of a similar problem."""
         self.multipliers[: self.sizes[0]] = near.forces[0]
+        # Shifts x·f far beyond the fields would round those away.
+        if (
+            reach := float(np.abs(self.rows.stabilities(start)).max()) + self.offset
+        ) and near.forces[0].any():
+            self.x = min(self.x, reach / SOFTEST / np.abs(near.forces[0]).max())
         self.hessian.last, self.hessian.is_diagonal = near.inverse, near.inverse is None
 
     @np.errstate(all="ignore")  # A trial step may overflow, and is then cut.
@@ -211,8 +217,10 @@ class Lagrangian:
         has_plain = not own_x.all()
         for count in range(MOST_NEWTON_STEPS):
             is_late = count == MOST_NEWTON_STEPS // 10  # The steps are crossing many kinks.
-            if has_plain and (is_late or not np.isfinite(point.curvatures @ point.values)):
+            rounding = self._rounding(point.weights, tight=False)
+            if has_plain and (is_late or self._is_stiff(point, rounding)):
                 self.shares[own_x == 0] = 1.0
+                self.accuracy *= self.is_rough  # Its estimate fails on kinks.
                 return self._minimise(self.at(point.weights, point.fields))
             change = point.forces - self.multipliers
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()
@@ -223,7 +231,6 @@ class Lagrangian:
             is_enough = has_stepped and is_far and square < ridge * brought
             if is_enough and not self.is_rough:
                 return point, False
-            rounding = self._rounding(point.weights, tight=False)
             is_least = has_stepped and self._is_least(point, gradient, rounding, brought)
             if is_least or is_enough:
                 return point, is_least
@@ -247,6 +254,13 @@ class Lagrangian:
             f"The minimum was not reached in {MOST_NEWTON_STEPS} Newton steps; the energy may "
             "have none. Standardise the features or use a larger ridge."
         )
+
+    def _is_stiff(self, point: Point, rounding: Floats) -> bool:
+        """Whether V itself overflows, or rounding hides the forces that balance a weak prior."""
+        has_prior = self.ridge.any() or len(self.terms) > 1
+        noise = np.abs(rounding * point.curvatures).max() if has_prior else 0.0
+        is_finite = np.isfinite(point.curvatures @ point.values)
+        return not is_finite or noise > HIDDEN * np.abs(point.forces).max()
 
     def _pulls(self, forces: Floats, *, afresh: bool) -> Floats:
         """The force on each weight. Mostly only the few rows near a kink have changed theirs."""

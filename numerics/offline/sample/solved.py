@@ -22,7 +22,7 @@ from numerics.offline.sample.ties import (
     vanishing_ridge,
 )
 from numerics.offline.sample.working_set import WorkingSet
-from theory.errors import UnsupportedError
+from theory.errors import ConvergenceError, UnsupportedError
 
 TRIAL_ACCURACY = 1e-6
 """That of a fit which only yields left-out scores."""
@@ -117,11 +117,28 @@ def solve(objective: Objective, start: Floats | None, near: Solution | None = No
         found = WorkingSet(objective, U, near and near.hessian).minimum(weights, _minimum)
     else:
         found = _minimum(objective, weights, near)
+    if not (model.norm or is_vanishing):
+        _require_felt_prior(objective, found)
     if U and not (model.norm or is_vanishing or objective.ridges.any()):
         found = on_corners(objective, found, U)
     if model.intercept and objective.is_convex:
         found.weights[-1] = central_intercept(objective.loss, found)
     return Solved(objective, found)
+
+
+def _require_felt_prior(objective: Objective, found: Solution) -> None:
+    """Refuse a ridge or a penalty that must choose among exact fits, but is lost in rounding."""
+    if max(np.abs(forces).max() for forces in found.forces) >= found.force_error:
+        return
+    rows, own = objective.rows, found.weights[: objective.dim]
+    pulls = objective.ridges.any() or (objective.penalty and objective.penalty.plain(own)[1].any())
+    has_weights = np.abs(rows.matrix[:, : own.size] @ own).max() > found.field_error
+    has_ties = np.any(objective.loss.pieces.slopes == 0) or not rows.has_clear_rank()
+    if pulls and has_weights and has_ties:
+        raise ConvergenceError(
+            "Many weights fit these examples exactly, and beside the size of X the ridge or the "
+            'penalty is too weak to choose among them. Standardise X, or use ridge="0+".'
+        )
 
 
 def _minimum(objective: Objective, start: Floats, near: Solution | None = None) -> Solution:
@@ -137,7 +154,7 @@ def _minimum(objective: Objective, start: Floats, near: Solution | None = None) 
     accuracy = objective.accuracy if all(cost.is_smooth for cost in costs) else 0.0
     problem = Lagrangian(costs, ridges, convex=objective.is_convex, accuracy=accuracy)
     if near:
-        problem.resume(near._replace(inverse=None) if span else near)
+        problem.resume(near._replace(inverse=None) if span else near, start)
     found = objective.solved(problem, start, objective.require_confinement)
     if penalty is None:
         return found._replace(weights=span.lift(found.weights)) if span else found

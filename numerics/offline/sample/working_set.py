@@ -162,7 +162,7 @@ class WorkingSet:
             if is_met.all() and (count or here.is_held.all()):  # Only a step shows if it is clear.
                 totals = [float(values.sum()), float(here.values.sum())]
                 found = Solution(weights, [-slopes], totals, curvatures, field_error=rounding)
-                found = found._replace(hessian=hessian)
+                found = found._replace(hessian=hessian, force_error=rounding * bend)
                 return slopes, found if is_clear or here.is_held.all() else None
             if grows := (moves & waits).any():
                 hoped = self._alone(weights, NEARLY * gradient, self.stiffness).weights

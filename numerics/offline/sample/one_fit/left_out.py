@@ -111,8 +111,9 @@ def one_step(form: LocalForm, *, rough: bool = False) -> Step:
     if not is_free.any():
         return Step(form.stabilities, np.zeros_like(curvatures), curvatures)
     if on_kink.any():
-        size = np.abs(form.stabilities).mean() + np.abs(form.values).mean() or 1.0
-        curvatures = np.where(on_kink, ON_KINK * np.abs(form.forces).max() / size, curvatures)
+        force = np.abs(form.forces).max()
+        size = np.abs(form.stabilities).mean() + np.abs(form.values).mean() / (force or 1.0) or 1.0
+        curvatures = np.where(on_kink, ON_KINK * force / size, curvatures)
     is_single = rough and not on_kink.any() and len(curvatures) > FEW_ROWS * len(ridges)
     rows = form.rows.single if is_single else form.rows.matrix
     rows = rows if is_free.all() else rows.compress(is_free, axis=1)
