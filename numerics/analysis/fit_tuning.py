@@ -29,7 +29,8 @@ from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError
 
 CLEARLY_WORSE = 0.05
-"""A scan ends where the quantity exceeds the least so far by this share."""
+"""A scan ends where the quantity exceeds the least so far by this share, or by its sampling
+error 1/√rows if that is more."""
 LEVEL, SETTLED = 1e-3, 0.1
 """It also ends at a step that changes this share of the quantity and of its range, or less."""
 ROUNDING = 1e-5
@@ -87,18 +88,24 @@ class TunedFit(Result):
         )
 
 
-def _scan(error: Callable[[float], float], core: Sequence[float]) -> tuple[float, bool]:
+def _scan(
+    error: Callable[[float], float], core: Sequence[float], rise: float
+) -> tuple[float, bool]:
     """The place of the least error, and whether the error rises on both sides of it.
 
-    Places count decades. From the `core`, the scan goes both ways, and parabolas refine its best.
-    Unlike a prediction, a fit is costly and its error is noisy, so this takes few trials.
+    Places count decades. From the `core`, the scan goes both ways, until the error has risen by
+    the share `rise`, and parabolas refine its best. Unlike a prediction, a fit is costly and its
+    error is noisy, so this takes few trials.
     """
     seen = {place: error(place) for place in core}
 
     def has_ended(end: float, way: int) -> bool:
         errors = [each for each in seen.values() if each < math.inf] or [0.0]
         least, size = min(errors), abs(min(errors))
-        if seen[end] > least + CLEARLY_WORSE * size or min(abs(end - at) for at in core) >= REACH:
+        # On a plateau, as where a penalty holds all weights, a rise may hide a lower valley.
+        others = [each for each in errors if each - least > ROUNDING * size]
+        low = min(others, default=least) if len(errors) - len(others) > 1 else least
+        if seen[end] > low + rise * abs(low) or min(abs(end - at) for at in core) >= REACH:
             return True
         # Where nothing has changed yet, the scan may have begun on a plateau.
         level = min(LEVEL * size, SETTLED * (max(errors) - least - ROUNDING * size))
@@ -190,15 +197,24 @@ class _Search:
         self.trials.append(_Trial(error, values))
         return self.trials[-1]
 
-    def checked(self, best: _Trial, scan: list[_Trial]) -> _Trial:
-        """The best trial of a scan, with refits. If they contradict it, the scan is dropped."""
-        if best.error == math.inf:
+    def checked(self, scan: dict[float, _Trial], place: float, is_inside: bool) -> _Trial:
+        """The best trial of a scan, with refits. If they contradict it, the scan is dropped.
+
+        A best trial at an end may owe its place to a false rise, so the rises are checked too.
+        """
+        if (best := scan[place]).error == math.inf:
             return best
-        self.fit = self.fitted(best.values)
-        error = self.measured(self.fit, self.fit.left_out)
-        if math.isclose(error - self.floor, best.error - self.floor, rel_tol=AGREEMENT):
+        rise = best.error + CLEARLY_WORSE * abs(best.error - self.floor)
+        worse = [at for at in scan if rise < scan[at].error < math.inf and not is_inside]
+        is_confirmed = True
+        for at in (*worse, place):
+            self.fit = self.fitted(scan[at].values)
+            error = self.measured(self.fit, self.fit.left_out)
+            excesses = error - self.floor, scan[at].error - self.floor
+            is_confirmed &= math.isclose(*excesses, rel_tol=AGREEMENT)
+        if is_confirmed:
             return best
-        self.trials = [trial for trial in self.trials if trial not in scan]
+        self.trials = [trial for trial in self.trials if trial not in scan.values()]
         return best._replace(error=error, is_doubtful=True)
 
     def best(self, values: dict[str, float], count: Callable[[], Any]) -> _Trial:
@@ -222,10 +238,10 @@ class _Search:
             inner[place] = self.best(values | {name: axis.value(place)}, count)
             return inner[place].error - self.floor
 
-        place, is_inside = _scan(error, core)
+        place, is_inside = _scan(error, core, max(CLEARLY_WORSE, len(self.fit.forces) ** -0.5))
         found = inner[place]
         if len(values) + 1 == len(self.model.axes) and not (self.path or self.is_checked):
-            found = self.checked(found, list(inner.values()))
+            found = self.checked(inner, place, is_inside)
         if is_inside:
             if not found.is_doubtful:
                 self.places[name] = place
