@@ -26,6 +26,8 @@ GRID = np.union1d(np.linspace(-10, 10, 81), EDGES)
 BISECTIONS = 58
 NEGLIGIBLE = 1e-14
 """The error of a likelihood's table, as a share of its greatest value."""
+LEAST_JUMP = 1e-6
+"""A likelihood jumps at a corner if it changes by this share of its greatest value."""
 RAREST = 7.3
 """The deviations of the field and the noise within which the labels are first looked for."""
 
@@ -134,6 +136,9 @@ class RealLabels(Channel):
         keys = np.arange(labels.size)[:, None] + 1j * np.nan_to_num(marks).clip(-FARTHEST, FARTHEST)
         places, widths = np.searchsorted(table.keys, keys), np.diff(table.edges)
         widths = np.minimum(widths[places - 1], widths[places]) / PANEL
+        if count := self.corners.size:  # They do not show a jump between two flat stretches.
+            steps = np.diff(self.density(labels[:, None], beside(self.corners)))[:, ::2]
+            widths[:, -count:] *= np.abs(steps) < LEAST_JUMP * greatest[:, None]
         return Tabulated(table), Features(marks, widths)
 
     def given_labels(self, labels: Floats, angle: Angle) -> Branches:

@@ -224,3 +224,8 @@ def test_the_best_prediction_of_a_threshold_off_zero():
 
         halves = (stats.norm(0, np.sqrt(q)).expect(miss, **end) for end in ({"ub": 1}, {"lb": 1}))
         assert error == pytest.approx(sum(halves), rel=1e-6)
+
+
+def test_a_sign_with_a_faint_noise_on_it_teaches_as_much_as_the_sign():
+    noisy = bayes([1, 100], teacher=Teacher(output=sp.sign(y), noise=0.15))
+    assert noisy.mse == pytest.approx(bayes([1, 100]).mse, rel=1e-6)
