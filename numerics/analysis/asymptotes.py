@@ -18,7 +18,7 @@ from numerics.online.rules import Rule
 from theory.errors import ConvergenceError, NoSolutionError
 
 FIRST, LAST = 1, 12
-"""The decades of α that are predicted at first."""
+"""The decades of α on which a law is found."""
 LATE = 6
 """The first decade for a model that has no solution at some smaller α."""
 FEWEST, RETREAT = 3, 2
@@ -135,7 +135,7 @@ def asymptote(
     require_function(predict, "asymptote")
     leading = () if rule is None else (rule,)
 
-    def furthest(first: int, lasts: range) -> Any:
+    def furthest(first: int, *lasts: int) -> Any:
         """The prediction up to the first of the decades `lasts` that the solver reaches."""
         try:
             count = POINTS_PER_DECADE * (lasts[0] - first) + 1
@@ -143,19 +143,22 @@ def asymptote(
         except ConvergenceError:
             if len(lasts) == 1:
                 raise
-        return furthest(first, lasts[1:])
+        return furthest(first, *lasts[1:])
+
+    def starting(first: int) -> Any:
+        return furthest(first, LAST + FURTHER, *range(LAST, first + FEWEST - 1, -RETREAT))
 
     try:
-        first, curve = FIRST, furthest(FIRST, range(LAST, FIRST + FEWEST - 1, -RETREAT))
+        first, curve = FIRST, starting(FIRST)
     except NoSolutionError:
-        first, curve = LATE, furthest(LATE, range(LAST, LATE + FEWEST - 1, -RETREAT))
+        first, curve = LATE, starting(LATE)
     quantity, onset = chosen_quantity(curve, quantity), _onset(curve)
-    found = _law(curve, quantity, onset)
-    # That law may be a transient, and a weak mode may not have begun its own. So look further.
-    if curve.alphas[-1] == 10.0**LAST and (found or onset > FIRST):
+    if onset > FIRST and curve.alphas[-1] >= 10.0**LAST:  # A weak mode begins its own law late.
+        lasts = range(onset + DECADES + FURTHER, round(math.log10(curve.alphas[-1])), -FURTHER)
         with suppress(ConvergenceError):
-            curve = furthest(first, range(onset + DECADES + FURTHER, LAST + RETREAT, -FURTHER))
-            found = _law(curve, quantity, onset) or _law(curve, quantity, onset, DECADES)
+            curve = furthest(first, *lasts)
+    # The first law may be a transient.
+    found = _law(curve, quantity, onset) or _law(curve, quantity, onset, DECADES)
     if not found:
         raise _no_power_law(curve, quantity, onset)
     law, accuracy = found

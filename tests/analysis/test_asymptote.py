@@ -135,7 +135,7 @@ def test_an_exponent_that_is_no_simple_fraction():
 def test_it_says_when_no_power_law_holds(rate, cause):
     with pytest.raises(NoPowerLawError, match=cause) as caught:
         asymptote(learning_curve, GradientDescent(catalog.quadratic(0), rate=rate), teacher=LINEAR)
-    assert caught.value.curve.alphas[-1] == 1e12
+    assert caught.value.curve.alphas[-1] == 1e18
 
 
 def test_a_growing_quantity_has_no_law():

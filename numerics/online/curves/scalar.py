@@ -47,8 +47,9 @@ class OneStepSize(Flow):
 
     def __call__(self, log_alpha: float, variables: Floats) -> list[float]:
         alpha = math.exp(log_alpha)
-        if not np.all(np.abs(variables) < (LOG_RANGE / 2, LOG_RANGE, LOG_RANGE)):
-            raise self.runaway(alpha, variables[1])
+        angle, log_D, log_x = variables.tolist()
+        if not (2 * abs(angle) < LOG_RANGE and abs(log_D) < LOG_RANGE and abs(log_x) < LOG_RANGE):
+            raise self.runaway(alpha, log_D)
         excess, D, x = map(float, self.student(variables))
         mean, step = self.means(alpha, excess, D, x), self.rate(alpha) if self.rate else x
         averages = mean.signal, mean.hF, mean.FF, mean.K
