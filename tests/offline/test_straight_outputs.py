@@ -5,9 +5,16 @@ import pytest
 import sympy as sp
 from scipy import optimize, stats
 
-from numerics import Teacher, equilibrium, generate, simulate_equilibrium
+from numerics import (
+    Conditional,
+    ConvergenceError,
+    Teacher,
+    equilibrium,
+    generate,
+    simulate_equilibrium,
+)
 from numerics.averages import Averager
-from theory import Potential
+from theory import Potential, catalog
 from theory.symbols import h, label, lam, y
 
 ABSOLUTE = Potential(abs(lam))
@@ -65,3 +72,16 @@ def test_a_student_near_zero_sees_a_plateau_and_no_jump(R, D, beta):
     found, function = Averager.of(E, Teacher(output=sp.Max(0, y)))(R, D, 1.0), generate(E)
     on_slope = stats.norm.expect(lambda field: function(-field, 1.0)[2], lb=0, ub=9)
     assert found.K + found.jump == pytest.approx(on_slope + function(0, 1.0)[2] / 2, rel=1e-8)
+
+
+def test_counts_that_are_mostly_zero_hold_the_absolute_loss_at_zero():
+    teacher = Teacher(labels=Conditional(stats.poisson, mu=sp.exp(y / 2) / 5))
+    found = equilibrium(ABSOLUTE, [1, 5], teacher=teacher)
+    runs = simulate_equilibrium(ABSOLUTE, 5, teacher=teacher, dim=50, runs=4)
+    assert found.q[0] > found.q[1] == found.R[1] == 0
+    assert runs.q.max() < 1e-20
+
+
+def test_a_penalty_that_frees_no_real_weight_is_named_as_the_cause():
+    with pytest.raises(ConvergenceError, match="Weaken the penalty"):
+        equilibrium(catalog.hinge(), 0.5, ridge=0, penalty=Potential(30 * abs(lam)))

@@ -10,6 +10,7 @@ from copy import copy
 from numerics.averages import is_even
 from numerics.averages.losses import shape_of
 from numerics.core.checks import Floats
+from numerics.model.conditional import Counts
 from numerics.model.field_function import Line
 from numerics.model.outputs import LinearOutputs, Outputs
 from numerics.model.task import REGRESSION
@@ -50,10 +51,13 @@ def near_teacher(solver: Solver, angle: float = SMALL_ANGLE) -> Student:
 
 def _exact_lines(solver: Solver, alpha: float) -> list[Line]:
     """The students that fit a share of the labels exactly, and on which a solution may rest."""
-    channel, loss = solver.channel, solver.model.loss
-    if solver.modes.outside or not isinstance(channel, Outputs):
+    channel, loss, V = solver.channel, solver.model.loss, solver.model.potential
+    if isinstance(channel, Counts) and not solver.has_intercept:
+        lines = [Line(0.0, 0.0)]  # w = 0 fits the count 0.
+    elif isinstance(channel, Outputs) and not solver.modes.outside:
+        lines = channel.exact_lines(intercept=solver.has_intercept)
+    else:
         return []
-    lines, V = channel.exact_lines(intercept=solver.has_intercept), loss.potential
     if isinstance(channel, LinearOutputs):  # Its other atoms are blurred: see `FINEST_PEAK`.
         return [line for line in lines if line.offset == channel.offset * solver.has_intercept]
     # Under a bent output the other examples pull, and only a kink at the residual 0 can hold.
@@ -61,7 +65,7 @@ def _exact_lines(solver: Solver, alpha: float) -> list[Line]:
     if not (lines and loss.beta.is_infinite and is_of_residual and 0 in V.given(0).breakpoints):
         return []
     # Averages over a curved piece are slow at a tiny D, so first look for an ordinary minimum.
-    is_slow = solver.model.is_convex and not all(channel.lines)
+    is_slow = solver.model.is_convex and not (isinstance(channel, Outputs) and all(channel.lines))
     return [] if is_slow and _has_ordinary_root(solver, alpha) else lines
 
 

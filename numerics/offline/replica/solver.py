@@ -29,6 +29,8 @@ COLLAPSED, DISPLACED = 1e-10, 1e-4
 """Walls cannot be met if x falls to this share of its guess, while αx²⟨F²⟩/D stays above this."""
 NO_SUPPORT = 1e-12
 """A floor of D or x stands for 0 only if kinks hold all weights but this share."""
+RARE = 1e-6
+"""No real fit has enough weights to show this share of them."""
 RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 FEW_STEPS = 30
@@ -143,6 +145,11 @@ class Solver(FixedPoint):
                 "off, as when many weights of that norm fit the examples equally well. Use a "
                 "larger α, a smaller norm or a finite beta."
             )
+        if is_free and self._first_support(alpha) < RARE:
+            raise ConvergenceError(
+                f"At α = {alpha:g} the penalty frees less than a share {RARE:g} of the weights, "
+                "too few to solve for. Real fits have none. Weaken the penalty, or add a ridge."
+            )
         if is_free and self._has_collapsed(alpha, lost):
             # A small α needs a ridge, and whether walls can be met does not depend on it.
             model = self.model.with_prior(1.0, self.model.prior.penalty)
@@ -186,6 +193,13 @@ class Solver(FixedPoint):
             f"The replica equations could not be solved at α = {alpha:g}. The solution was lost at "
             f"{where}. {self.failure or 'Use a smaller α or beta, or a larger ridge.'}"
         )
+
+    def _first_support(self, alpha: float) -> float:
+        """The share of the weights that the examples' forces at w = 0 pull off a penalty's kink."""
+        if not self.weight.denoiser or self.has_wall:
+            return 1.0
+        given = self.example(Student(-self.channel.baseline, NEARLY_EXACT**2, NO_WEIGHTS), alpha)
+        return self.weight.support(given._replace(k=1.0))
 
     def _where(self, student: Student) -> str:
         q = (student.excess + self.channel.baseline) ** 2 + student.D
