@@ -30,7 +30,7 @@ PRECISION_AT_ZERO = 1e-7
 LONG_WAY, SLOW_FALL = 3.0, 0.25
 """The scan ends this many decades after the last step that won back this share of the height."""
 BARELY = 0.05
-"""But it goes on while the error rises ever faster, and is within this share of the least."""
+"""An error that has changed by a smaller share may still be on a plateau."""
 WIDE = 0.5
 """In decades. Equal errors over a wider range are a plateau, and not the bottom of a dip."""
 
@@ -81,7 +81,8 @@ class LineSearch:
     """Minimises `error` over the places of an axis. It is infinite where the theory fails.
 
     `ties(a, b)` says whether two errors are equal within their accuracy. `limits` holds those of
-    the places −∞ and ∞ at which `error` can be called.
+    the places −∞ and ∞ at which `error` can be called. `spread` is the number of decades by which
+    the model's own scales differ. Each of them can make a minimum, with a plateau between.
     """
 
     def __init__(
@@ -90,10 +91,11 @@ class LineSearch:
         axis: Axis,
         ties: Callable[[float, float], bool],
         limits: tuple[float, ...] = (),
+        spread: float = 0.0,
     ) -> None:
         self.error, self.axis, self.ties, self.limits = error, axis, ties, limits
         self.seen: dict[float, float] = {}
-        self.reach = REACH
+        self.reach, self.spread = REACH, spread
 
     def __call__(self, place: float) -> float:
         if place not in self.seen:
@@ -143,10 +145,23 @@ class LineSearch:
         # What looks level near the start may be one plateau of several.
         if abs(end) >= self.reach or abs(end - before) < 1 or self._is_constant():
             return abs(end) >= self.reach
+        level = abs(end - self._last_change(places))
+        if self(end) < math.inf and self.spread > max(level, CORE):
+            return False
         falls = [later for earlier, later in pairwise(places) if self._falls(earlier, later)]
         last_low = max([min(places, key=self), *falls], key=places.index)
         is_far = abs(end - last_low) >= LONG_WAY and self(end) < math.inf
         return (is_far and not self._leaves_plateau(places)) or self.ties(self(before), self(end))
+
+    def _last_change(self, places: list[float]) -> float:
+        """Where the last step ended that changed a clear share of the error, or of its range."""
+        height = max(error for error in self.seen.values() if error < math.inf) - self._least
+        changes = [
+            later
+            for earlier, later in pairwise(places)
+            if abs(self(later) - self(earlier)) > BARELY * min(abs(self(later)), height)
+        ]
+        return changes[-1] if changes else self.axis.origin
 
     def _leaves_plateau(self, places: list[float]) -> bool:
         """Whether the error has hardly begun to rise, so that its real range still lies ahead."""

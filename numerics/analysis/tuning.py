@@ -16,6 +16,7 @@ from numerics.analysis.tuned import Tuning
 from numerics.averages import Averager
 from numerics.core import checks
 from numerics.core.runs import progress_bar
+from numerics.model.any_teacher import AnyTeacher
 from numerics.model.model import VANISHING
 from numerics.model.task import REGRESSION
 from numerics.offline import Equilibrium, batch_minimum
@@ -91,6 +92,9 @@ class _Objective:
         self.errors: dict[tuple[float, Places], float] = {}
         self.failures: dict[tuple[float, Places], EquilearnError] = {}
         self.is_curve, self.accuracy, self.points = False, 0.0, 0
+        teacher = model.options.get("teacher")
+        spectrum = teacher.modes.spectrum if isinstance(teacher, AnyTeacher) else np.ones(1)
+        self.spread = float(np.ptp(np.log10(spectrum[spectrum > 0])))
 
     def state(self, alphas: list[float], places: Places, **options: Any) -> Any:
         """The prediction."""
@@ -148,7 +152,8 @@ class _Objective:
             inner[place] = self.best(alpha, (*places, place), _expected(inner, place))
             return inner[place].error
 
-        found = LineSearch(error, axis, self.ties, self.model.exact_limits(name)).minimum(hints)
+        search = LineSearch(error, axis, self.ties, self.model.exact_limits(name), self.spread)
+        found = search.minimum(hints)
         return _Best((found, *inner[found.place].minima), found.error)
 
     def failure(self, alpha: float, places: Places) -> EquilearnError | None:

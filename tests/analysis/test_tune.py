@@ -315,3 +315,11 @@ def test_a_start_far_out_on_a_slowly_rising_plateau_does_not_hide_the_minimum():
         for scale in (1, 1e10)
     )
     assert large.values["ridge"] == pytest.approx(1e10 * usual.values["ridge"], rel=1e-3)
+
+
+def test_the_best_ridge_may_belong_to_inputs_in_far_smaller_units():
+    teacher = Teacher(output=y, noise=3, spectrum=[1e-8, 1], weights=[1e4, 1])
+    best = tune(equilibrium, SQUARE, 20, teacher=teacher, quantity="test_error")
+    grid = [equilibrium(SQUARE, 20, teacher=teacher, ridge=r) for r in np.logspace(-10, 2, 13)]
+    assert best.states[0].test_error <= min(state.test_error for state in grid)
+    assert best.values["ridge"] < 1e-6
