@@ -24,6 +24,7 @@ from numerics.offline.potential_values import kernel_of
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular
+from numerics.offline.sample.rows import some_rows
 from numerics.offline.sample.solved import TRIAL_ACCURACY
 from theory import EffectivePotential, Potential
 from theory.errors import EquilearnError, InputError
@@ -42,6 +43,8 @@ REFINEMENTS = 3
 USUAL_RIDGE = 0.2
 """The scan starts at this share of a column's mean square. A ridge is the precision of a prior, so
 the best one hardly depends on the number of rows."""
+CONSTANT = 1e-24
+"""A column whose variance is a smaller share of its mean square varies only by rounding."""
 TAIL_ROWS = 10
 """So many of the least left-out margins show how their distribution falls off."""
 USUAL_TRIALS = 12
@@ -158,7 +161,7 @@ class _Search:
         # Shares of the loss are meant above its least value, which may lie far from zero.
         self.floor = float(fit.problem.objective.loss.lowest.mean()) if quantity == "loss" else 0.0
         self.path = _least_squares(fit) if list(model.axes) == ["ridge"] else None
-        self.unit = _usual_curvature(fit)
+        self.unit, self.squares = _usual_curvature(fit), _column_squares(fit.problem.objective)
 
     def fitted(self, values: dict[str, float], accuracy: float = 0.0) -> BatchMinimum:
         V, options = self.model.arguments(values)
@@ -223,22 +226,29 @@ class _Search:
             count()
             return self.trial(values)
         name, axis = list(self.model.axes.items())[len(values)]
-        inner, core = dict[float, _Trial](), [axis.origin]
+        inner, core, spread = dict[float, _Trial](), [axis.origin], 0
+        # Columns in different units can each make a minimum of their own.
         if name in self.places:  # An earlier search is a good guess.
             core = [round(self.places[name])]
-        elif name == "ridge":  # Columns in different units can each make a minimum of their own.
-            objective = self.fit.problem.objective
-            lengths = objective.rows.lengths[: objective.dim]
-            squares = lengths[lengths > 0] ** 2 * objective.dim / len(objective.rows.offsets)
-            ridges = USUAL_RIDGE * squares * self.unit
+        elif name == "ridge":
+            ridges = USUAL_RIDGE * self.squares * self.unit
             decades = np.log10(ridges / axis.start).round().tolist() or core
             core = np.arange(max(decades), min(decades) - 1, -1).tolist()
+        elif self.model.is_of_penalty(name) and self.squares.size:
+            # A kink's strength goes with a column's size, and a parabola's with its square.
+            power = 0.5 if self.fit.problem.objective.costs[-1].has_corners else 1.0
+            spread = round(power * np.ptp(np.log10(self.squares)))
 
         def error(place: float) -> float:
-            inner[place] = self.best(values | {name: axis.value(place)}, count)
+            if place not in inner:
+                inner[place] = self.best(values | {name: axis.value(place)}, count)
             return inner[place].error - self.floor
 
-        place, is_inside = _scan(error, core, max(CLEARLY_WORSE, len(self.fit.forces) ** -0.5))
+        rise = max(CLEARLY_WORSE, len(self.fit.forces) ** -0.5)
+        place, is_inside = _scan(error, core, rise)
+        if spread:  # Any other minimum lies within that distance of this one.
+            core = [*(round(place) + np.arange(spread, -spread - 1.0, -1)).tolist(), *inner]
+            place, is_inside = _scan(error, core, rise)
         found = inner[place]
         if len(values) + 1 == len(self.model.axes) and not (self.path or self.is_checked):
             found = self.checked(inner, place, is_inside)
@@ -256,6 +266,16 @@ def _loss(rule: Any) -> Potential:
     if not isinstance(V, Potential):
         raise InputError(f"tune(batch_minimum, V, X, labels) needs a Potential V, not {rule!r}.")
     return V
+
+
+def _column_squares(objective: Objective) -> Floats:
+    """The mean square of each column, and the variance of each that an offset dominates."""
+    rows, dim = objective.rows, objective.dim
+    squares = rows.lengths[:dim] ** 2 * dim / len(rows.offsets)
+    signs = some_rows((objective.examples.signs / rows.precision)[:, None])
+    variances = dim * np.var(signs * some_rows(rows.matrix)[:, :dim], axis=0)
+    is_hidden = (variances > CONSTANT * squares) & (variances < squares / 10)
+    return np.append(squares[squares > 0], variances[is_hidden])
 
 
 def _usual_curvature(fit: BatchMinimum) -> float:

@@ -78,6 +78,10 @@ class Tunable:
         size = abs(checks.number(f"The start of {name}", 1.0 if given is None else given)) or 1.0
         return Axis(sign * size, not (symbol.is_nonnegative or symbol.is_nonpositive))
 
+    def is_of_penalty(self, name: str) -> bool:
+        """Whether that parameter is a symbol of the penalty."""
+        return name in self._of_penalty
+
     def exact_limits(self, name: str) -> tuple[float, ...]:
         """The places −∞ and ∞ at which a prediction may exist as such."""
         return {"ridge": (-math.inf,), "beta": (math.inf,)}.get(name, ())

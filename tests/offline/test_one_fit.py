@@ -300,3 +300,14 @@ def test_the_plateau_of_an_empty_lasso_does_not_end_the_search(seed):
     model = {"over": "size", "penalty": L1, "ridge": 0, "task": "regression"}
     usual, small = (tune(batch_minimum, V, unit * X, y, **model).fit for unit in (1, 1e-3))
     assert small.left_out.loss == pytest.approx(usual.left_out.loss, rel=0.02)
+
+
+@pytest.mark.parametrize(("offset", "intercept"), [(0, True), (3, False)])
+def test_the_best_lasso_may_need_columns_in_far_smaller_units(offset, intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 8))
+    y = X[:, :6].sum(axis=1) + 2 * X[:, 7] - X[:, 6] + rng.normal(size=200)
+    X = X * np.repeat([1, 1e-6], 4) + offset
+    model = {"ridge": 0, "task": "regression", "intercept": intercept}
+    best = tune(batch_minimum, SQUARE, X, y, over="size", penalty=L1, **model)
+    assert best.fit.left_out.loss <= 1.02 * batch_minimum(SQUARE, X, y, **model).left_out.loss
