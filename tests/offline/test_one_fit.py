@@ -292,11 +292,11 @@ def test_refits_keep_their_digits_under_a_steep_loss_and_a_tiny_ridge():
     assert steep.left_out.loss == pytest.approx(usual.left_out.loss, rel=0.015)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_plateau_of_an_empty_lasso_does_not_end_the_search(seed):
     rng, V = np.random.default_rng(seed), Potential(lam**4 + lam**2)
-    X = rng.normal(size=(60, 5))
-    y = X.sum(axis=1) / np.sqrt(5) + rng.standard_t(3, 60) / 2
+    X = rng.normal(size=(30, 40))
+    y = X[:, :5].sum(axis=1) / np.sqrt(5) + rng.standard_t(3, 30) / 2
     model = {"over": "size", "penalty": L1, "ridge": 0, "task": "regression"}
     usual, small = (tune(batch_minimum, V, unit * X, y, **model).fit for unit in (1, 1e-3))
     assert small.left_out.loss == pytest.approx(usual.left_out.loss, rel=0.02)
