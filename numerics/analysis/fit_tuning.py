@@ -200,6 +200,17 @@ class _Search:
         self.trials.append(_Trial(error, values))
         return self.trials[-1]
 
+    def agree(self, first: float, second: float) -> bool:
+        return math.isclose(first - self.floor, second - self.floor, rel_tol=AGREEMENT)
+
+    def is_confirmed(self, trial: _Trial) -> bool:
+        """Whether refits bear a trial out. Where they fail, nothing better is to be had."""
+        try:
+            fit = self.fitted(trial.values)
+            return self.agree(self.measured(fit, fit.left_out), trial.error)
+        except EquilearnError:
+            return True
+
     def checked(self, scan: dict[float, _Trial], place: float, is_inside: bool) -> _Trial:
         """The best trial of a scan, with refits. If they contradict it, the scan is dropped.
 
@@ -209,13 +220,9 @@ class _Search:
             return best
         rise = best.error + CLEARLY_WORSE * abs(best.error - self.floor)
         worse = [at for at in scan if rise < scan[at].error < math.inf and not is_inside]
-        is_confirmed = True
-        for at in (*worse, place):
-            self.fit = self.fitted(scan[at].values)
-            error = self.measured(self.fit, self.fit.left_out)
-            excesses = error - self.floor, scan[at].error - self.floor
-            is_confirmed &= math.isclose(*excesses, rel_tol=AGREEMENT)
-        if is_confirmed:
+        self.fit = self.fitted(best.values)
+        error = self.measured(self.fit, self.fit.left_out)
+        if self.agree(error, best.error) and all(self.is_confirmed(scan[at]) for at in worse):
             return best
         self.trials = [trial for trial in self.trials if trial not in scan.values()]
         return best._replace(error=error, is_doubtful=True)

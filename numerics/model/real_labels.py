@@ -136,7 +136,7 @@ class RealLabels(Channel):
         keys = np.arange(labels.size)[:, None] + 1j * np.nan_to_num(marks).clip(-FARTHEST, FARTHEST)
         places, widths = np.searchsorted(table.keys, keys), np.diff(table.edges)
         widths = np.minimum(widths[places - 1], widths[places]) / PANEL
-        if count := self.corners.size:  # They do not show a jump between two flat stretches.
+        if count := self.corners.size:  # No panel is narrow at a jump between flat stretches.
             steps = np.diff(self.density(labels[:, None], beside(self.corners)))[:, ::2]
             widths[:, -count:] *= np.abs(steps) < LEAST_JUMP * greatest[:, None]
         return Tabulated(table), Features(marks, widths)

@@ -196,7 +196,7 @@ class Solver(FixedPoint):
 
     def _first_support(self, alpha: float) -> float:
         """The share of the weights that the examples' forces at w = 0 pull off a penalty's kink."""
-        if not self.weight.denoiser or self.has_wall:
+        if not self.model.prior.penalty or self.model.loss.beta.is_finite or self.has_wall:
             return 1.0
         given = self.example(Student(-self.channel.baseline, NEARLY_EXACT**2, NO_WEIGHTS), alpha)
         return self.weight.support(given._replace(k=1.0))

@@ -105,11 +105,10 @@ class Lagrangian:
     def resume(self, near: Solution, start: Floats) -> None:
         """Begin with the forces and the preconditioner of a similar problem."""
         self.multipliers[: self.sizes[0]] = near.forces[0]
-        # Shifts x·f far beyond the fields would round those away.
-        if (
-            reach := float(np.abs(self.rows.stabilities(start)).max()) + self.offset
-        ) and near.forces[0].any():
-            self.x = min(self.x, reach / SOFTEST / np.abs(near.forces[0]).max())
+        reach = float(np.abs(self.rows.stabilities(start)).max()) + self.offset
+        force = float(np.abs(near.forces[0]).max())
+        if reach and force:  # Shifts x·f far beyond the fields would round those away.
+            self.x = min(self.x, reach / SOFTEST / force)
         self.hessian.last, self.hessian.is_diagonal = near.inverse, near.inverse is None
 
     @np.errstate(all="ignore")  # A trial step may overflow, and is then cut.
@@ -220,7 +219,8 @@ class Lagrangian:
             rounding = self._rounding(point.weights, tight=False)
             if has_plain and (is_late or self._is_stiff(point, rounding)):
                 self.shares[own_x == 0] = 1.0
-                self.accuracy *= self.is_rough  # Its estimate fails on kinks.
+                if not self.is_rough:  # The estimate of a fine accuracy fails on kinks.
+                    self.accuracy = 0.0
                 return self._minimise(self.at(point.weights, point.fields))
             change = point.forces - self.multipliers
             is_far = np.abs(change).max() > FAR * np.abs(point.forces).max()

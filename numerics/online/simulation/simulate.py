@@ -14,6 +14,7 @@ from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import map_runs, thread_count
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.channel import Errors
 from numerics.model.task import REGRESSION
 from numerics.online.failures import StuckError
 from numerics.online.learner.engine import footprint
@@ -156,7 +157,7 @@ def simulate(
     if experiment.schedule:
         measured["x"][:] = experiment.schedule(scenario.alphas)
     measure = partial(errors, scenario.model.potential)
-    error, test_error = by_run(measure, scenario.teacher, table["T"], table["excess"], table["D"])
+    found = Errors(*by_run(measure, scenario.teacher, table["T"], table["excess"], table["D"]))
     return Simulation(
         **scenario.arguments(),
         dim=dim,
@@ -164,8 +165,8 @@ def simulate(
         seed=seed,
         explicit=explicit,
         examples=examples,
-        errors=error,
-        test_errors=test_error,
+        errors=found.error,
+        test_errors=found.test_error,
         **measured,
     )
 
