@@ -17,10 +17,10 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar
+from numerics.functions.programs import kernel_of
 from numerics.model.leverage import Axes, RidgePath
 from numerics.model.model import Prior
 from numerics.model.task import row_map
-from numerics.offline.potential_values import kernel_of
 from numerics.offline.sample.minimum import BatchMinimum, batch_minimum, refit
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import LeftOut, has_classes, one_step, require_regular

@@ -36,7 +36,7 @@ WIDE = 0.5
 
 
 @dataclass(frozen=True)
-class Axis:
+class SearchAxis:
     """A parameter as a function of its place, which counts decades.
 
     With one sign it is start·10^place. With either sign it is a multiple of sinh(place·ln 10).
@@ -64,7 +64,7 @@ class Axis:
         return sorted(places, key=lambda place: abs(place - self.origin))
 
 
-class Minimum(NamedTuple):
+class LineMinimum(NamedTuple):
     """Where the error is least.
 
     At an edge, `beyond` is the nearest place with no prediction. At a limit it is the limit's
@@ -88,7 +88,7 @@ class LineSearch:
     def __init__(
         self,
         error: Callable[[float], float],
-        axis: Axis,
+        axis: SearchAxis,
         ties: Callable[[float, float], bool],
         limits: tuple[float, ...] = (),
         spread: float = 0.0,
@@ -102,7 +102,7 @@ class LineSearch:
             self.seen[place] = self.error(place)
         return self.seen[place]
 
-    def minimum(self, hints: Iterable[float] = ()) -> Minimum:
+    def minimum(self, hints: Iterable[float] = ()) -> LineMinimum:
         """Scan the axis, refine each dip that could hold the least error, and describe the best.
 
         `hints` are places near which a minimum is expected. The scan reaches at least that far.
@@ -114,7 +114,7 @@ class LineSearch:
         self._extend(-1)
         self._extend(+1)
         if self._least == math.inf:
-            return Minimum(self.axis.origin, math.inf, "edge")
+            return LineMinimum(self.axis.origin, math.inf, "edge")
         for place in sorted(self._dips(), key=self):
             # A dip is taken to fall no further below its lowest point than its sides rise above.
             rise = max((self(side) for side in self._sides(place)), default=math.inf) - self(place)
@@ -219,16 +219,16 @@ class LineSearch:
         # Far out, each failure of a solver takes long, so an end of the theory is located roughly.
         return abs(side - end) > NARROWEST_DIP + (abs(end) / 2 if self(side) == math.inf else 0.0)
 
-    def _at_exact_limit(self, found: Minimum) -> Minimum | None:
+    def _at_exact_limit(self, found: LineMinimum) -> LineMinimum | None:
         """The limit beyond `found`, if it can be computed as such and is no worse."""
         limit = math.copysign(math.inf, found.beyond - found.place)
         if limit not in self.limits:
             return None
         error = self.error(limit)
         is_as_good = error < found.error or self.ties(error, found.error)
-        return Minimum(limit, error, "limit", limit) if is_as_good else None
+        return LineMinimum(limit, error, "limit", limit) if is_as_good else None
 
-    def _described(self) -> Minimum:
+    def _described(self) -> LineMinimum:
         best = min(self.seen, key=self)
         run, sides = self._run(best), self._sides(best)
         higher = [side for side in sides if self(side) < math.inf]
@@ -236,13 +236,13 @@ class LineSearch:
         # A parameter that does nothing near its start has no limit worth naming.
         if len(sides) < 2 and higher and not set(self.axis.core) <= set(run):
             inmost, limit = (run[0], math.inf) if higher[0] < best else (run[-1], -math.inf)
-            return Minimum(inmost, self(inmost), "limit", limit)
+            return LineMinimum(inmost, self(inmost), "limit", limit)
         if is_wide:
             nearest = min(run, key=lambda place: abs(place - self.axis.origin))
-            return Minimum(nearest, self(nearest), "flat")
+            return LineMinimum(nearest, self(nearest), "flat")
         if len(higher) < 2:
             beyond = next((side for side in sides if side not in higher), math.nan)
             if self.axis.is_signed and abs(best) < PRECISION:
-                return Minimum(best, self(best), "limit", 0.0)
-            return Minimum(best, self(best), "edge", beyond)
-        return Minimum(best, self(best), "inside")
+                return LineMinimum(best, self(best), "limit", 0.0)
+            return LineMinimum(best, self(best), "edge", beyond)
+        return LineMinimum(best, self(best), "inside")

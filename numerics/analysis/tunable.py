@@ -9,7 +9,7 @@ from typing import Any
 
 import sympy as sp
 
-from numerics.analysis.line_search import Axis
+from numerics.analysis.line_search import SearchAxis
 from numerics.analysis.predictions import Predict
 from numerics.core import checks
 from numerics.online.rules import GradientDescent, Rule
@@ -54,7 +54,7 @@ class Tunable:
         # Building a potential costs more than a prediction for it.
         self._formulas = lru_cache(maxsize=1)(self._build)
 
-    def _axis(self, name: str, given: Any) -> Axis:
+    def _axis(self, name: str, given: Any) -> SearchAxis:
         rule, symbol = self.rule, (self._of_rule | self._of_penalty).get(name)
         owner = {"beta": EffectivePotential, "rate": GradientDescent}.get(name)
         if symbol is None and owner:
@@ -67,7 +67,7 @@ class Tunable:
             if given is None and isinstance(own, float | sp.Number) and own < math.inf:
                 given = float(own)
         if symbol is None or name == "beta":
-            return Axis(
+            return SearchAxis(
                 1.0 if given is None else checks.positive(f"The start of {name}", given), False
             )
         if symbol.is_integer:
@@ -76,7 +76,7 @@ class Tunable:
             )
         sign = -1.0 if symbol.is_nonpositive else 1.0
         size = abs(checks.number(f"The start of {name}", 1.0 if given is None else given)) or 1.0
-        return Axis(sign * size, not (symbol.is_nonnegative or symbol.is_nonpositive))
+        return SearchAxis(sign * size, not (symbol.is_nonnegative or symbol.is_nonpositive))
 
     def is_of_penalty(self, name: str) -> bool:
         """Whether that parameter is a symbol of the penalty."""

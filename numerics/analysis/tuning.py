@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numerics.analysis.fit_tuning import tune_fit
-from numerics.analysis.line_search import Axis, LineSearch, Minimum
+from numerics.analysis.line_search import LineMinimum, LineSearch, SearchAxis
 from numerics.analysis.predictions import Predict, accuracy_of, chosen_quantity, require_function
 from numerics.analysis.tunable import Tunable
 from numerics.analysis.tuned import Tuning
@@ -46,7 +46,7 @@ Places = tuple[float, ...]
 class _Best(NamedTuple):
     """The minimum over a parameter, and over each later one when the earlier are at theirs."""
 
-    minima: tuple[Minimum, ...]
+    minima: tuple[LineMinimum, ...]
     error: float
 
 
@@ -267,7 +267,9 @@ def _row(objective: _Objective, alpha: float) -> _Row:
     return row
 
 
-def _note(name: str, found: Minimum, axis: Axis, later: list[str], cause: Exception | None) -> str:
+def _note(
+    name: str, found: LineMinimum, axis: SearchAxis, later: list[str], cause: Exception | None
+) -> str:
     """What a user must know about an optimum that is no ordinary minimum."""
     used = axis.value(found.place)
     if found.status == "flat":

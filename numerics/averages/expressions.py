@@ -23,7 +23,7 @@ from theory.potential.overflow import stabilised
 from theory.symbols import h, label, lam, y
 
 
-def kernel_of(*outputs: sp.Expr) -> Kernel:
+def example_kernel(*outputs: sp.Expr) -> Kernel:
     """The kernel of up to four expressions in λ, y and the label."""
     return Kernel(compile_expressions(outputs, (lam, y), (), "numba").address, np.empty(0))
 
@@ -88,7 +88,7 @@ def with_cells(expr: sp.Expr, *, by_powers: bool = False) -> Kernel:
     parts = (
         [expr.diff(y, n).subs(y, 0) / math.factorial(n) for n in range(3)] if by_powers else [expr]
     )
-    return kernel_of(cells_of(expr), *map(stabilised, parts))
+    return example_kernel(cells_of(expr), *map(stabilised, parts))
 
 
 def values_at(kernel: Kernel, variable: Floats, labels: Any, fields: Any = 0.0) -> Floats:

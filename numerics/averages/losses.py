@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from numerics.averages.expressions import kernel_of, of_residual
+from numerics.averages.expressions import example_kernel, of_residual
 from numerics.codegen import Kernel, evaluate_many, generate, kinks
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
@@ -68,7 +68,7 @@ class Shape:
 
     @cached_property
     def _slope(self) -> Kernel:
-        return kernel_of(self.V.slope)
+        return example_kernel(self.V.slope)
 
     def _corners(self, labels: Floats) -> tuple[Floats, Floats]:
         """Each breakpoint twice, and V's slope on either side of it, or 0 for a wall."""
@@ -89,7 +89,7 @@ def require_square_mean(V: Potential) -> None:
     for each in V.for_labels():
         points = np.array(each.breakpoints, float)[:, None, None]
         beside = points + (1 + abs(points)) * np.outer([-1, 1], NEAR)
-        slopes = evaluate_many(kernel_of(each.slope), beside.ravel(), np.ones(1))[0]
+        slopes = evaluate_many(example_kernel(each.slope), beside.ravel(), np.ones(1))[0]
         far, near = np.abs(slopes).reshape(-1, 2).T
         if np.any(near > far * (NEAR[0] / NEAR[1]) ** CRITICAL_POWER):
             raise ConvergenceError(

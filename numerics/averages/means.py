@@ -15,8 +15,8 @@ import sympy as sp
 
 from numerics.averages.expressions import (
     cells_of,
+    example_kernel,
     in_one_variable,
-    kernel_of,
     of_residual,
     on_examples,
     parsed,
@@ -262,7 +262,7 @@ class _Mean:
         return float(sum(term * self.deviation**power for power, term in enumerate(sums)))
 
     def _cells(self, cells: sp.Expr, labels: Any, fields: Floats) -> Floats:
-        return values_at(kernel_of(cells), fields, labels, self.deviation * fields)[0]
+        return values_at(example_kernel(cells), fields, labels, self.deviation * fields)[0]
 
     def _values(self, variable: Floats, labels: Any, fields: Any) -> Floats:
         found = values_at(self.kernel, variable, labels, self.deviation * fields)

@@ -43,7 +43,7 @@ NEIGHBOURS, MOST_POINTS = 8, 100
 """A solution is interpolated between so many points, and may need so many new ones."""
 
 
-class Point(NamedTuple):
+class CurvePoint(NamedTuple):
     """A solution. At any α, its free entropy is `of_weights` + α·`of_example`."""
 
     g: float
@@ -59,7 +59,7 @@ class Point(NamedTuple):
 
 
 POSITIVE = 4
-"""The first so many entries of a `Point` are interpolated by their logarithms."""
+"""The first so many entries of a `CurvePoint` are interpolated by their logarithms."""
 
 
 class Branch(NamedTuple):
@@ -67,7 +67,7 @@ class Branch(NamedTuple):
 
     low: float
     high: float
-    points: list[Point]
+    points: list[CurvePoint]
 
 
 class _Interpolant:
@@ -76,7 +76,7 @@ class _Interpolant:
     SciPy's interpolators take about as long as a new point does, and give no estimate of the error.
     """
 
-    def __init__(self, known: list[Point], index: int) -> None:
+    def __init__(self, known: list[CurvePoint], index: int) -> None:
         nearest = sorted(range(len(known)), key=lambda i: abs(i - index + 0.25))[:NEIGHBOURS]
         terms = np.array([known[i] for i in nearest])
         terms[:, :POSITIVE] = np.log(terms[:, :POSITIVE])
@@ -91,13 +91,13 @@ class _Interpolant:
             total = term + (u - node) * total
         return total
 
-    def point(self, u: float) -> Point | None:
+    def point(self, u: float) -> CurvePoint | None:
         """The solution there, or None if the last term shows that the points are too far apart."""
         factors = np.append(1.0, np.cumprod(u - self.nodes[:-1]))
         values = factors @ self.terms
         if np.any(abs(factors[-1] * self.terms[-1]) > TOLERANCE * np.maximum(abs(values), 1)):
             return None
-        return Point(*np.exp(values[:POSITIVE]).tolist(), *values[POSITIVE:].tolist())
+        return CurvePoint(*np.exp(values[:POSITIVE]).tolist(), *values[POSITIVE:].tolist())
 
 
 class Curve:
@@ -117,15 +117,15 @@ class Curve:
         self.points = self._with_turns(self._trace(first))
         self.branches = self._branches()
 
-    def at(self, g: float) -> Point:
+    def at(self, g: float) -> CurvePoint:
         """The solution at one g. With R = T and no drift, the conjugates have m = k."""
         at = self.weight.nodes(Conjugates(self.modes.variance, 0.0, g, g))
         q, x, of_weights = map(float, self._weights(g, at.share, at.s, at.w, at.c, at.free_energy))
         FF, log_Z = bayes_averages(self.teacher, q, max(x, NO_GAP * q) + self.modes.outside)
         alpha, of_example = self._examples(g, FF or math.nan, -log_Z)
-        return Point(float(g), float(alpha), q, x, of_weights, of_example)
+        return CurvePoint(float(g), float(alpha), q, x, of_weights, of_example)
 
-    def _trace(self, first: Point) -> list[Point]:
+    def _trace(self, first: CurvePoint) -> list[CurvePoint]:
         """Points so close that neither x nor the slope of ln α changes much between two."""
         points, step, slope = [first], LONG_STEP, 0.0 if self.weak else 1.0
         while (last := points[-1]).x > EXACT * self.origin.x:
@@ -137,7 +137,7 @@ class Curve:
             step = max(SHORT_STEP, min(straight, 2 * step, LONG_STEP)) / max(1.0, fall / STEEP)
         return points
 
-    def _with_turns(self, points: list[Point]) -> list[Point]:
+    def _with_turns(self, points: list[CurvePoint]) -> list[CurvePoint]:
         """The points without those on which α has not moved, and with each turn located."""
         logs = np.log([point[:2] for point in points]).T
         # A spline shows a pair of turns that lies between two points.
@@ -154,7 +154,7 @@ class Curve:
                 kept[index] = self._turn(list(kept), index)
         return kept
 
-    def _turn(self, known: list[Point], index: int) -> Point:
+    def _turn(self, known: list[CurvePoint], index: int) -> CurvePoint:
         """The extremum of α between the neighbours of one point."""
         before, point, after = known[index - 1 : index + 2]
         sign = -1 if point.alpha > before.alpha else 1
@@ -168,8 +168,8 @@ class Curve:
         return self._refined(known, locate)
 
     def _refined(
-        self, known: list[Point], locate: Callable[[], tuple[_Interpolant, float]]
-    ) -> Point:
+        self, known: list[CurvePoint], locate: Callable[[], tuple[_Interpolant, float]]
+    ) -> CurvePoint:
         """Add points to `known` where `locate` says, until interpolation is accurate there."""
         for _ in range(MOST_POINTS):
             near, u = locate()
@@ -180,7 +180,7 @@ class Curve:
             f"The Bayes equations are too rough near g = {math.exp(u):.3g}. Smooth the teacher."
         )
 
-    def _weak(self, first: Point) -> float | None:
+    def _weak(self, first: CurvePoint) -> float | None:
         """α(g → 0). It is zero if each example tells something to a student who knows nothing."""
         growth = self.at(2 * first.g).alpha / first.alpha
         if not growth > 2**-0.5:
@@ -200,7 +200,7 @@ class Curve:
                 found.append(Branch(earlier[0].alpha, point.alpha, [*earlier, point]))
         end, gap = self.points[-1], NO_GAP * self.modes.variance
         FF, log_Z = bayes_averages(self.teacher, end.q, gap + self.modes.outside)
-        exact = Point(math.inf, math.inf, end.q + end.x, 0.0, end.of_weights, log_Z)
+        exact = CurvePoint(math.inf, math.inf, end.q + end.x, 0.0, end.of_weights, log_Z)
         is_rising, low = found[-1].points[-1] is end, 0.0
         if (pinned := gap * FF) > ROUNDING:
             # Each label that gives y exactly fixes one of the weights that have a density.
@@ -210,7 +210,7 @@ class Curve:
             return [*found[:-1], Branch(found[-1].low, math.inf, [*found[-1].points, exact])]
         return [*found, Branch(low, math.inf, [exact])]
 
-    def _on(self, branch: Branch, alpha: float, known: list[Point]) -> Point:
+    def _on(self, branch: Branch, alpha: float, known: list[CurvePoint]) -> CurvePoint:
         index = int(np.searchsorted([point.alpha for point in branch.points[:-1]], alpha))
         is_beyond = branch.points[index].g == math.inf
         if index and is_beyond and self.free:  # Only on atoms does x vanish faster than a power.
@@ -235,7 +235,7 @@ class Curve:
 
         return self._refined(known, locate)
 
-    def solutions(self, alpha: float, known: list[Point]) -> list[Point]:
+    def solutions(self, alpha: float, known: list[CurvePoint]) -> list[CurvePoint]:
         """The stable solutions at one α. Message passing stops at the first.
 
         `known` starts as a copy of `points`. It grows, which makes later α cheaper.

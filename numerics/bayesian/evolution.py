@@ -50,7 +50,7 @@ def declare(
     )
 
 
-class Overlaps(StudentMeans):
+class OverlapResult(StudentMeans):
     """A result with R and D."""
 
     @property
@@ -103,7 +103,7 @@ class Evolution(Scheme):
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class StateEvolution(Overlaps, Prediction):
+class StateEvolution(OverlapResult, Prediction):
     """What message passing has reached after each of its steps, as N → ∞.
 
     Attributes:
@@ -176,7 +176,7 @@ def state_evolution(
 
 @public
 @dataclass(frozen=True, eq=False, repr=False)
-class MessagePassingSimulation(Overlaps, RunErrors):
+class MessagePassingSimulation(OverlapResult, RunErrors):
     """The errors of message passing on fresh training sets, after each step or at each α.
 
     Attributes:

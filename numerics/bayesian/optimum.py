@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.bayesian.curve import ROUNDING, Point, curve_of
+from numerics.bayesian.curve import ROUNDING, CurvePoint, curve_of
 from numerics.bayesian.errors import bayes_errors, has_best_prediction
 from numerics.bayesian.evolution import LEARNING, declare
 from numerics.core import checks
@@ -86,7 +86,7 @@ class BayesOptimum(Prediction):
         return declare(self, "alpha", self.alphas, model)
 
 
-def _of_points(teacher: AnyTeacher, alphas: Floats, points: list[Point]) -> BayesOptimum:
+def _of_points(teacher: AnyTeacher, alphas: Floats, points: list[CurvePoint]) -> BayesOptimum:
     g, q, x = np.array([(point.g, point.q, point.x) for point in points]).T.copy()
     mse = x + teacher.modes.outside
     return BayesOptimum(alphas, *bayes_errors(teacher, q, mse), mse, q, x, g, teacher)

@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from numerics.committee.motion import Accuracy, Motion, solve
-from numerics.committee.network import Network, Overlaps, joint, values_of
+from numerics.committee.network import Network, Overlaps, joint
 from numerics.committee.quadrature import distance
 from numerics.committee.scenario import (
     AXES,
@@ -23,6 +23,7 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import ConvergenceError, InputError, StuckError, UnsupportedError
 from numerics.core.results import Prediction, public
+from numerics.functions.programs import values_of
 from numerics.online.curves.flow import EARLIEST
 from numerics.online.curves.rate import SampledRate
 from numerics.online.rules import GradientDescent

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numerics.committee.network import Network, require_distinct, values_of
+from numerics.committee.network import Network, require_distinct
 from numerics.committee.scenario import COVARIANCES, Kalman, Rule, response_of, settle
 from numerics.committee.steps import Student, learn_block, learn_rows
 from numerics.core import checks
@@ -15,6 +15,7 @@ from numerics.core.declaration import Declaration, Quantity
 from numerics.core.errors import LearningError
 from numerics.core.results import Result, public
 from numerics.core.runs import progress_bar, timed_spans
+from numerics.functions.programs import values_of
 from numerics.online.learner.blocked import block_size, mirror
 from numerics.online.rules import GradientDescent
 from theory import EffectivePotential

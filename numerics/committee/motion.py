@@ -22,7 +22,7 @@ from numerics.committee.quadrature import compile_integral, field_means, has_clo
 from numerics.committee.scenario import CommitteeScenario, Kalman
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.ode import Method, Outcome, integrate
+from numerics.core.ode import Ending, Method, integrate
 from numerics.core.quadrature_rules import gauss_legendre
 from numerics.core.runs import progress_bar
 from numerics.online.rules import GradientDescent
@@ -313,7 +313,7 @@ def solve(
     method = Method(accuracy.solver, [options], MOST_STEPS)
     with progress_bar(1, "Learning curve", progress) as bar:
         found = integrate(checked, 0.0, start, times, method, breaks=breaks, watch=arrived, bar=bar)
-    if found.outcome not in (Outcome.FINISHED, Outcome.STOPPED):
+    if found.outcome not in (Ending.FINISHED, Ending.STOPPED):
         raise ConvergenceError(
             f"The order parameters change too abruptly to follow beyond α = {found.time:.4g}: the "
             "weights may blow up. Lower the rate, smooth the schedule or the loss, or use simulate."

@@ -9,7 +9,6 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from numerics.codegen import Kernel, compile_kernel, evaluate_many
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.errors import StuckError
@@ -17,7 +16,7 @@ from numerics.core.results import public
 from theory import Potential, SquaredError, losses
 from theory.errors import InputError, UnsupportedError
 from theory.spelling import require_set
-from theory.symbols import lam, x, y
+from theory.symbols import y
 
 ERF = sp.erf(y / sp.sqrt(2))
 
@@ -29,17 +28,6 @@ ROUNDING = 1e-12
 def shape_of(activation: sp.Expr) -> Potential:
     """An activation as a function of λ that knows its pieces and its slope."""
     return Potential(activation, y)
-
-
-@cache
-def kernel_of(*outputs: sp.Expr) -> Kernel:
-    """The kernel of some expressions in λ, such as a loss and its slope."""
-    return compile_kernel(outputs, (lam, x))
-
-
-def values_of(expr: sp.Expr, points: Floats) -> Floats:
-    """An expression in λ at each entry of an array."""
-    return evaluate_many(kernel_of(expr), points.ravel(), points.ravel())[0].reshape(points.shape)
 
 
 def _is_covariance(matrix: Floats) -> bool:

@@ -17,12 +17,12 @@ from scipy.linalg import eigh_tridiagonal
 
 from numerics.backends.kernel import NO_LABEL, fill
 from numerics.backends.scalar import Routine, for_python
-from numerics.committee.network import Network, joint, values_of
+from numerics.committee.network import Network, joint
 from numerics.committee.response import ORDER, line
 from numerics.committee.scenario import Kalman, Rule, response_of
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR
-from numerics.functions.programs import compile_expressions
+from numerics.functions.programs import compile_expressions, values_of
 from numerics.online.rules import GradientDescent
 from theory import EffectivePotential, Potential
 from theory.committee import integrals
@@ -116,7 +116,7 @@ def _grow(
     return count
 
 
-class Nodes(NamedTuple):
+class Cubature(NamedTuple):
     """Weighted points, with a row of `values` for each variable, and ascending `owners`."""
 
     values: Floats
@@ -124,15 +124,15 @@ class Nodes(NamedTuple):
     owners: Any
 
     @classmethod
-    def at(cls, values: Floats, weights: Floats) -> "Nodes":
+    def at(cls, values: Floats, weights: Floats) -> "Cubature":
         return cls(values, weights, np.arange(len(weights)))
 
-    def heavier_than(self, least: float) -> "Nodes":
+    def heavier_than(self, least: float) -> "Cubature":
         """The nodes whose weight exceeds `least`."""
         kept = self.weights > least
-        return Nodes(self.values[:, kept], self.weights[kept], self.owners[kept])
+        return Cubature(self.values[:, kept], self.weights[kept], self.owners[kept])
 
-    def spread(self, column: Floats, row: int, kinks: Sequence[Any], fineness: float) -> "Nodes":
+    def spread(self, column: Floats, row: int, kinks: Sequence[Any], fineness: float) -> "Cubature":
         """Add column·z for a standard normal z, with a rule that is split at the `kinks` of a row.
 
         Functions of the values may vary on a scale of 1. Nodes of negligible weight are dropped.
@@ -152,9 +152,9 @@ class Nodes(NamedTuple):
         values = self.values.take(chosen := chosen.astype(np.intp), axis=1)
         for index in np.flatnonzero(column):
             values[index] += column[index] * z
-        return Nodes(values, weights.copy(), self.owners[chosen])
+        return Cubature(values, weights.copy(), self.owners[chosen])
 
-    def condensed(self, size: int) -> "Nodes":
+    def condensed(self, size: int) -> "Cubature":
         """For each owner, the Gauss rule of the first variable, by Stieltjes's recurrence.
 
         The other variables become their means at each node.
@@ -182,12 +182,12 @@ class Nodes(NamedTuple):
         vectors, mass = vectors[owners, :, places], mass[owners]
         means = np.sum(moments[:, owners] * vectors, axis=2) / (mass * vectors[:, 0])
         values = np.vstack([points[owners, places], means])
-        return Nodes(values, mass * vectors[:, 0] ** 2, self.owners[starts[owners]])
+        return Cubature(values, mass * vectors[:, 0] ** 2, self.owners[starts[owners]])
 
 
 def _gauss_labels(
-    means: Nodes, root: Floats, teacher: Network, fineness: float, size: int
-) -> Nodes:
+    means: Cubature, root: Floats, teacher: Network, fineness: float, size: int
+) -> Cubature:
     """Nodes of the teacher's output and fields, from their `means` and the `root` of the rest."""
     nodes, g = means._replace(values=np.vstack([0 * means.weights, means.values])), teacher.shape
     for n, column in enumerate(np.vstack([0 * root[0], root]).T):
@@ -196,7 +196,7 @@ def _gauss_labels(
     return nodes.condensed(size)
 
 
-def _two_labels(means: Nodes, root: Floats, teacher: Network, fineness: float) -> Nodes:
+def _two_labels(means: Cubature, root: Floats, teacher: Network, fineness: float) -> Cubature:
     """The same for two nodes and a smooth activation, with no rule in several dimensions.
 
     By Mehler's formula, two units' outputs have the covariance Σ ρᵏaₖbₖ in their Hermite series.
@@ -212,7 +212,7 @@ def _two_labels(means: Nodes, root: Floats, teacher: Network, fineness: float) -
     slopes = deviations[:, None] * rho @ series[..., 1] / np.where(spread, spread, np.inf)
     centres, shifts = np.vstack([series[..., 0].sum(0), means.values]), np.vstack([spread, slopes])
     values = (centres[..., None] + shifts[..., None] * [-1, 1]).reshape(len(centres), -1)
-    return Nodes(values, means.weights.repeat(2) / 2, means.owners.repeat(2))
+    return Cubature(values, means.weights.repeat(2) / 2, means.owners.repeat(2))
 
 
 def field_means(
@@ -230,7 +230,7 @@ def field_means(
         count += math.ceil(5 * fineness * math.sqrt(min(np.abs(c).max(), WIDEST)))
     # Near the teacher, its kinks show in the student's fields too.
     kinks = student.shape.breakpoints or teacher.shape.breakpoints
-    fields = Nodes.at(np.zeros((len(Sigma), 1)), np.ones(1))
+    fields = Cubature.at(np.zeros((len(Sigma), 1)), np.ones(1))
     own_fineness = fineness * SHARPER if isinstance(rule, Kalman) else fineness
     for j in range(units):
         fields = fields.spread(root[:, j], j, kinks, own_fineness)
@@ -244,7 +244,7 @@ def field_means(
     address = response_of(rule, student)
     for first in range(0, len(fields.weights), at_once):
         h, means = np.split(fields.values[:, first : first + at_once], [units])
-        nodes = Nodes.at(means, fields.weights[first : first + at_once])
+        nodes = Cubature.at(means, fields.weights[first : first + at_once])
         if has_series:
             nodes = _two_labels(nodes, rest, teacher, fineness)
         else:
@@ -282,7 +282,9 @@ def mean_product(
     root, before = np.vstack([root_of(covariance), np.zeros(len(covariance))]), np.inf
     with suppress(FloatingPointError):
         for fineness in FINENESS[first:]:
-            nodes = Nodes.at(np.eye(len(root))[:, -1:], np.ones(1))  # The last row is the product.
+            nodes = Cubature.at(
+                np.eye(len(root))[:, -1:], np.ones(1)
+            )  # The last row is the product.
             for j, expr in enumerate(factors):
                 nodes = nodes.spread(root[:, j], j, kinks, fineness)
                 nodes.values[-1] *= values_of(expr, nodes.values[j])

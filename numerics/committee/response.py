@@ -17,10 +17,9 @@ from functools import cache
 import numpy as np
 
 from numerics.backends.scalar import Routine, compile_scalar, invoke, scratch
-from numerics.committee.network import kernel_of, values_of
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import gauss_legendre
-from numerics.functions.programs import compile_expressions
+from numerics.functions.programs import compile_expressions, kernel_of, values_of
 from theory import Potential
 from theory.committee import motion
 from theory.symbols import x

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from numerics.committee import steps
 from numerics.committee.learner import INITIAL_VARIANCE, StepError, at_work, learn_span, prior
-from numerics.committee.network import Network, Overlaps, joint, kernel_of, values_of
+from numerics.committee.network import Network, Overlaps, joint
 from numerics.committee.quadrature import distance, root_of
 from numerics.committee.scenario import CommitteeScenario, Rule, check_scenario, response_of
 from numerics.core import checks
@@ -17,6 +17,7 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration
 from numerics.core.results import RunErrors, public
 from numerics.core.runs import Advance, map_runs, thread_count, timed_spans
+from numerics.functions.programs import kernel_of, values_of
 from numerics.online.learner.blocked import block_size
 from numerics.online.rules import GradientDescent
 from numerics.online.scenario import Stops

@@ -48,7 +48,7 @@ class Method(NamedTuple):
     first_step: float | None = None
 
 
-class Outcome(Enum):
+class Ending(Enum):
     """Why an integration ended."""
 
     FINISHED = auto()
@@ -62,7 +62,7 @@ class Trajectory(NamedTuple):
     """The state at each time asked for, which is NaN beyond the last accepted `time`."""
 
     states: Floats
-    outcome: Outcome
+    outcome: Ending
     time: float
     state: Floats
 
@@ -99,7 +99,7 @@ def integrate(
     time, state, shown = first, start, first
     for count, step in enumerate(_accepted_steps(rates, first, start, ends, method)):
         if step is None:
-            return Trajectory(states, Outcome.SINGULAR, time, state)
+            return Trajectory(states, Ending.SINGULAR, time, state)
         origin, solver = step
         time, state = origin + solver.t, solver.y
         if known < times.size and rising[known] <= time:
@@ -110,11 +110,11 @@ def integrate(
             bar.update(min(share * (time - shown) / (last - first), bar.total - bar.n))
             shown = time
         if watch(time, state):
-            return Trajectory(states, Outcome.STOPPED, time, state)
+            return Trajectory(states, Ending.STOPPED, time, state)
         if count > method.most_steps:
-            return Trajectory(states, Outcome.TOO_MANY_STEPS, time, state)
+            return Trajectory(states, Ending.TOO_MANY_STEPS, time, state)
     states[order[known:]] = state  # These lie within the resolution of the last step.
-    return Trajectory(states, Outcome.FINISHED, time, state)
+    return Trajectory(states, Ending.FINISHED, time, state)
 
 
 def _accepted_steps(

@@ -30,6 +30,7 @@ NAMES = {
     "energy": "summed loss, E",
     "training_energy": "training loss per example",
     "free_energy": "free energy per weight",
+    "stability": "margin of a training example, λ",
     "support": "share of free weights",
     "z": "(measured − predicted)/standard error, z",
     "v": "weight of the second layer, v",

@@ -10,7 +10,7 @@ import sympy as sp
 from numerics.backends import arrays, c_backend, cancellation, mp_backend
 from numerics.core.checks import Floats
 from numerics.core.results import public
-from numerics.functions.generated import EffectiveFunction, Generated, routine_of, values_of
+from numerics.functions.generated import EffectiveFunction, Generated, evaluated, routine_of
 from theory import spelling
 from theory.derivations.implicit import ImplicitFunction, Saddle
 from theory.effective import EffectivePotential, Potential
@@ -115,7 +115,7 @@ class Stage:
         values += [self._node(node, scalars, tables) for node in self.parts]
         if self.is_lookup and self.count == 1:
             return (values[0] if values else self._convert("n", float(self.outputs[0])))[None]
-        return values_of(self.outputs, self.inputs, values, self.backend)
+        return evaluated(self.outputs, self.inputs, values, self.backend)
 
 
 @lru_cache(maxsize=256)

@@ -34,7 +34,7 @@ def routine_of(outputs: tuple[sp.Expr, ...], inputs: tuple[sp.Symbol, ...], back
     return compile_expressions(outputs, (), inputs, backend)
 
 
-def values_of(
+def evaluated(
     outputs: tuple[sp.Expr, ...], inputs: tuple[sp.Symbol, ...], values: Sequence[Any], backend: str
 ) -> Any:
     """Plain expressions, along the first axis, at arrays of their inputs that broadcast."""
@@ -194,7 +194,7 @@ class EffectiveFunction(Generated):
             for symbol, value in zip(self._beta_inputs, values, strict=True):
                 arrays.require_assumptions(symbol, value)
             with self._precision():
-                beta = values_of((self._beta,), self._beta_inputs, values, self.backend)[0, ...]
+                beta = evaluated((self._beta,), self._beta_inputs, values, self.backend)[0, ...]
         inputs = [named["t"], named["x"], beta]
         inputs += [named[symbol.name] for symbol in self.potential.inputs]
         if optional and "beta" not in named:

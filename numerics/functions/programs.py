@@ -70,7 +70,7 @@ def _parent_functions(online: Online) -> Functions:
         return parent_functions(online, bind(online.subject))
     value, slope = online.subject.value, online.subject.slope
     outputs = [value, slope, slope.diff(lam), 1 - x * slope.diff(lam)]
-    return parent_functions(online, compile_kernel(outputs, (lam, x)))
+    return parent_functions(online, kernel_of(*outputs))
 
 
 def _parents_in(expr: sp.Basic) -> Functions:
@@ -245,3 +245,20 @@ def compile_kernel(
     require_set(tuple(symbol for symbol in stored if symbol not in chosen))
     numbers = tuple(checks.number(symbol.name, chosen[symbol]) for symbol in stored)
     return _checked_kernel(exprs, tuple(pair), stored, numbers)
+
+
+@lru_cache(maxsize=256)
+def kernel_of(*outputs: sp.Expr) -> Kernel:
+    """The kernel of some expressions in λ and the label, such as a loss and its slope."""
+    return compile_kernel(outputs, (lam, x))
+
+
+def values_of(expr: sp.Expr, points: Floats) -> Floats:
+    """An expression in λ at each entry of an array."""
+    return evaluate_many(kernel_of(expr), points.ravel(), np.ones(1))[0].reshape(points.shape)
+
+
+def losses_at(V: Potential, points: Floats) -> Floats:
+    """V at each entry of an array. It is infinite inside a wall, and wherever it has no value."""
+    values = values_of(V.value, points)
+    return np.where(np.isnan(values), np.inf, values)

@@ -21,7 +21,7 @@ BLOCK_ENTRIES, LEAST_BLOCK = 2**16, 512
 """The entries in a block of rows, and the rows that BLAS needs for its full speed."""
 
 
-class Step(NamedTuple):
+class LeftOutStep(NamedTuple):
     """For each row, its λ under the fit of the other rows, and x and K of CO eq. 16 there."""
 
     t: Floats
@@ -29,11 +29,13 @@ class Step(NamedTuple):
     K: Floats
 
 
-def step(stabilities: Floats, forces: Floats, curvatures: Floats, leverages: Floats) -> Step:
+def step(stabilities: Floats, forces: Floats, curvatures: Floats, leverages: Floats) -> LeftOutStep:
     """Leave each row out. The first three arguments are its fitted λ, and −V′ and V″ there."""
     leverages = leverages / np.maximum(curvatures * leverages / (1 - LEAST_FREEDOM), 1)
     formulas = by_keyword(one_fit.left_out)
-    return Step(*formulas(lam=stabilities, force=forces, curvature=curvatures, leverage=leverages))
+    return LeftOutStep(
+        *formulas(lam=stabilities, force=forces, curvature=curvatures, leverage=leverages)
+    )
 
 
 def _is_resolved(condition: float, dtype: np.dtype) -> bool:

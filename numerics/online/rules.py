@@ -8,17 +8,17 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from numerics.codegen import Kernel, bind, compile_kernel, evaluate, evaluate_many
+from numerics.codegen import Kernel, bind, evaluate, evaluate_many
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.results import public
-from numerics.functions.programs import rests_at_zero
+from numerics.functions.programs import kernel_of, rests_at_zero
 from numerics.functions.schedule import Schedule, as_schedule, rate_function
 from numerics.model.task import REGRESSION
 from theory import EffectivePotential, Potential
 from theory.errors import InputError, UnsupportedError
 from theory.macroscopic.symbols import alpha
-from theory.symbols import h, lam, x
+from theory.symbols import h
 
 BESIDE_ZERO = (1e-300, 1e-280)
 """Two distances from λ = 0. A slope that is the same at both has a finite limit there."""
@@ -75,7 +75,7 @@ class GradientDescent:
 
     def kernel(self) -> Kernel:
         """V and V′ in the places of E and ∂E/∂t, whatever x is."""
-        return compile_kernel([self.potential.value, self.potential.slope], (lam, x), {})
+        return kernel_of(self.potential.value, self.potential.slope)
 
 
 Rule = EffectivePotential | GradientDescent

@@ -18,7 +18,7 @@ from numpy.polynomial import Chebyshev
 
 from numerics.averages.kernel_integrals import Loss, kernel_rule
 from numerics.backends.scalar import for_python
-from numerics.codegen import Kernel, bind, compile_kernel, evaluate_many
+from numerics.codegen import Kernel, bind, evaluate_many
 from numerics.codegen.equations import of_system
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import (
@@ -29,12 +29,13 @@ from numerics.core.quadrature_rules import (
     gauss_points,
     runs_within,
 )
+from numerics.functions.programs import values_of
 from numerics.model.branches import NORMAL_CUTS, Branches
 from numerics.model.laws import Mixture, Normal, Part, parts_of
 from numerics.model.modes import Modes
 from numerics.model.noise import Noise
 from numerics.sides.prior import prior_denoiser, smoothed_prior
-from theory import EffectivePotential, Potential, symbols
+from theory import EffectivePotential, Potential
 from theory.macroscopic import sides
 from theory.macroscopic.system import System
 from theory.potential.function import rises
@@ -222,8 +223,7 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
     U = penalty.potential
     points = np.array(U.breakpoints, dtype=float)
     beside = np.ravel(points[:, None] + np.outer(BESIDE * (1 + abs(points)), [-1, 1]))
-    pair = symbols.lam, symbols.x
-    slopes = evaluate_many(compile_kernel([U.slope], pair), beside, np.ones(beside.size))[0]
+    slopes = values_of(U.slope, beside)
     finite = np.isfinite(slopes)
     is_quadratic = penalty.beta is sp.oo and U.is_convex
     is_quadratic &= all(p.is_wall or p.is_quadratic for p in U.pieces)

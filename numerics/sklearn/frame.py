@@ -75,7 +75,7 @@ def _length(columns: Floats) -> Floats:
     return size * np.linalg.norm(columns / np.where(size > 0, size, 1.0), axis=0)
 
 
-class Change(NamedTuple):
+class FrameChange(NamedTuple):
     """The linear map A between two frames' inputs."""
 
     ratios: Floats
@@ -138,14 +138,14 @@ class Frame:
         sizes = sizes[self.gain > 0]
         return math.hypot(*sizes.tolist()) > math.sqrt(MOST_LOAD * len(sizes))
 
-    def change_to(self, new: "Frame") -> Change:
+    def change_to(self, new: "Frame") -> FrameChange:
         """The map from this frame's inputs to those of `new`."""
         features, ratios, shifts = len(self.gain), np.ones(self.dim), np.zeros(self.dim)
         np.divide(new.gain, self.gain, out=ratios[:features], where=self.gain > 0)
         if self.height:
             ratios[-1] = new.height / self.height
             shifts[:-1] = (self.centre - new.centre) * new.gain / self.height
-        return Change(ratios, shifts)
+        return FrameChange(ratios, shifts)
 
 
 class Likelihood:
@@ -168,7 +168,7 @@ class Likelihood:
     def __init__(
         self,
         posterior: Posterior,
-        change: Change,
+        change: FrameChange,
         origin: Floats | float = 0.0,
         factor: float = 1.0,
         trust: float = 1.0,

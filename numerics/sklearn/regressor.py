@@ -25,8 +25,8 @@ from numerics.sklearn.losses import best_label, of_residual
 from numerics.sklearn.order import Lag, Median, sorted_stream
 from numerics.sklearn.residuals import (
     WILD,
-    Noise,
     NormalFit,
+    ResidualSums,
     is_parabola,
     is_wild,
     normal_fit,
@@ -97,7 +97,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
     """The batches of a young stream. They stay in memory, and never reach a pickle. A model of an
     earlier release has None, and goes on without them as it did there."""
     _records: ClassVar = PotentialEstimator._records | {
-        "_noise": Noise,
+        "_noise": ResidualSums,
         "_lag": Lag,
         "_median": Median,
     }
@@ -353,7 +353,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
     def _regress(self, inputs: Floats, targets: Floats, **options: Any) -> Floats:
         """Learn the rows, and return the error that each had before it was learnt."""
         if "start" not in options:  # The sums over the rows begin anew.
-            self._noise, self._misfit, self._lag = Noise(), 0.0, Lag()
+            self._noise, self._misfit, self._lag = ResidualSums(), 0.0, Lag()
         scaled = (targets - self._centre) / self.scale_
         posterior = self._learn(inputs, scaled, task=REGRESSION, trace=True, **options)
         trace, last_epoch, normal = posterior.trace, slice(-len(inputs), None), self._normal()

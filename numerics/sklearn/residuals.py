@@ -90,7 +90,7 @@ def is_wild(residuals: Floats) -> NDArray[np.bool_]:
 
 
 @dataclass(frozen=True)
-class Noise:
+class ResidualSums:
     """Sums over the examples as they were learnt."""
 
     squares: float = 0.0
@@ -102,21 +102,21 @@ class Noise:
     curvature: float = 0.0
     """ΣK."""
 
-    def extended(self, trace: Trace, rows: slice) -> "Noise":
+    def extended(self, trace: Trace, rows: slice) -> "ResidualSums":
         """The sums with those rows of a trace added."""
         force = trace.modulation[rows]
         residuals = trace.t[rows] + trace.x[rows] * force
-        return Noise(
+        return ResidualSums(
             self.squares + float(residuals @ residuals),
             self.freedom + float(trace.ratio[rows].sum()),
             self.forces + float(force @ force),
             self.curvature + float(trace.curvature[rows].sum()),
         )
 
-    def faded(self, factor: float) -> "Noise":
+    def faded(self, factor: float) -> "ResidualSums":
         """The sums with less weight, for targets that are multiplied by `factor`."""
         square = FADING * factor**2
-        return Noise(
+        return ResidualSums(
             square * self.squares,
             FADING * self.freedom,
             square * self.forces,

@@ -13,7 +13,7 @@ from numerics.online.learner.covariances import KINDS, FullCovariance
 from numerics.online.learner.order import Order
 from numerics.online.learner.posterior import Posterior
 from numerics.online.learner.step import PRECISION, Trace
-from numerics.sklearn.residuals import Noise, is_parabola
+from numerics.sklearn.residuals import ResidualSums, is_parabola
 
 State = dict[str, Any]
 
@@ -58,7 +58,7 @@ def _since_0_3_0(old: State) -> State:
         return state | {
             "posteriors_": [_with_order(_without_flags(pair, dim), row, *n) for pair, n in pairs]
         }
-    temperature = Noise(**old["_noise"]).temperature
+    temperature = ResidualSums(**old["_noise"]).temperature
     return state | {
         "posterior_": _without_flags(old["posterior_"], dim),
         "_misfit": count * temperature if temperature < math.inf else 0.0,

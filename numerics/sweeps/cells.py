@@ -35,7 +35,7 @@ class Variable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     """A cell's variables, or else why it failed."""
 
     variables: dict[str, Variable] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Outcome:
     traceback: str = ""
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Outcome":
+    def of_error(cls, error: BaseException) -> "CellOutcome":
         details = "".join(traceback.format_exception(error))
         return cls(failure=f"{type(error).__name__}: {error}", traceback=details)
 
@@ -61,7 +61,7 @@ def prepare_worker(caller: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_cell(work: Any, token: uuid.UUID) -> Outcome:
+def run_cell(work: Any, token: uuid.UUID) -> CellOutcome:
     """Run (function, arguments), which are pickled unless they have stayed in this process.
 
     `token` is new for each call of `sweep`, so that a cluster never answers from its own cache.
@@ -72,9 +72,9 @@ def run_cell(work: Any, token: uuid.UUID) -> Outcome:
             function, arguments = pickle.loads(work)
         else:
             function, arguments = work[0], copy.deepcopy(work[1])
-        return Outcome(_all_variables(_entries(function(**arguments))))
+        return CellOutcome(_all_variables(_entries(function(**arguments))))
     except (Exception, SystemExit) as error:
-        return Outcome.of_error(error)
+        return CellOutcome.of_error(error)
 
 
 def unused(name: str, taken: Container[str]) -> str:

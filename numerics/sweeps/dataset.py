@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from numerics.core import checks
-from numerics.sweeps.cells import Outcome, Variable, same, unused
+from numerics.sweeps.cells import CellOutcome, Variable, same, unused
 
 EXACT_IN_FLOAT = 2**53  # Beyond this, float64 rounds integers.
 
@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     places: dict[int, NDArray[np.intp]]  # where each cell's entries go; empty if in their order
 
 
-def assemble(layout: xr.Dataset, outcomes: Sequence[Outcome]) -> xr.Dataset:
+def assemble(layout: xr.Dataset, outcomes: Sequence[CellOutcome]) -> xr.Dataset:
     """Fill `layout` with one outcome per cell. Missing numbers are NaN, and missing text is ""."""
     parameters = tuple(json.loads(layout.attrs["parameters"]))
     shape = tuple(layout.sizes[name] for name in parameters)

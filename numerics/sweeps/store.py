@@ -28,12 +28,12 @@ import xarray as xr
 
 from numerics.core import checks
 from numerics.sweeps import netcdf
-from numerics.sweeps.cells import Outcome, Variable
+from numerics.sweeps.cells import CellOutcome, Variable
 from numerics.sweeps.dataset import assemble
 from numerics.sweeps.grid import KEY_LENGTH
 from theory.errors import InputError
 
-UNFINISHED = Outcome(failure="Not finished. Run the sweep again to resume it.")
+UNFINISHED = CellOutcome(failure="Not finished. Run the sweep again to resume it.")
 GRID_NAME_LENGTH = 16
 DAMAGED = "The finished cells are safe. Delete only that file, and run again with resume=True."
 
@@ -52,12 +52,14 @@ def _digest(variables: dict[str, Variable]) -> str:
     return total.hexdigest()[:KEY_LENGTH]
 
 
-def _read_cell(path: Path) -> Outcome:
+def _read_cell(path: Path) -> CellOutcome:
     """The stored outcome, or `UNFINISHED` if the file is damaged."""
     with suppress(Exception):  # A damaged archive may raise anything.
         if path.suffix == ".nc":
             arrays = netcdf.read(path).variables.items()
-            return Outcome({str(n): Variable(tuple(map(str, a.dims)), a.values) for n, a in arrays})
+            return CellOutcome(
+                {str(n): Variable(tuple(map(str, a.dims)), a.values) for n, a in arrays}
+            )
         with path.open("rb") as file, np.load(file) as archive:
             notes = json.loads(archive["notes"].item())
             variables = {
@@ -65,7 +67,7 @@ def _read_cell(path: Path) -> Outcome:
                 for i, (name, axes) in enumerate(notes["axes"].items())
             }
         if path.stem.endswith(_digest(variables)):
-            return Outcome(variables)
+            return CellOutcome(variables)
     return UNFINISHED
 
 
@@ -93,7 +95,7 @@ class Run:
         files = {path.name[:KEY_LENGTH]: path for path in paths}
         return {key: files[key] for key in self.keys if key in files}
 
-    def keep(self, cell: int, outcome: Outcome) -> None:
+    def keep(self, cell: int, outcome: CellOutcome) -> None:
         variables = outcome.variables
         notes = {
             "axes": {name: variable.axes for name, variable in variables.items()},
@@ -151,7 +153,7 @@ class Store:
 
     def begin(
         self, layout: xr.Dataset, keys: list[str], resume: bool
-    ) -> tuple[Run, dict[int, Outcome]]:
+    ) -> tuple[Run, dict[int, CellOutcome]]:
         """Return a new run, and the cells that it takes over, by their place in `keys`."""
         self._has_only_copy()  # A foreign or damaged file is refused before any work is done.
         stored = self._latest_cells(keys)

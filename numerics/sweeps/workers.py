@@ -11,7 +11,7 @@ from typing import Any
 from joblib.externals import loky
 
 from numerics.core import checks
-from numerics.sweeps.cells import Outcome, prepare_worker, run_cell
+from numerics.sweeps.cells import CellOutcome, prepare_worker, run_cell
 from numerics.sweeps.shipping import pack
 from theory.errors import EquilearnError, InputError
 
@@ -43,7 +43,7 @@ def require_executor(executor: Any, workers: Any) -> None:
 
 def run_cells(
     executor: Executor, work: dict[int, Any], by_value: bool
-) -> Generator[tuple[int, Outcome], None, None]:
+) -> Generator[tuple[int, CellOutcome], None, None]:
     """Yield (cell, outcome) as cells end. Closing the generator cancels those that wait.
 
     `work` has each cell's (function, arguments), and `by_value` says whether to pickle them.
@@ -62,7 +62,7 @@ def run_cells(
                 try:
                     future = executor.submit(run_cell, task, token)
                 except BrokenExecutor as error:
-                    yield cell, Outcome.of_error(error)
+                    yield cell, CellOutcome.of_error(error)
                 else:
                     running[future] = cell
                     future.add_done_callback(ended.put)
@@ -71,7 +71,7 @@ def run_cells(
             try:
                 outcome = future.result()
             except Exception as error:  # the executor lost or cancelled the cell
-                outcome = Outcome.of_error(error)
+                outcome = CellOutcome.of_error(error)
             yield running.pop(future), outcome
     finally:
         for future in running:

@@ -23,7 +23,7 @@ from numerics import (
     learning_curve,
     tune,
 )
-from numerics.analysis.line_search import Axis, LineSearch
+from numerics.analysis.line_search import LineSearch, SearchAxis
 from theory import Potential, catalog
 from theory.symbols import lam, y
 
@@ -275,7 +275,7 @@ def search(error):
     def ties(first, second):
         return math.isclose(first, second, rel_tol=1e-7)
 
-    line = LineSearch(error, Axis(1.0, is_signed=False), ties)
+    line = LineSearch(error, SearchAxis(1.0, is_signed=False), ties)
     return line.minimum(), len(line.seen)
 
 

@@ -17,10 +17,10 @@ from theory.symbols import h, lam, t, x
 
 
 @cached_per_precision
-def solve(potential: PiecewiseSmooth, *values: mp.mpf) -> reference.Solution:
+def solve(potential: PiecewiseSmooth, *values: mp.mpf) -> reference.EnvelopeValues:
     """E at (t, x, β, parameters), to the working precision."""
     if any(mp.isnan(value) for value in values):
-        return reference.Solution(*[mp.nan] * 5)
+        return reference.EnvelopeValues(*[mp.nan] * 5)
     at, stiffness, beta, *parameters = values
     if not (stiffness > 0 and beta > 0):
         raise InputError(f"x and β must be positive, but they are {stiffness} and {beta}.")

@@ -10,7 +10,7 @@ import sympy as sp
 
 from theory.macroscopic import free_energy
 from theory.macroscopic.averages import Mean, ModeMean, solve_linear
-from theory.macroscopic.sides import Program, dot, share
+from theory.macroscopic.sides import Computation, dot, share
 from theory.macroscopic.symbols import FF, E, F, R, T, T_out, alpha, c, f_w, g, k, m, nu, q, s, w, z
 from theory.macroscopic.symbols import teacher_weight as truth
 from theory.macroscopic.system import Row, System
@@ -31,21 +31,21 @@ def system() -> System:
     return System.of([(g, conjugates[g]), (q, order[q]), (x, order[x]), (phi, entropy)])
 
 
-def weight_side(rows: System) -> Program:
+def weight_side(rows: System) -> Computation:
     """q, x and the weights' part of φ, as sums over the nodes of a rule for [·].
 
     The two terms of that part are huge and opposite at large g, so they meet at each node.
     """
     at_node = rows.substituted(rows.right(phi), q).subs(alpha, 0).replace(ModeMean, lambda u: u)
     means = rows.right(q), rows.right(x), ModeMean(at_node)
-    return Program([], tuple(each.replace(ModeMean, lambda u: dot(share, u)) for each in means))
+    return Computation([], tuple(each.replace(ModeMean, lambda u: dot(share, u)) for each in means))
 
 
-def example_side(rows: System) -> Program:
+def example_side(rows: System) -> Computation:
     """The α at which g is a solution, and the part of φ that each example adds."""
     averages = {Mean(F**2): FF, Mean(E): mean_E}
     outputs = solve_linear(rows.right(g) - g, alpha), rows.right(phi).diff(alpha)
-    return Program([], tuple(each.xreplace(averages) for each in outputs))
+    return Computation([], tuple(each.xreplace(averages) for each in outputs))
 
 
 def stated(likelihood: list[Row], density: sp.Expr, outside: float) -> System:

@@ -68,31 +68,31 @@ def variance_step(squared_gain: sp.Expr) -> sp.Expr:
     return -K * squared_gain
 
 
-class Formula(NamedTuple):
+class LearnerFormula(NamedTuple):
     """Expressions that the learner compiles, and the order of their arguments."""
 
     outputs: tuple[sp.Expr, ...]
     arguments: tuple[sp.Symbol, ...]
 
 
-def after_example() -> Formula:
+def after_example() -> LearnerFormula:
     """The mean and the variance of one weight, which had been w and c."""
     outputs = w + mean_step(c * entry), c + variance_step((c * entry) ** 2)
-    return Formula(outputs, (w, c, entry, F, K))
+    return LearnerFormula(outputs, (w, c, entry, F, K))
 
 
-def after_site() -> Formula:
+def after_site() -> LearnerFormula:
     """The same after its Gaussian is multiplied by a site. The negative site divides it out."""
     variance = c / (1 + k * c)
-    return Formula((w + variance * (B - k * w), variance), (w, c, B, k))
+    return LearnerFormula((w + variance * (B - k * w), variance), (w, c, B, k))
 
 
-def site_of_example() -> Formula:
+def site_of_example() -> LearnerFormula:
     """The B and k of the site that has the example's effect. They need `kept` with its digits."""
     mean, variance = after_example().outputs
     changes = mean / variance - w / c, 1 / variance - 1 / c
     outputs = tuple(sp.factor(change * variance / c) / kept for change in changes)
-    return Formula(outputs, (w, entry, F, K, kept))
+    return LearnerFormula(outputs, (w, entry, F, K, kept))
 
 
 def rate_of(name: sp.Expr) -> sp.Expr:

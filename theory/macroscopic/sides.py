@@ -71,7 +71,7 @@ dot = sp.Function("dot")
 _delta, _normal = sp.symbols("delta u", real=True)
 
 
-class Program(NamedTuple):
+class Computation(NamedTuple):
     """Assignments that are made in order, and then the values to return."""
 
     steps: Sequence[tuple[sp.Symbol, sp.Expr]]
@@ -83,12 +83,12 @@ def _conjugate(system: System, name: sp.Symbol) -> sp.Expr:
     return system.right(name if system.defines(name) else sp.Derivative(name, alpha))
 
 
-def example_side(system: System) -> Program:
+def example_side(system: System) -> Computation:
     """`drift`, k, g and ν, from the averages in `MEANS`."""
     force = system.right(nu) if system.defines(nu) else sp.S.Zero
     along, *others = (_conjugate(system, name) for name in (m, k, g))
     values = along.xreplace({Mean(K): sp.S.Zero}), *others, force
-    return Program([], tuple(value.xreplace(MEANS) for value in values))
+    return Computation([], tuple(value.xreplace(MEANS) for value in values))
 
 
 def in_drift(system: System) -> sp.Expr:
@@ -97,22 +97,22 @@ def in_drift(system: System) -> sp.Expr:
     return drift + sp.cancel(next(slopes) / next(slopes)) * k
 
 
-def signal(system: System) -> Program:
+def signal(system: System) -> Computation:
     """m from `drift` and k. Given R − R₀ for R, that is the `drift` at R₀."""
-    return Program([], (in_drift(system),))
+    return Computation([], (in_drift(system),))
 
 
-def weight_fields(system: System) -> Program:
+def weight_fields(system: System) -> Computation:
     """On each mode, the factors of w* and of z in t′, and x′."""
     field = system.right(t_prime).xreplace({m: in_drift(system)})
     outputs = field.diff(teacher_weight), field.diff(z), x_prime
-    return Program([(x_prime, system.right(x_prime))], outputs)
+    return Computation([(x_prime, system.right(x_prime))], outputs)
 
 
-def denoiser(system: System) -> Program:
+def denoiser(system: System) -> Computation:
     """A weight's w, c and free energy, from its t′, its x′ and the penalty's E_U, F_U, `ratio`."""
     rights = (system.right(name).xreplace({K_U: (1 - ratio) / x_prime}) for name in (w, c, f_w))
-    return Program([], tuple(map(sp.expand, rights)))
+    return Computation([], tuple(map(sp.expand, rights)))
 
 
 def _tidy(expr: sp.Expr) -> sp.Expr:
@@ -123,7 +123,7 @@ def _tidy(expr: sp.Expr) -> sp.Expr:
 
 
 class _WeightSide:
-    """Builds a `Program` from the rows with [·]. A penalty's `denoiser` has supplied w, c, f_w."""
+    """Builds a `Computation` from the rows with [·]. Any `denoiser` has supplied w, c and f_w."""
 
     def __init__(self, system: System) -> None:
         self.system, self.steps = system, list[tuple[sp.Symbol, sp.Expr]]()
@@ -190,7 +190,7 @@ def _linear(integrand: sp.Expr, weight: sp.Expr) -> sp.Expr:
     return sp.Add(*(constant * ModeMean(rest) for constant, rest in pairs))
 
 
-def weight_side(system: System) -> Program:
+def weight_side(system: System) -> Computation:
     """The change of R, the new D and x, and the change of a tied intercept."""
     side = _WeightSide(system)
     new_R, new_q, new_x = (system.right(name) for name in (R, q, x))
@@ -200,20 +200,20 @@ def weight_side(system: System) -> Program:
     distance = side.distance - step / T * teacher_weight
     new_D = side.about(new_q - new_R**2 / T, centre, distance)
     shift = side.averaged(system.right(b) - b) if system.defines(b) else sp.S.Zero
-    return Program(side.steps, (step, new_D, side.averaged(new_x), shift))
+    return Computation(side.steps, (step, new_D, side.averaged(new_x), shift))
 
 
-def square_norm(system: System) -> Program:
+def square_norm(system: System) -> Computation:
     """The norm² that a given multiplier leads to."""
     side = _WeightSide(system)
-    return Program(side.steps, side.averaged(system.right(norm**2)))
+    return Computation(side.steps, side.averaged(system.right(norm**2)))
 
 
-def at_solution(system: System) -> Program:
+def at_solution(system: System) -> Computation:
     """Γ, the free energy, and the mean of w²."""
     side, variance = _WeightSide(system), R**2 / T + D
     energy = side.averaged(system.substituted(system.right(f), norm**2).xreplace({q: variance}))
     if not system.defines(w):
-        return Program([], (side.averaged(system.right(Gamma)), _tidy(energy), variance))
+        return Computation([], (side.averaged(system.right(Gamma)), _tidy(energy), variance))
     outputs = side.averaged(system.right(Gamma)), energy, side.averaged(ModeMean(w**2))
-    return Program(side.steps, outputs)
+    return Computation(side.steps, outputs)

@@ -13,7 +13,7 @@ import sympy as sp
 from theory import spelling
 from theory.errors import InputError
 from theory.potential import branches
-from theory.potential.splitting import UndecidedError, cases, gap, split
+from theory.potential.splitting import UnknownOrderError, cases, gap, split
 from theory.precise import intervals
 from theory.precise.intervals import Piece, bounds, evaluator, far_limit, one_sided_limit
 from theory.precise.nodes import working_digits
@@ -125,7 +125,7 @@ class PiecewiseSmooth:
         """The pieces under each condition on the parameters; empty if only values can tell."""
         try:
             return cases(lambda: split(self.terms, {}))
-        except UndecidedError:
+        except UnknownOrderError:
             return []
 
     def numbers(self, values: tuple[Any, ...]) -> dict[sp.Symbol, sp.Expr]:

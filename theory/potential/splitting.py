@@ -29,7 +29,7 @@ MOST_CASES = 27
 _assumed: ContextVar[Mapping[sp.Expr, int] | None] = ContextVar("assumed", default=None)
 
 
-class UndecidedError(InputError):
+class UnknownOrderError(InputError):
     """The order of the breakpoints depends on the values of free parameters."""
 
     def __str__(self) -> str:
@@ -75,7 +75,7 @@ def sign(quantity: sp.Expr) -> int:
         return sign(attempt.base) ** abs(attempt.exp.p)
     if attempt in assumed:
         return assumed[attempt]
-    raise UndecidedError(attempt)
+    raise UnknownOrderError(attempt)
 
 
 def cases(compute: Callable[[], T]) -> list[tuple[sp.Basic, T]]:
@@ -90,7 +90,7 @@ def cases(compute: Callable[[], T]) -> list[tuple[sp.Basic, T]]:
         token = _assumed.set(assumed)
         try:
             found.append((condition, compute()))
-        except UndecidedError as error:
+        except UnknownOrderError as error:
             (quantity,) = error.args
             plain = quantity.is_polynomial() and not quantity.has(lam)
             if not plain or len(found) + len(pending) + 3 > MOST_CASES:
@@ -164,7 +164,7 @@ def zeros(expr: sp.Expr, piece: Piece) -> list[sp.Expr]:
         sides = (-1, 1) if sign(discriminant) >= 0 else ()
         return [sp.expand((side * sp.sqrt(discriminant) - b) / (2 * a)) for side in sides]
     if expr.free_symbols != {lam} or piece.probe.free_symbols:
-        raise UndecidedError(expr)
+        raise UnknownOrderError(expr)
     if expr.is_polynomial(lam) and sp.Poly(expr, lam).domain in (sp.ZZ, sp.QQ):
         return sp.real_roots(expr, lam)
     found = []

@@ -25,7 +25,7 @@ HUGE_X = 1e40  # At this x, g is V itself.
 ZERO_VALUE = 1e-15  # An infimum nearer to 0 than this is 0.
 
 
-class Solution(NamedTuple):
+class EnvelopeValues(NamedTuple):
     """E, ∂E/∂t, ∂²E/∂t², 1 − x ∂²E/∂t², and the position of the lowest point of g."""
 
     value: mp.mpf
@@ -176,7 +176,7 @@ def _moments(
             ]
 
 
-def _solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Solution:
+def _solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> EnvelopeValues:
     """The solution at the working precision, without guard digits."""
     depth = mp.mp.prec * mp.log(2) + 30
     found = _turning_points(pieces, t, x, depth / beta)
@@ -187,19 +187,19 @@ def _solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Solut
         raise unbounded(float(t), float(x))
     if beta == mp.inf:
         if lowest.on_edge and objective.gradient(saddle):
-            return Solution(lowest.height, (t - saddle) / x, 1 / x, mp.mpf(0), saddle)
+            return EnvelopeValues(lowest.height, (t - saddle) / x, 1 / x, mp.mpf(0), saddle)
         curvature = objective.curvature(saddle)
         ratio = 1 / (1 + x * curvature)
         curvature = curvature * ratio if ratio else 1 / x
-        return Solution(lowest.height, objective.slope(saddle), curvature, ratio, saddle)
+        return EnvelopeValues(lowest.height, objective.slope(saddle), curvature, ratio, saddle)
     panels = [row for each, points in found for row in _moments(each, points, lowest, beta, depth)]
     mass, first, second = map(mp.fsum, zip(*panels, strict=True))
     ratio = beta * (second / mass - (first / mass) ** 2) / x
     value = lowest.height - mp.log(mass * mp.sqrt(beta / (2 * mp.pi * x))) / beta
-    return Solution(value, (t - saddle - first / mass) / x, (1 - ratio) / x, ratio, saddle)
+    return EnvelopeValues(value, (t - saddle - first / mass) / x, (1 - ratio) / x, ratio, saddle)
 
 
-def solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Solution:
+def solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> EnvelopeValues:
     """E and its derivatives, to the working precision in units of 1/β, 1/√(βx) and 1/x."""
     with working_digits(20):
         lowest, _ = _lowest(_turning_points(pieces, t, x, mp.mpf(0)))
@@ -207,10 +207,10 @@ def solve(pieces: Sequence[Piece], t: mp.mpf, x: mp.mpf, beta: mp.mpf) -> Soluti
         lost = int(mp.log10(size * (1 if beta == mp.inf else 1 + beta)))
     with working_digits(mp.mp.dps + 2 * GUARD_DIGITS + min(lost, 60)):
         solution = _solve(pieces, t, x, beta)
-    return Solution(*(+entry for entry in solution))
+    return EnvelopeValues(*(+entry for entry in solution))
 
 
-def rough(pieces: Sequence[Piece], t: float, x: float, beta: float) -> Solution:
+def rough(pieces: Sequence[Piece], t: float, x: float, beta: float) -> EnvelopeValues:
     """`solve` to the few digits that a figure needs, in a fraction of the time."""
     size = (1 + abs(t)) ** 2 * (x + 1 / x) * (1 if beta == math.inf else 1 + beta)
     with working_digits(ROUGH_DIGITS + int(math.log10(size))):

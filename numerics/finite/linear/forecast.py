@@ -20,7 +20,7 @@ from numerics.core.runs import progress_bar
 from numerics.finite.linear import evolution, stable_rates
 from numerics.finite.linear.moment_map import MomentMap
 from numerics.finite.linear.stable_rates import BLOW_UP, UnstableRateError, max_rate, safe_rate
-from numerics.finite.linear.stepwise import Modes, Stepwise
+from numerics.finite.linear.stepwise import InEigenbasis, Stepwise
 from numerics.finite.optimiser import EXACT_FIT, Optimiser
 from numerics.finite.selections import Minibatch, Selection, Shuffled
 from numerics.model.training_set import TrainingSet
@@ -89,7 +89,7 @@ class Forecast:
         test: TrainingSet | None,
     ) -> None:
         self.data, self.selection, self.times, self.start = data, selection, times, start
-        self.modes = Modes(data, canonical := selection.canonical(data.size), start, test)
+        self.modes = InEigenbasis(data, canonical := selection.canonical(data.size), start, test)
         # Shuffled epochs have only an approximation, and borrow the stable rates of minibatches.
         self.is_approximate = isinstance(canonical, Shuffled)
         self.independent = (

@@ -22,7 +22,7 @@ from scipy.optimize import brentq
 from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
-from numerics.finite.linear.noise import Noise
+from numerics.finite.linear.noise import StepNoise
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Selection
 from numerics.model.training_set import TrainingSet
@@ -123,7 +123,7 @@ class MomentMap:
     """
 
     def __init__(self, data: TrainingSet, selection: Selection) -> None:
-        self.noise = Noise(data, selection)
+        self.noise = StepNoise(data, selection)
         self.spectrum, self.step = self.noise.spectrum, self.noise.step
         values = self.spectrum.values
         if not self.noise.is_white:

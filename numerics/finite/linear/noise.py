@@ -32,7 +32,7 @@ def _compiled(formula: sp.Expr) -> tuple[list[str], Any]:
     return list(map(str, symbols)), as_function(formula, symbols, arrays=True)
 
 
-class Step:
+class StepFormulas:
     """Evaluates formulas of `theory.finite_set` for one selection on a set of a given size.
 
     Attributes:
@@ -99,7 +99,7 @@ def rounded(values: Floats, dtype: Any) -> tuple[Floats, float]:
     return shares.astype(dtype), unit
 
 
-class Noise:
+class StepNoise:
     """S for one set and selection, along the columns of `basis`. The first are the modes of B.
 
     Attributes:
@@ -112,7 +112,7 @@ class Noise:
 
     def __init__(self, data: TrainingSet, selection: Selection, basis: Floats | None = None):
         self.data, self.per_weight = data, selection.per_weight
-        self.step, self.spectrum = Step(selection, data.size), data.derived(Spectrum.of)
+        self.step, self.spectrum = StepFormulas(selection, data.size), data.derived(Spectrum.of)
         self.basis = self.spectrum.right if basis is None else basis
         is_batch = selection.canonical(data.size) == BATCH
         self.is_white = is_batch or (self.per_weight and data.is_binary)
@@ -178,7 +178,7 @@ class Noise:
         return np.pad(moments, (0, missing)) if missing else moments
 
     def per_energy(self, mean: Floats, covariance: Floats) -> Floats:
-        """`Step.noise_shape` over the mean energy, for weights with this mean of z.
+        """`StepFormulas.noise_shape` over the mean energy, for weights with this mean of z.
 
         `covariance` is that of the weights along the basis. If it has one axis, the modes are taken
         as uncorrelated, and the result is a diagonal too.

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 
 from numerics.core.checks import Floats
 from numerics.finite.linear.moment_map import BELOW_POLE, MomentMap, arnoldi
-from numerics.finite.linear.noise import Step
+from numerics.finite.linear.noise import StepFormulas
 from numerics.finite.linear.spectrum import Spectrum
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Cyclic, Minibatch, Selection, Shuffled
@@ -50,7 +50,7 @@ def safe_rate(data: TrainingSet, selection: Selection, optimiser: Optimiser) -> 
     A step's noise has a trace of at most pick_variance·max|ξ|²/N times the energy. It cannot
     reproduce itself while no mode turns a unit of it into as much energy as 1 over that factor.
     """
-    step = Step(selection, data.size)
+    step = StepFormulas(selection, data.size)
     values = LANCZOS_SAFETY * data.derived(largest_eigenvalue) * TRIAL_MODES
     upper = BELOW_POLE * step.overshooting_rate(optimiser, values[-1])
     noise = data.derived(square_norms).max() * values

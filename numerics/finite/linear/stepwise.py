@@ -17,7 +17,7 @@ from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from numerics.core.runs import progress_bar
 from numerics.core.vectors import REORDER
-from numerics.finite.linear.noise import Noise, Step, rounded
+from numerics.finite.linear.noise import StepFormulas, StepNoise, rounded
 from numerics.finite.linear.spectrum import Spectrum
 from numerics.finite.optimiser import Optimiser
 from numerics.finite.selections import Selection, Shuffled, step_times
@@ -34,7 +34,7 @@ class Recursion(NamedTuple):
 
     The state has only the parts that the optimiser needs. The weight is the first, and results are
     those of part `reported`. The innovation's covariance is `strength[k]` times
-    `Step.noise_shape`, and `rates[k]` is the learning rate.
+    `StepFormulas.noise_shape`, and `rates[k]` is the learning rate.
     """
 
     free: Floats
@@ -45,7 +45,9 @@ class Recursion(NamedTuple):
     rates: Floats
 
 
-def _recursion(step: Step, selection: Selection, optimiser: Optimiser, count: int) -> Recursion:
+def _recursion(
+    step: StepFormulas, selection: Selection, optimiser: Optimiser, count: int
+) -> Recursion:
     """The first `count` steps of a run."""
     is_shuffled, is_averaged = isinstance(selection, Shuffled), optimiser.average_from is not None
     parts = np.flatnonzero(optimisers.Mode(True, optimiser.momentum, is_shuffled, is_averaged))
@@ -184,7 +186,7 @@ def _respond(steps: Recursion, first: int, roots: Floats, responses: Floats) -> 
     return later
 
 
-class Modes:
+class InEigenbasis:
     """A problem in the eigenbasis of B, with any further directions that a test set can see.
 
     Attributes:
@@ -200,7 +202,10 @@ class Modes:
         basis = spectrum.right
         if test is not None:
             basis = np.hstack([basis, self._free_directions(start)])
-        self.noise, free = Noise(data, selection, basis), (0, basis.shape[1] - len(spectrum.values))
+        self.noise, free = (
+            StepNoise(data, selection, basis),
+            (0, basis.shape[1] - len(spectrum.values)),
+        )
         self.roots = np.pad(np.sqrt(spectrum.values), free)
         self.target = np.pad(spectrum.target, free)
         self.minimum, self.start = spectrum.minimum, start @ basis
@@ -257,7 +262,7 @@ class Stepwise:
     reported energy. With a test set, a third holds the test error at the marks, and zeros between.
     """
 
-    def __init__(self, modes: Modes, optimiser: Optimiser, marks: Any) -> None:
+    def __init__(self, modes: InEigenbasis, optimiser: Optimiser, marks: Any) -> None:
         self.modes, self.marks = modes, marks
         self.steps = _recursion(modes.noise.step, modes.selection, optimiser, int(marks[-1]))
         self.shape = self.steps.kick.shape[1], len(modes.roots)

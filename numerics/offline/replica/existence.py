@@ -9,17 +9,20 @@ import sympy as sp
 from numerics.averages import Averager
 from numerics.codegen import bind
 from numerics.core.errors import StuckError
-from numerics.functions.programs import rests_at_zero
+from numerics.functions.programs import losses_at, rests_at_zero
 from numerics.model.model import Model
 from numerics.model.task import REGRESSION
-from numerics.offline.potential_values import allowed_intervals, levels_off
 from numerics.offline.separability import separable_below
+from theory import Potential
 from theory.errors import InputError, NoSolutionError
 
 STIFFNESSES = np.array([1e-6, 1e-4, 1e-2, 1])
 """The x at which a force is looked for, in units of the prior's."""
 WEAKEST_RIDGE = 1e-4
 """Stands for any weaker ridge in that unit."""
+FAR = np.array([[-1e10, 1e10], [-1e20, 1e20]])
+LEVEL = 0.01
+"""V has levelled off if it changes by less than this share between those stabilities."""
 
 
 class RestingError(StuckError, NoSolutionError):
@@ -30,7 +33,7 @@ def require_finite(model: Model, alpha: float) -> None:
     """Refuse a hard wall beyond capacity, and weights that nothing confines."""
     teacher, V = model.teacher, model.potential
     is_margin = teacher.task != REGRESSION and not V.is_of_field
-    if is_margin and allowed_intervals(V)[0][0] >= 0:
+    if is_margin and V.support[0] >= 0:
         most = separable_below(teacher, intercept=model.intercept)
         if alpha >= most:
             raise NoSolutionError(
@@ -80,9 +83,17 @@ def unconfined(model: Model, alpha: float) -> str | None:
             return f"this teacher's labels are separable{limit}"
         if right < 0 and (left == right or alpha <= most):
             return "the energy falls without bound"
-    if E.beta != sp.oo and levels_off(E.potential):
+    if E.beta != sp.oo and _levels_off(E.potential):
         return "V is bounded, so the Gibbs distribution cannot be normalised"
     return None
+
+
+def _levels_off(V: Potential) -> bool:
+    """Whether V stays bounded as λ → ±∞, so that only a ridge can confine the weights."""
+    if any(abs(slope) > 0 for slope in V.asymptotic_slopes):  # An oscillating one is NaN.
+        return False
+    far, farther = losses_at(V, FAR)
+    return bool(np.allclose(far, farther, rtol=LEVEL, atol=LEVEL * np.abs(far).max()))
 
 
 def require_force(model: Model) -> None:

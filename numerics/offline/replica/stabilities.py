@@ -21,9 +21,10 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity, Series
 from numerics.core.quadrature_rules import gauss_rule
 from numerics.core.results import Result, public
+from numerics.core.wording import in_words
+from numerics.functions.programs import losses_at
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.tables import Table, tabulate
-from numerics.offline.potential_values import STABILITY, breakpoints_of, values_of
 from theory import EffectivePotential
 from theory.errors import ConvergenceError
 
@@ -77,7 +78,7 @@ class Stabilities(Result):
         points, model = self._points_shown(), self._named("rule", "teacher", "alpha")
         shares = {f"share at {point:g}": share for point, share in self.atoms.items()}
         quantities = [
-            Quantity("stability", points, label=STABILITY),
+            Quantity("stability", points),
             Quantity("pdf", partial(self.pdf, points), label=DENSITY),
             Quantity("cdf", partial(self.cdf, points), label="share of examples up to λ"),
         ]
@@ -101,10 +102,11 @@ class Stabilities(Result):
         return np.linspace(low - margin, high + margin, POINTS_SHOWN)
 
     def _density_and_atoms(self, points: Floats) -> list[Series]:
+        axis = in_words("stability")
         atoms = [
-            Series(STABILITY, [at], DENSITY, [share], mass=True) for at, share in self.atoms.items()
+            Series(axis, [at], DENSITY, [share], mass=True) for at, share in self.atoms.items()
         ]
-        return [Series(STABILITY, points, DENSITY, self.pdf(points)), *atoms]
+        return [Series(axis, points, DENSITY, self.pdf(points)), *atoms]
 
     def pdf(self, stabilities: ArrayLike) -> Floats:
         """The density of the continuous part.
@@ -137,7 +139,7 @@ class Stabilities(Result):
         """The share of examples that sit exactly on each kink, jump or wall of V."""
         if self.rule.beta != sp.oo:
             return {}
-        points = breakpoints_of(self.rule.potential)
+        points = np.array(self.rule.potential.breakpoints, float)
         blur = self._blur(points)
         low, high = (self._field_before(points + side * blur) for side in (-1, 1))
         shares = self._table.integral_below(high) - self._table.integral_below(low)
@@ -205,7 +207,7 @@ class Stabilities(Result):
         shared = np.tile(np.append(nodes[::11], nodes[-1]), (len(points), 1))
         edges = np.hstack([peaks[:, None] - offsets, peaks[:, None] + offsets, shared])
         edges = np.sort(np.c_[edges, peaks].clip(nodes[0], nodes[-1]), axis=1)
-        losses = values_of(self.rule.potential, points)
+        losses = losses_at(self.rule.potential, points)
 
         def exponent(owners: Any, t: Floats) -> Floats:
             moved = (points[owners, None] - t) ** 2 / (2 * self.x)
@@ -234,7 +236,7 @@ class Stabilities(Result):
             tails = [
                 side * np.max(side * means + k * spreads) for side in (-1, 1) for k in (3, 9, 40)
             ]
-            kinks = breakpoints_of(self.rule.potential)
+            kinks = np.array(self.rule.potential.breakpoints, float)
             beside = kinks[:, None] + np.outer([-1, 1], [8, 40]).ravel() * spreads.min()
             edges = np.unique(np.concatenate([means[::21], tails, kinks, beside.ravel()]))
         table = tabulate(

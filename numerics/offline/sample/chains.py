@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 from numerics.codegen import evaluate_many
 from numerics.core.checks import Floats
 from numerics.core.runs import Advance, timed_spans
+from numerics.functions.programs import kernel_of, losses_at
 from numerics.model.laws import Normal, Part
-from numerics.offline.potential_values import allowed_intervals, kernel_of, values_of
 from numerics.offline.sample.hessian import gram_root
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.slice_sampler import Target, Walkers, walk
@@ -87,7 +87,7 @@ class Sampler:
         if self.model.norm and start is not None:
             weights *= self.model.norm / np.sqrt(np.mean(weights[: target.dim] ** 2))
         for cost, name in zip(objective.costs, ("V", "the penalty"), strict=False):
-            if start is None and any(allowed_intervals(V)[1:] for V in cost.potentials):
+            if start is None and any(map(_has_inner_wall, cost.potentials)):
                 raise UnsupportedError(
                     f"The walls of {name} split the weights into separate regions, between which a "
                     "chain cannot be relied on to move. Pass start= to sample around one of them."
@@ -162,7 +162,7 @@ class Sampler:
             np.allclose(self.losses(samples), self.losses(-samples))
             and np.allclose(quantiles, -quantiles[::-1])
             and np.allclose(self.target.scores, -self.target.scores[::-1])
-            and (U is None or np.allclose(values_of(U, weights), values_of(U, -weights)))
+            and (U is None or np.allclose(losses_at(U, weights), losses_at(U, -weights)))
         )
 
 
@@ -197,8 +197,14 @@ def _tails(law: Any, points: Floats) -> Floats:
     return np.array([Normal(-law.mean, law.deviation).sf(-twice), law.sf(twice)])
 
 
+def _has_inner_wall(V: Potential) -> bool:
+    """Whether V is infinite somewhere between two places where it is finite."""
+    low, high = V.support
+    return any(piece.is_wall and low < piece.upper < high for piece in V.pieces)
+
+
 def _width(U: Potential, beta: float, inside: float) -> float:
     """Roughly how far a weight ranges under exp(−βU) alone, from a point `inside` its walls."""
     points = inside + np.concatenate([-DISTANCES, DISTANCES])
-    energies = beta * values_of(U, points)
+    energies = beta * losses_at(U, points)
     return max(float(np.ptp(points[energies <= energies.min() + 1])) / 2, DISTANCES[0])

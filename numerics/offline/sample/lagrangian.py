@@ -36,7 +36,7 @@ OVERSHOOT = 0.8  # the slope at the end of a step, as a share of the fall at its
 SHORT_STEP = 0.01  # a step that is cut to this share has met much more curvature than it assumed
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """Weights, and what the smoothed terms give for each row there."""
 
     weights: Floats
@@ -48,7 +48,7 @@ class Point(NamedTuple):
     energy: float
 
 
-class Solution(NamedTuple):
+class Optimum(NamedTuple):
     """A minimum, with the forces and the value of each term there."""
 
     weights: Floats
@@ -102,7 +102,7 @@ class Lagrangian:
         # Several terms can have tied minima, among which an undamped step would be all rounding.
         self.least_damping = DAMPING**2 if len(terms) > 1 and not ridge.any() else 0.0
 
-    def resume(self, near: Solution, start: Floats) -> None:
+    def resume(self, near: Optimum, start: Floats) -> None:
         """Begin with the forces and the preconditioner of a similar problem."""
         self.multipliers[: self.sizes[0]] = near.forces[0]
         reach = float(np.abs(self.rows.stabilities(start)).max()) + self.offset
@@ -112,7 +112,7 @@ class Lagrangian:
         self.hessian.last, self.hessian.is_diagonal = near.inverse, near.inverse is None
 
     @np.errstate(all="ignore")  # A trial step may overflow, and is then cut.
-    def solve(self, weights: Floats) -> Solution:
+    def solve(self, weights: Floats) -> Optimum:
         """Alternate minimisation and f ← F."""
         reach, precision = 0.0, self.rows.precision
         last_gaps, fields = np.full(len(precision), np.inf), times(self.rows.matrix, weights)
@@ -153,7 +153,7 @@ class Lagrangian:
             f"uncertain by {gaps.max():.1g}. Standardise the features or use a larger ridge."
         )
 
-    def _foreseen(self, point: Point, last_x: Floats) -> Floats | float:
+    def _foreseen(self, point: Iterate, last_x: Floats) -> Floats | float:
         """The step to the next round's minimum, if every row keeps its kink or its piece.
 
         At the old weights, the new multipliers would throw many rows off their kinks.
@@ -164,7 +164,7 @@ class Lagrangian:
         step = self.hessian.solve(curvatures, pull, residual=1 / 10)
         return 0.0 if step is None else step
 
-    def _solution(self, point: Point, field_error: float) -> Solution:
+    def _solution(self, point: Iterate, field_error: float) -> Optimum:
         if not self.is_convex and self._is_saddle(point):
             raise NoSolutionError(
                 "Descent from this start ended on a saddle or a plateau of the energy, not in a "
@@ -172,7 +172,7 @@ class Lagrangian:
             )
         values = point.values - self.x * self.shares * point.forces**2 / 2  # CO eq. 16
         force_error, largest = field_error / self.x, np.abs(point.forces).max()
-        return Solution(
+        return Optimum(
             weights=point.weights,
             forces=[point.forces[own] for own in self.spans],
             values=[float(values[own].sum()) for own in self.spans],
@@ -184,7 +184,7 @@ class Lagrangian:
             field_error=field_error,
         )
 
-    def _is_saddle(self, point: Point) -> bool:
+    def _is_saddle(self, point: Iterate) -> bool:
         return not self.hessian.is_positive(point.curvatures)
 
     def _rounding(self, weights: Floats, *, tight: bool) -> Floats:
@@ -194,7 +194,7 @@ class Lagrangian:
         # No entry exceeds the length of its column.
         return ROUNDING * (self.rows.lengths @ np.abs(weights) + np.abs(self.rows.offsets))
 
-    def at(self, weights: Floats, fields: Floats) -> Point:
+    def at(self, weights: Floats, fields: Floats) -> Iterate:
         """The smoothed terms at these weights, whose products with the rows are `fields`."""
         x = self.x * self.shares
         t = fields + self.rows.offsets - x * self.multipliers
@@ -203,9 +203,9 @@ class Lagrangian:
         ]
         values, slopes, curvatures, ratios = np.hstack(parts) if parts[1:] else parts[0]
         energy = values.sum() + self.ridge * weights @ weights / 2
-        return Point(weights, fields, values, -slopes, curvatures, ratios, energy)
+        return Iterate(weights, fields, values, -slopes, curvatures, ratios, energy)
 
-    def _minimise(self, point: Point) -> tuple[Point, bool]:
+    def _minimise(self, point: Iterate) -> tuple[Iterate, bool]:
         """Newton's method, with extra curvature wherever the Hessian has too little.
 
         At most |gradient|²/2·ridge is left to gain. Once that is small beside what new multipliers
@@ -255,7 +255,7 @@ class Lagrangian:
             "have none. Standardise the features or use a larger ridge."
         )
 
-    def _is_stiff(self, point: Point, rounding: Floats) -> bool:
+    def _is_stiff(self, point: Iterate, rounding: Floats) -> bool:
         """Whether V itself overflows, or rounding hides the forces that balance a weak prior."""
         has_prior = self.ridge.any() or len(self.terms) > 1
         noise = np.abs(rounding * point.curvatures).max() if has_prior else 0.0
@@ -273,7 +273,7 @@ class Lagrangian:
         self.known = forces, pulls
         return pulls
 
-    def _is_least(self, point: Point, gradient: Floats, rounding: Floats, brought: float) -> bool:
+    def _is_least(self, point: Iterate, gradient: Floats, rounding: Floats, brought: float) -> bool:
         """Whether rounding accounts for the gradient, and for the gain of a Newton step.
 
         Unlike the entries of the gradient, that gain is the same in all coordinates. So it shows a
@@ -308,8 +308,8 @@ class Lagrangian:
         return is_least
 
     def _search(
-        self, point: Point, step: Floats, slope: float, rounding: Floats
-    ) -> tuple[Point, float]:
+        self, point: Iterate, step: Floats, slope: float, rounding: Floats
+    ) -> tuple[Iterate, float]:
         """Shorten the step until the energy falls. Where rounding hides that, its slope tells."""
         noise = ENERGY_ROUNDING * (np.abs(point.values).sum() + abs(point.energy))
         noise += rounding @ np.abs(point.forces)

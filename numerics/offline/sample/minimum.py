@@ -13,7 +13,6 @@ from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
 from numerics.model.model import Model, build_model
-from numerics.offline.potential_values import STABILITY
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.inference import Inference, inference
 from numerics.offline.sample.one_fit.left_out import LeftOut, left_out
@@ -90,7 +89,7 @@ class BatchMinimum(Result):
         shown += ["penalty", "support"] if self.penalty else []
         shown += [name for name in ("intercept", "norm") if getattr(self, name)]
         model = self._named("potential", "ridge", "task", "penalty", "norm")
-        label = SCORE if self.potential.is_of_field else STABILITY
+        label = SCORE if self.potential.is_of_field else ""
         model["intercept"] = bool(self.intercept)
         examples = ("example",)
         quantities = [

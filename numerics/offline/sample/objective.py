@@ -15,7 +15,7 @@ from numerics.core.checks import Floats
 from numerics.model.model import VANISHING, Model
 from numerics.model.task import RowMap, checked_examples
 from numerics.model.training_set import initial_weights
-from numerics.offline.sample.lagrangian import Lagrangian, Solution
+from numerics.offline.sample.lagrangian import Lagrangian, Optimum
 from numerics.offline.sample.rows import (
     OUTLIER,
     Flags,
@@ -145,7 +145,7 @@ class Objective:
 
     def solved(
         self, problem: Lagrangian, start: Floats, check: Callable[[Floats], None]
-    ) -> Solution:
+    ) -> Optimum:
         """Its solution. `check` is given the forces, even after a failure, and may refuse them."""
         try:
             found = problem.solve(start)

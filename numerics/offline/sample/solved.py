@@ -9,7 +9,7 @@ import sympy as sp
 from numerics.codegen import evaluate_many
 from numerics.core.checks import Floats
 from numerics.model.model import VANISHING
-from numerics.offline.sample.lagrangian import Lagrangian, Solution
+from numerics.offline.sample.lagrangian import Lagrangian, Optimum
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.rows import Rows, Span
 from numerics.offline.sample.sphere import on_sphere
@@ -53,7 +53,7 @@ class Solved:
     """An objective and its minimum."""
 
     objective: Objective
-    solution: Solution
+    solution: Optimum
 
     @property
     def stabilities(self) -> Floats:
@@ -93,7 +93,7 @@ class Solved:
         return float(Solved(whole, solve(rest, found.weights, near).solution).stabilities[row])
 
 
-def solve(objective: Objective, start: Floats | None, near: Solution | None = None) -> Solved:
+def solve(objective: Objective, start: Floats | None, near: Optimum | None = None) -> Solved:
     """Minimise an objective. The solution of a `near` one with the same rows saves work."""
     model, U = objective.model, objective.model.prior.penalty
     objective.require_intercept()
@@ -126,7 +126,7 @@ def solve(objective: Objective, start: Floats | None, near: Solution | None = No
     return Solved(objective, found)
 
 
-def _require_felt_prior(objective: Objective, found: Solution) -> None:
+def _require_felt_prior(objective: Objective, found: Optimum) -> None:
     """Refuse a ridge or a penalty that must choose among exact fits, but is lost in rounding."""
     if max(np.abs(forces).max() for forces in found.forces) >= found.force_error:
         return
@@ -141,7 +141,7 @@ def _require_felt_prior(objective: Objective, found: Solution) -> None:
         )
 
 
-def _minimum(objective: Objective, start: Floats, near: Solution | None = None) -> Solution:
+def _minimum(objective: Objective, start: Floats, near: Optimum | None = None) -> Optimum:
     """The minimum at a ridge that is a number, by the method of multipliers."""
     rows, penalty, has_ridge = objective.rows, objective.penalty, objective.ridges.any()
     if penalty is None and not has_ridge:

@@ -14,9 +14,9 @@ from numerics.offline.sample.lagrangian import (
     ENERGY_ROUNDING,
     MOST_NEWTON_STEPS,
     TOLERANCE,
+    Iterate,
     Lagrangian,
-    Point,
-    Solution,
+    Optimum,
 )
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.terms import Term
@@ -38,13 +38,13 @@ class OnSphere(Lagrangian):
         if objective.loss.plunges and not terms[0].has_corners:
             self.shares[self.spans[0]] = 0.0  # At an outlier, such a V has no effective potential.
 
-    def point(self, weights: Floats) -> Point:
+    def point(self, weights: Floats) -> Iterate:
         """The nearest point on the sphere."""
         stretch = self.radius / np.linalg.norm(weights[self.is_weight])
         weights = np.where(self.is_weight, stretch * weights, weights)
         return self.at(weights, self.rows.matrix @ weights)
 
-    def derivatives(self, point: Point) -> tuple[Floats, Floats, float]:
+    def derivatives(self, point: Iterate) -> tuple[Floats, Floats, float]:
         """The energy's gradient and Hessian under the ridge that holds the norm, and that ridge."""
         pulls = point.forces @ self.rows.matrix
         weights = np.where(self.is_weight, point.weights, 0.0)
@@ -54,7 +54,7 @@ class OnSphere(Lagrangian):
         hessian[self.is_weight, self.is_weight] += ridge
         return ridge * weights - pulls, hessian, ridge
 
-    def _minimise(self, point: Point) -> tuple[Point, bool]:
+    def _minimise(self, point: Iterate) -> tuple[Iterate, bool]:
         """Newton's method, with as much damping as makes the energy fall (Levenberg's rule)."""
         point, damping = self.point(point.weights), 0.0
         for _ in range(MOST_NEWTON_STEPS):
@@ -87,18 +87,18 @@ class OnSphere(Lagrangian):
             "Standardise the features, or give another start."
         )
 
-    def _is_saddle(self, point: Point) -> bool:
+    def _is_saddle(self, point: Iterate) -> bool:
         return self.is_saddle
 
 
-def on_sphere(objective: Objective, start: Floats | None) -> Solution:
+def on_sphere(objective: Objective, start: Floats | None) -> Optimum:
     """The minimum that descent reaches from `start`, or else the lowest from several starts."""
     if start is None and any(V.has_jump for V in objective.loss.potentials):
         raise UnsupportedError(
             "V jumps, so descent stops at once almost anywhere and no search finds its minimum. "
             "Use a continuous loss, or gibbs_sample at a large beta."
         )
-    found: list[Solution] = []
+    found: list[Optimum] = []
     for weights in _starts(objective) if start is None else [start]:
         problem = OnSphere(objective.costs, objective)
         try:
@@ -142,7 +142,7 @@ def _starts(objective: Objective) -> Iterator[Floats]:
             yield np.append(weights, origin.weights[dim:])
 
 
-def _is_global(objective: Objective, problem: OnSphere, found: Solution) -> bool:
+def _is_global(objective: Objective, problem: OnSphere, found: Optimum) -> bool:
     """Whether the energy is convex under the ridge that holds the norm, which proves it."""
     _, hessian, ridge = problem.derivatives(problem.point(found.weights))
     if all(V.is_quadratic for cost in objective.costs for V in cost.potentials):

@@ -12,7 +12,7 @@ from scipy.linalg import null_space
 
 from numerics.core.checks import Floats
 from numerics.offline.limits import far_form, hard_constraint
-from numerics.offline.sample.lagrangian import Lagrangian, Solution
+from numerics.offline.sample.lagrangian import Lagrangian, Optimum
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.rows import OUTLIER, ROUNDING, Rows
 from numerics.offline.sample.terms import Bounds, Cost, Term, corners, restricted
@@ -27,7 +27,7 @@ FREE = Potential(0)
 SQUARE = Potential(lam**2 / 2)
 
 
-def vanishing_ridge(objective: Objective, start: Floats) -> Solution:
+def vanishing_ridge(objective: Objective, start: Floats) -> Optimum:
     """The least ΣV, then the least ΣU, then the least norm. Forces and values are those of V."""
     loss, penalty = objective.loss, objective.penalty or objective.on_weights(FREE)
     goal, walls = loss.least(), penalty.walls()
@@ -66,13 +66,13 @@ def vanishing_ridge(objective: Objective, start: Floats) -> Solution:
     return on_corners(objective, found, penalty.effective.potential, missed)
 
 
-def least_norm(objective: Objective, found: Solution) -> Solution:
+def least_norm(objective: Objective, found: Optimum) -> Optimum:
     """Of the minima of a convex energy with a penalty, of which one is `found`, the shortest."""
     best, _ = _within(_ties(objective.costs, found), objective.on_weights(SQUARE), found)
     return found._replace(weights=snapped(objective.costs[-1], best))
 
 
-def central_intercept(loss: Cost, found: Solution) -> float:
+def central_intercept(loss: Cost, found: Optimum) -> float:
     """The middle of the interval of intercepts that are as good as the one found."""
     if not loss.has_linear_piece:
         return float(found.weights[-1])
@@ -82,8 +82,8 @@ def central_intercept(loss: Cost, found: Solution) -> float:
 
 
 def on_corners(
-    objective: Objective, found: Solution, U: Potential, missed: Floats | float = 0.0
-) -> Solution:
+    objective: Objective, found: Optimum, U: Potential, missed: Floats | float = 0.0
+) -> Optimum:
     """The solution, with each weight that the examples cannot tell from a corner of U put on it.
 
     No multiplier holds such a weight, as when the true weights are sparse and are found exactly.
@@ -113,7 +113,7 @@ def on_corners(
     return found._replace(weights=weights)
 
 
-def snapped(penalty: Cost, found: Solution) -> Floats:
+def snapped(penalty: Cost, found: Optimum) -> Floats:
     """The weights, with those on a corner within the error of their own row put exactly on it."""
     weights, U = found.weights.copy(), penalty.effective.potential
     own = weights[: len(penalty.scales)]
@@ -137,7 +137,7 @@ def _require_margin(loss: Cost, sides: Floats) -> None:
             )
 
 
-def _least_loss(objective: Objective, walls: Bounds, start: Floats, diverges: bool) -> Solution:
+def _least_loss(objective: Objective, walls: Bounds, start: Floats, diverges: bool) -> Optimum:
     """One minimum of ΣV within the walls of the penalty."""
     terms: list[Term] = [objective.loss, walls]
 
@@ -153,13 +153,13 @@ def _least_loss(objective: Objective, walls: Bounds, start: Floats, diverges: bo
     return objective.solved(problem, start, require_attained)
 
 
-def _ties(terms: Sequence[Term], found: Solution) -> list[Bounds]:
+def _ties(terms: Sequence[Term], found: Optimum) -> list[Bounds]:
     """The intervals that the rows of these terms keep in all minima."""
     pairs = zip(terms, found.forces, strict=False)
     return [term.ties(found.weights, forces, found.force_error) for term, forces in pairs]
 
 
-def _within(ties: list[Bounds], cost: Cost, found: Solution) -> tuple[Solution, list[Bounds]]:
+def _within(ties: list[Bounds], cost: Cost, found: Optimum) -> tuple[Optimum, list[Bounds]]:
     """The minimum of `cost` within the ties, which `found` keeps, and the ties that then remain."""
     rows = Rows.stacked(tie.rows for tie in ties)
     low, high = np.hstack([[tie.low, tie.high] for tie in ties])

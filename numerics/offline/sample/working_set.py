@@ -17,7 +17,7 @@ from numerics.backends.scalar import for_python, invoke
 from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
 from numerics.offline.sample.hessian import inverse_of
-from numerics.offline.sample.lagrangian import OVERSHOOT, SHORT_STEP, TOLERANCE, Solution
+from numerics.offline.sample.lagrangian import OVERSHOOT, SHORT_STEP, TOLERANCE, Optimum
 from numerics.offline.sample.objective import Objective, require_memory
 from numerics.offline.sample.rows import CLEAR_RANK, ROUNDING, Flags
 from numerics.offline.sample.terms import corners
@@ -88,7 +88,7 @@ class WorkingSet:
         self.stiffness = np.where(self.rows.lengths, self.rows.lengths**2, 1.0) + objective.ridges
 
     @np.errstate(all="ignore")  # An overflow only ends the descent.
-    def minimum(self, start: Floats, solve: Callable[[Objective, Floats], Solution]) -> Solution:
+    def minimum(self, start: Floats, solve: Callable[[Objective, Floats], Optimum]) -> Optimum:
         """`solve` minimises a part of the objective, from its weights."""
         weights = start.copy()
         slopes, found = self._descend(weights)
@@ -139,7 +139,7 @@ class WorkingSet:
         )
         return here, ~(here.is_held & (low.weights == high.weights) & (margin > 0))
 
-    def _descend(self, weights: Floats) -> tuple[Floats, Solution | None]:
+    def _descend(self, weights: Floats) -> tuple[Floats, Optimum | None]:
         """Take proximal Newton steps in place, in a growing set of weights.
 
         Return each example's slope, and the solution if the steps reach a clear one.
@@ -161,7 +161,7 @@ class WorkingSet:
             is_met = np.where(here.is_held, ~moves, abs(gradient + here.slopes) <= slack * lengths)
             if is_met.all() and (count or here.is_held.all()):  # Only a step shows if it is clear.
                 totals = [float(values.sum()), float(here.values.sum())]
-                found = Solution(weights, [-slopes], totals, curvatures, field_error=rounding)
+                found = Optimum(weights, [-slopes], totals, curvatures, field_error=rounding)
                 found = found._replace(hessian=hessian, force_error=rounding * bend)
                 return slopes, found if is_clear or here.is_held.all() else None
             if grows := (moves & waits).any():

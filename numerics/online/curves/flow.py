@@ -10,7 +10,7 @@ from scipy.integrate import LSODA
 from numerics.averages import Averager, Averages
 from numerics.averages.losses import require_square_mean
 from numerics.core.checks import Floats
-from numerics.core.ode import Method, Outcome, integrate
+from numerics.core.ode import Ending, Method, integrate
 from numerics.core.runs import progress_bar
 from numerics.model.task import REGRESSION
 from numerics.online.collapse import ViolationCount
@@ -180,15 +180,15 @@ def follow(flow: Flow, progress: bool) -> Path:
             watch=watch,
             bar=bar,
         )
-    if found.outcome is Outcome.SINGULAR:
+    if found.outcome is Ending.SINGULAR:
         raise flow.runaway(math.exp(found.time), math.log(flow.student(found.state).D))
-    if found.outcome is Outcome.TOO_MANY_STEPS:
+    if found.outcome is Ending.TOO_MANY_STEPS:
         raise ConvergenceError(
             f"The learning curve is too rough to follow beyond α = {math.exp(found.time):.4g}. "
             "Smooth the schedule or the potential, or use simulate."
         )
     students, reached = np.zeros((3, alphas.size)), ~np.isnan(found.states[:, 0])
-    if found.outcome is Outcome.STOPPED:
+    if found.outcome is Ending.STOPPED:
         students[0] = _resting_excess(flow, math.exp(found.time), flow.student(found.state))
     if reached.any():
         students[:, reached] = flow.student(found.states[reached].T)

@@ -14,14 +14,14 @@ from tqdm import tqdm
 from numerics.averages import Averager
 from numerics.core import checks
 from numerics.core.checks import Floats
-from numerics.core.ode import Method, Outcome, integrate
+from numerics.core.ode import Ending, Method, integrate
 from numerics.core.runs import progress_bar
 from numerics.online.curves.flow import LEAST_RELATIVE_TOLERANCE, Path
 from numerics.online.curves.full_equations import (
     ALIGNMENT,
     LOG_X,
     TOP,
-    Grid,
+    ChebyshevGrid,
     GridEquations,
     InitialCovariance,
     compile_system,
@@ -99,7 +99,7 @@ def _integrate(
     share = (bar.total - bar.n) / 2  # An attempt fills half of what is left.
     found = integrate(rates, first, start, logs, method, watch=breaks_down, bar=bar, share=share)
     path, end = found.states.T[:TOP], math.inf
-    if found.outcome is not Outcome.FINISHED:
+    if found.outcome is not Ending.FINISHED:
         path[:, logs > sound], end = np.nan, math.exp(sound)
     for index in np.flatnonzero(logs <= first):
         path[:, index] = flow.start(alphas[index])[:TOP]
@@ -118,7 +118,7 @@ def _refine(
     previous, confirmed = None, np.zeros(alphas.size, dtype=bool)
     for size, tolerance in ATTEMPTS:
         while True:
-            grid = Grid.of(size), initial - depth, top, peak
+            grid = ChebyshevGrid.of(size), initial - depth, top, peak
             flow = GridEquations(compile_system(system), average, prior, scenario.initial, *grid)
             attempt = _integrate(scenario, flow, tolerance, alphas, bar)
             if attempt.lowest > flow.floor + MARGIN / 4:

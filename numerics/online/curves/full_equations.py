@@ -35,7 +35,7 @@ OFF_THE_NODE = 1e-100
 """Keeps the barycentric formula finite at a point of the grid."""
 
 
-class Grid(NamedTuple):
+class ChebyshevGrid(NamedTuple):
     """Chebyshev points on [0, 1], their barycentric weights, and the differentiation matrix."""
 
     points: Floats
@@ -43,7 +43,7 @@ class Grid(NamedTuple):
     derivative: Floats
 
     @classmethod
-    def of(cls, size: int) -> "Grid":
+    def of(cls, size: int) -> "ChebyshevGrid":
         points = (1 - np.cos(np.linspace(0, np.pi, size))) / 2
         weights = np.where(np.arange(size) % 2, -1.0, 1.0)
         weights[[0, -1]] /= 2
@@ -169,7 +169,7 @@ class GridEquations:
     average: Averager
     prior: InitialCovariance
     initial: Student
-    grid: Grid
+    grid: ChebyshevGrid
     floor: float
     top: float
     peak: float

@@ -14,7 +14,7 @@ from numerics.core import checks
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
-from numerics.model.leverage import Step, inverse_root, leverages, step
+from numerics.model.leverage import LeftOutStep, inverse_root, leverages, step
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.left_out import require_regular
 from numerics.offline.sample.solved import LocalForm, Solved
@@ -146,7 +146,7 @@ def _require_spread(variances: Floats, names: np.ndarray) -> None:
 
 @np.errstate(all="ignore")  # Far nodes may overflow, and then have no weight.
 def _inflation(
-    objective: Objective, form: LocalForm, left: Step, dispersion: float
+    objective: Objective, form: LocalForm, left: LeftOutStep, dispersion: float
 ) -> tuple[float, float]:
     """μ, and the constant that the fitted scores over μ lack.
 

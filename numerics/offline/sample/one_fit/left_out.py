@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
-from numerics.model.leverage import Step, inverse_root, leverages, step
+from numerics.model.leverage import LeftOutStep, inverse_root, leverages, step
 from numerics.model.model import VANISHING
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.solved import LocalForm, Solved
@@ -104,12 +104,12 @@ def require_regular(objective: Objective) -> None:
         )
 
 
-def one_step(form: LocalForm, *, rough: bool = False) -> Step:
+def one_step(form: LocalForm, *, rough: bool = False) -> LeftOutStep:
     """Each row's Newton step. A `rough` one has about four digits."""
     is_free, on_kink = np.isfinite(form.weight_curvatures), np.isinf(form.curvatures)
     ridges, curvatures = form.weight_curvatures[is_free], form.curvatures
     if not is_free.any():
-        return Step(form.stabilities, np.zeros_like(curvatures), curvatures)
+        return LeftOutStep(form.stabilities, np.zeros_like(curvatures), curvatures)
     if on_kink.any():
         force = np.abs(form.forces).max()
         size = np.abs(form.stabilities).mean() + np.abs(form.values).mean() / (force or 1.0) or 1.0
