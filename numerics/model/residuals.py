@@ -172,7 +172,8 @@ class OutputGrid:
                 bounds = np.searchsorted(owners, np.arange(t.size + 1)).astype(float)
                 firsts, lasts = bounds[:-1], bounds[1:]
             sums, rule = np.empty((6, *z.shape)), (y, weights, excess * y - output)
-            for_python(_over_fields)(sums, t, t.size, firsts, lasts, *rule, used, used.size, powers)
+            table = used, used.size, powers
+            for_python(_over_fields)(sums, t, t.size, firsts, lasts, *rule, *table, with_squares)
             return sums
 
         # The z of `Law.joint` is minus the student's, which is a share of the blur.
@@ -232,6 +233,7 @@ def _over_fields(
     edges: Floats,
     count: int,
     powers: Floats,
+    with_squares: bool,
 ) -> float:
     """The sums of `Law.joint` at each t, over its pieces. `powers` has three lines for a panel."""
     panel = 0
@@ -249,9 +251,10 @@ def _over_fields(
             local = 2 * (needed - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
             value = weights[i] * polynomial(own, local)
             first = weights[i] * polynomial(own[ORDER:], local)
-            one, of_y, of_yy = one + value, of_y + value * y[i], of_yy + value * y[i] * y[i]
-            of_z, of_yz = of_z + first, of_yz + first * y[i]
-            of_zz += weights[i] * polynomial(own[2 * ORDER :], local)
+            one, of_y, of_z = one + value, of_y + value * y[i], of_z + first
+            if with_squares:
+                of_yy, of_yz = of_yy + value * y[i] * y[i], of_yz + first * y[i]
+                of_zz += weights[i] * polynomial(own[2 * ORDER :], local)
         found = max(one, 0.0), of_z, of_zz, of_y, of_yz, of_yy
         for line in range(6):
             sums[line * size + index] = found[line]

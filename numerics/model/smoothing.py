@@ -185,12 +185,13 @@ class Normals(Law):
 def polynomial(powers: Floats, point: float) -> float:
     """A panel's value at a point of its own coordinate. Four short sums are quicker than one."""
     square = point * point
-    first = second = third = fourth = 0.0
-    for n in (12, 8, 4, 0):
-        first = first * square * square + powers[n]
-        second = second * square * square + powers[n + 1]
-        third = third * square * square + powers[n + 2]
-        fourth = fourth * square * square + powers[n + 3]
+    quartic = square * square
+    first, second, third, fourth = powers[12], powers[13], powers[14], powers[15]
+    for n in (8, 4, 0):
+        first = first * quartic + powers[n]
+        second = second * quartic + powers[n + 1]
+        third = third * quartic + powers[n + 2]
+        fourth = fourth * quartic + powers[n + 3]
     return first + point * second + square * (third + point * fourth)
 
 

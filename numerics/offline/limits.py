@@ -1,6 +1,7 @@
 """What a potential and a penalty become in the limit ridge = "0+"."""
 
 import math
+from functools import lru_cache
 
 import sympy as sp
 from scipy.optimize import brentq
@@ -17,6 +18,7 @@ FARTHEST = 1e12  # stands for an infinite edge in the search for a root
 GROWTH_DIGITS = 6  # of a power or a coefficient that is read off far from the origin
 
 
+@lru_cache
 def hard_constraint(V: Potential) -> Potential | float:
     """The constraint on λ that a convex V becomes as the ridge falls to 0, if it can be met.
 

@@ -49,19 +49,20 @@ def solve(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
     if alphas[0] == 0:
         found[0.0], alphas = [solver.untrained()], alphas[1:]
         advance(1)
-    return found | (_unique if solver.model.is_convex else _all)(solver, alphas, advance)
+    if not solver.model.is_convex:
+        return found | _all(solver, alphas, advance)
+    return found | dict(zip(alphas, unique(solver, alphas, advance), strict=True))
 
 
-def _unique(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:
-    """The one solution at each α. The earlier roots only speed up the search for it."""
-    found, trail = {}, dict[float, Outcome]()
+def unique(solver: Solver, alphas: list[float], advance: Advance) -> Iterator[list[Solution]]:
+    """A convex model's solution at each α in turn. The earlier roots only speed up the search."""
+    trail: dict[float, Outcome] = {}
     for alpha in alphas:
-        found[alpha] = on_boundary(solver, alpha)
-        if not found[alpha]:
+        if not (found := on_boundary(solver, alpha)):
             trail[alpha] = solver.root(alpha, extrapolated(trail, alpha) if trail else None)
-            found[alpha] = [solver.solution_at(alpha, trail[alpha])]
+            found = [solver.solution_at(alpha, trail[alpha])]
         advance(1)
-    return found
+        yield found
 
 
 def _all(solver: Solver, alphas: list[float], advance: Advance) -> Solutions:

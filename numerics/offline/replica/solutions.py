@@ -19,7 +19,7 @@ from numerics.offline.limits import far_form, hard_constraint, least_interval
 from numerics.offline.replica.boundary import on_boundary
 from numerics.offline.replica.existence import require_finite, require_force, unconfined
 from numerics.offline.replica.fixed_point import Solution
-from numerics.offline.replica.search import Advance, Solutions, solve
+from numerics.offline.replica.search import Advance, Solutions, solve, unique
 from numerics.offline.replica.solver import BeyondCapacityError, Solver
 from numerics.offline.separability import separable_below
 from theory import Potential
@@ -55,10 +55,11 @@ def _limits(model: Model, alphas: list[float], advance: Advance) -> Solutions:
             capacity = 0.0  # A box keeps them finite, so V is never least.
         else:
             penalty = far_form(penalty)
-    constrained = _constrained(model, constraint, penalty)
-    for alpha in (alpha for alpha in alphas if alpha < capacity):
+    below = [alpha for alpha in alphas if alpha < capacity]
+    constrained = unique(_constrained(model, constraint, penalty), below, advance)
+    for alpha in below:
         try:
-            (solution,) = solve(constrained, [alpha], advance)[alpha]
+            (solution,) = next(constrained)
         except BeyondCapacityError as error:
             if not walls and unconfined(free, alpha):  # The constraints can be met.
                 raise ConvergenceError(
