@@ -11,7 +11,7 @@ from theory.errors import UnsupportedError
 from theory.symbols import h, label, lam
 
 
-def of_residual(rule: EffectivePotential) -> EffectivePotential:
+def as_residual_loss(rule: EffectivePotential) -> EffectivePotential:
     """The same in λ if the loss depends on h − label alone, so that it can be scaled."""
     V = rule.potential
     shifted = V.expr.xreplace({h: lam + label})

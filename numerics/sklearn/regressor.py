@@ -21,7 +21,7 @@ from numerics.sklearn.base import (
     passes_checkpoint,
 )
 from numerics.sklearn.frame import Likelihood
-from numerics.sklearn.losses import best_label, of_residual
+from numerics.sklearn.losses import as_residual_loss, best_label
 from numerics.sklearn.order import Lag, Median, sorted_stream
 from numerics.sklearn.residuals import (
     WILD,
@@ -201,7 +201,7 @@ class PotentialRegressor(PotentialEstimator, RegressorMixin, BaseEstimator):
 
     def _begin(self) -> None:
         self._start(SQUARE)
-        self.rule_ = of_residual(settle(self.rule_, {}))
+        self.rule_ = as_residual_loss(settle(self.rule_, {}))
         V = self.rule_.potential
         self._early = ()
         self._parabola = is_parabola(V)
