@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from numerics import ConvergenceError, InputError, NoSolutionError, Teacher, equilibrium, generate
 from numerics.averages import Averager
 from numerics.offline import BrokenSymmetryError, SeveralSolutionsError, capacity
 from tests.offline import iteration
 from theory import Potential, catalog
-from theory.symbols import beta, kappa, lam
+from theory.symbols import beta, kappa, lam, y
 
 WALL = catalog.hard_wall().effective(beta=1)
 HINGE = catalog.hinge().effective(beta=sp.oo)
@@ -190,6 +191,18 @@ BAND = Potential(sp.Piecewise((0, (lam > 0.5) & (lam < 2)), (sp.oo, True)))
 def test_says_where_there_is_no_finite_solution(E, alpha, teacher, ridge, message):
     with pytest.raises(NoSolutionError, match=message):
         equilibrium(E, alpha, teacher=teacher, ridge=ridge, allow_unstable=True)
+
+
+def test_a_flat_range_rests_only_if_it_holds_every_real_label():
+    V = Potential(sp.Max(0, abs(lam) - 1) ** 2 / 2)
+    with pytest.raises(NoSolutionError, match="no force at any label"):
+        equilibrium(V, 2, teacher=Teacher(output=sp.tanh(y) / 2))
+    # Only a narrow band of fields has the label 3. To first order in α, R is αF⟨y⟩ over that band,
+    # with the force F = (3 − 1)/(1 + x) at x = 1.
+    low, high, alpha = 0.51, 0.53, 1e-4
+    band = Teacher(output=sp.Piecewise((3, (y > low) & (y < high)), (0, True)))
+    expected = alpha * (stats.norm.pdf(low) - stats.norm.pdf(high))
+    assert equilibrium(V, alpha, teacher=band).R[0] == pytest.approx(expected, rel=1e-3)
 
 
 def test_says_where_symmetry_breaks():

@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from numerics.averages import Averager
-from numerics.codegen import bind
+from numerics.codegen import bind, evaluate_many
 from numerics.core.errors import StuckError
 from numerics.functions.programs import losses_at, rests_at_zero
 from numerics.model.model import Model
@@ -96,6 +96,14 @@ def _levels_off(V: Potential) -> bool:
     return bool(np.allclose(far, farther, rtol=LEVEL, atol=LEVEL * np.abs(far).max()))
 
 
+def _pulls_some_label(model: Model, x: float) -> bool:
+    """Whether any real label exerts a force on w = 0. The typical ones mostly settle it."""
+    residuals = -model.teacher.channel.typical_labels()
+    if evaluate_many(bind(model.loss), residuals, np.array([x]))[1].any():
+        return True
+    return bool(Averager.of(model.loss, model.teacher)(0.0, 0.0, x).FF)
+
+
 def require_force(model: Model) -> None:
     """Refuse an E that exerts no force on w = 0, where R = q = 0 then solves the equations."""
     E, teacher = model.loss, model.teacher
@@ -104,7 +112,7 @@ def require_force(model: Model) -> None:
     scale = float(teacher.modes.spectrum.mean())
     stiffnesses = STIFFNESSES / max(float(model.prior.ridge) / scale, WEAKEST_RIDGE)
     if teacher.task == REGRESSION:
-        if E.potential.is_convex and not Averager.of(E, teacher)(0.0, 0.0, stiffnesses[-1]).FF:
+        if E.potential.is_convex and not _pulls_some_label(model, stiffnesses[-1]):
             raise RestingError(
                 f"{E!r} exerts no force at any label of this teacher, so the mean weights rest at "
                 "zero. Narrow the range in which V is flat."
