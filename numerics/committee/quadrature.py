@@ -282,9 +282,8 @@ def mean_product(
     root, before = np.vstack([root_of(covariance), np.zeros(len(covariance))]), np.inf
     with suppress(FloatingPointError):
         for fineness in FINENESS[first:]:
-            nodes = Cubature.at(
-                np.eye(len(root))[:, -1:], np.ones(1)
-            )  # The last row is the product.
+            # The last row is the product.
+            nodes = Cubature.at(np.eye(len(root))[:, -1:], np.ones(1))
             for j, expr in enumerate(factors):
                 nodes = nodes.spread(root[:, j], j, kinks, fineness)
                 nodes.values[-1] *= values_of(expr, nodes.values[j])
