@@ -235,7 +235,10 @@ def _over_fields(
     powers: Floats,
     with_squares: bool,
 ) -> float:
-    """The sums of `Law.joint` at each t, over its pieces. `powers` has three lines for a panel."""
+    """The sums of `Law.joint` at each t, over its pieces. `powers` has three lines for a panel.
+
+    The sums of second order stay zero unless `with_squares` asks for them.
+    """
     panel = 0
     for index in range(size):
         one = of_z = of_zz = of_y = of_yz = of_yy = 0.0

@@ -202,10 +202,8 @@ class InEigenbasis:
         basis = spectrum.right
         if test is not None:
             basis = np.hstack([basis, self._free_directions(start)])
-        self.noise, free = (
-            StepNoise(data, selection, basis),
-            (0, basis.shape[1] - len(spectrum.values)),
-        )
+        self.noise = StepNoise(data, selection, basis)
+        free = 0, basis.shape[1] - len(spectrum.values)
         self.roots = np.pad(np.sqrt(spectrum.values), free)
         self.target = np.pad(spectrum.target, free)
         self.minimum, self.start = spectrum.minimum, start @ basis

@@ -12,6 +12,7 @@ from numerics.codegen import settle
 from numerics.core.checks import Floats
 from numerics.core.declaration import Declaration, Quantity
 from numerics.core.results import Result, public
+from numerics.core.wording import in_words
 from numerics.model.model import Model, build_model
 from numerics.offline.sample.objective import Objective
 from numerics.offline.sample.one_fit.inference import Inference, inference
@@ -89,7 +90,7 @@ class BatchMinimum(Result):
         shown += ["penalty", "support"] if self.penalty else []
         shown += [name for name in ("intercept", "norm") if getattr(self, name)]
         model = self._named("potential", "ridge", "task", "penalty", "norm")
-        label = SCORE if self.potential.is_of_field else ""
+        label = SCORE if self.potential.is_of_field else in_words("stability")
         model["intercept"] = bool(self.intercept)
         examples = ("example",)
         quantities = [
