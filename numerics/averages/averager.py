@@ -165,8 +165,8 @@ class Averager:
         parts, rows, sizes = [], 0, NO_SIZES
         for part in self._examples(excess, D, intercept, self._is_in_h):
             if not isinstance(part, Branches):
-                outer = integrals.over_continuum(part, make)
-                part = outer.branches(*outer.rule(outer.run(self.tolerance))).branches
+                outer = integrals.over_continuum(part, make, self.tolerance)
+                part = outer.branches(*outer.rule(outer.run())).branches
             found = kernel_rule(self._loss(part, x, self._is_in_h), part, self.tolerance, sizes)
             labels = (
                 np.broadcast_to(part.labels, part.size)[found.branch] if self._is_in_h else None

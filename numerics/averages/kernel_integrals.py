@@ -1,6 +1,6 @@
 """The averages of an effective potential over branches of examples.
 
-Solvers ask for these thousands of times, so the loops over a round's nodes are compiled.
+Solvers ask for these thousands of times, so each round of the quadrature is one compiled call.
 """
 
 import math
@@ -9,27 +9,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numerics.averages.integrals import MASS, TOLERANCE, OverBranches
+from numerics.averages.integrals import (
+    MASS,
+    SCALE,
+    SHIFT,
+    TOLERANCE,
+    OverBranches,
+    allow_for_rounding,
+)
 from numerics.averages.panels import (
     ABSOLUTE,
+    DONE,
     ERROR,
+    HEAD,
     HIGH,
+    KNOWN,
     LOW,
+    NEW,
     NUDGE,
+    PROBED,
+    ROUGH,
     ROUNDING,
     ROW,
     SIZE,
+    STATE,
+    STEPPED,
     SUM,
-    TAIL,
+    TINY,
     WEIGHTS,
-    Measured,
+    Goal,
+    Panels,
+    add_up,
     apply_rule,
+    judge,
+    narrow,
+    node,
     nodes_of,
+    section,
 )
 from numerics.backends.scalar import for_python, invoke, scratch
 from numerics.codegen import Kernel, evaluate_many, raise_failure
 from numerics.core.checks import Floats
-from numerics.model.branches import Branches, side_by_side
+from numerics.model.branches import (
+    NOT_COMPILED,
+    Branches,
+    CompiledLaw,
+    side_by_side,
+    write_moments,
+)
 from numerics.model.smoothing import per_panel
 from theory.errors import ConvergenceError
 
@@ -89,91 +116,96 @@ class Loss(NamedTuple):
 INTEGRALS = SIGNED + 1
 NO_SIZES = np.zeros(INTEGRALS)
 """The `elsewhere` of branches that have no others beside them."""
+X, LABEL, SIGN = range(SCALE + 1, SCALE + 4)
+"""The further settings of each branch."""
+AT_E, AT_SLOPE, AT_K, AT_RATIO, AT_MOMENTS = (HEAD + KNOWN * INTEGRALS + i * SIZE for i in range(5))
+"""Where a panel keeps the kernel's values at its nodes, and then the moments."""
 TERMS = INTEGRALS * SIZE
-SHIFT, SCALE, X, LABEL, SIGN, BLUR, SETTINGS = range(7)
-"""What the compiled loops know of each branch, and the number of those."""
 
 
-def _measure_kernel(
-    integrals: Floats,
-    nodes: Floats,
-    panels: Floats,
-    count: int,
-    z: Floats,
-    moments: Floats,
-    settings: Floats,
-    address: int,
-    data: Floats,
-    orders: int,
-    elsewhere: Floats,
-) -> float:
-    """Fill `integrals`, and the first five lines of `nodes` with the kernel and the density."""
-    size = count * SIZE
-    terms = scratch(TERMS)
-    for panel in range(count):
-        branch = settings[SETTINGS * panels[panel] :]
-        for node in range(SIZE):
-            i = panel * SIZE + node
-            _at_node(terms[node:], nodes[i:], moments[i:], size, z[i], branch, address, data)
-        for line in range(INTEGRALS):
-            found = integrals[line * count + panel :]
-            apply_rule(found, INTEGRALS * count, terms[line * SIZE :], panels[panel:], count, False)
-        errors = integrals[(ERROR * INTEGRALS + OF_SLOPE) * count + panel :]
-        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
-        for order in range(orders):
-            missed = _missed(nodes[order * size + panel * SIZE :], size, order, branch, low, high)
-            missed -= KERNEL_ERROR * elsewhere[OF_E + order]
-            if missed > 0:
-                errors[order * count] += _largest(terms) * missed / abs(branch[SCALE])
-    return 0.0
+class _Task(NamedTuple):
+    """What the compiled code knows of a `Loss` on `rows` branches.
+
+    Attributes:
+        root, length: The largest √x, and the largest scale of t.
+        moments: How many of those are kept.
+    """
+
+    address: int
+    data: Floats
+    root: float
+    blur: float
+    has_curvature: bool
+    has_energy: bool
+    settings: Floats
+    rows: int
+    length: float
+    rounding: float
+    moments: int
 
 
-def _at_node(
-    terms: Floats,
-    node: Floats,
-    moments: Floats,
-    size: int,
-    z: float,
-    branch: Floats,
-    address: int,
-    data: Floats,
-) -> None:
-    """Evaluate the kernel at one z, and form every integrand."""
-    values = scratch(4)
+def _setting(task: _Task, panel: Floats, which: int) -> float:
+    return task.settings[which * task.rows + panel[ROW]]
+
+
+def _evaluate(task: _Task, panel: Floats, z: float, values: Floats) -> float:
+    """Write the kernel's values at one z of a panel, and return its t."""
     values[2] = values[3] = 0.0  # A kernel of descent leaves these alone.
-    t = branch[SHIFT] + branch[SCALE] * z
-    invoke(address, t, branch[X], data, values, branch[LABEL])
-    terms[MASS * SIZE] = node[4 * size] = density = moments[0]
-    for line in range(4):
-        node[line * size] = values[line]
-        terms[(OF_E + line) * SIZE] = density * values[line]
-    slope, k = values[1], values[2]
-    terms[OF_FF * SIZE], terms[OF_KK * SIZE] = density * slope * slope, density * k * k
-    terms[ALONG * SIZE], terms[TILT * SIZE] = moments[size] * slope, moments[2 * size] * slope
-    terms[OF_T * SIZE], terms[SIGNED * SIZE] = density * slope * t, density * slope * branch[SIGN]
-    terms[JUMP * SIZE] = 0.0
+    t = _setting(task, panel, SHIFT) + _setting(task, panel, SCALE) * z
+    x, label = _setting(task, panel, X), _setting(task, panel, LABEL)
+    invoke(task.address, t, x, task.data, values, label)
+    return t
 
 
-def _missed(
-    values: Floats, size: int, order: int, branch: Floats, low: float, high: float
-) -> float:
+def _measure(task: _Task, panel: Floats, elsewhere: Floats) -> None:
+    """Fill a panel that has its moments."""
+    terms, values, sign = scratch(TERMS), scratch(4), _setting(task, panel, SIGN)
+    for i in range(SIZE):
+        t, term = _evaluate(task, panel, node(panel, i), values), terms[i:]
+        density, along, tilt = (
+            panel[AT_MOMENTS + i],
+            panel[AT_MOMENTS + SIZE + i],
+            panel[AT_MOMENTS + 2 * SIZE + i],
+        )
+        for line in range(4):
+            panel[AT_E + line * SIZE + i] = values[line]
+            term[(OF_E + line) * SIZE] = density * values[line]
+        slope, k = values[1], values[2]
+        term[MASS * SIZE], term[JUMP * SIZE] = density, 0.0
+        term[OF_FF * SIZE], term[OF_KK * SIZE] = density * slope * slope, density * k * k
+        term[ALONG * SIZE], term[TILT * SIZE] = along * slope, tilt * slope
+        term[OF_T * SIZE], term[SIGNED * SIZE] = density * slope * t, density * slope * sign
+    for line in range(INTEGRALS):
+        apply_rule(panel, line, INTEGRALS, terms[line * SIZE :], False)
+    errors = panel[HEAD + ERROR * INTEGRALS :]
+    for order in range(1 + task.has_curvature):
+        missed = _missed(task, panel, order) - KERNEL_ERROR * elsewhere[OF_E + order]
+        if missed > 0:
+            errors[OF_SLOPE + order] += _largest(terms) * missed / abs(_setting(task, panel, SCALE))
+
+
+def _missed(task: _Task, panel: Floats, order: int) -> float:
     """The change of E or F across a panel that neither its rate nor rounding explains."""
-    scale, x = branch[SCALE], branch[X]
-    missed = abs(_unexplained(values, values[size:], scale * (high - low) / 2))
+    values, scale, x = (
+        panel[AT_E + order * SIZE :],
+        _setting(task, panel, SCALE),
+        _setting(task, panel, X),
+    )
+    missed = abs(_unexplained(values, scale * (panel[HIGH] - panel[LOW]) / 2))
     # At finite β, E and F also have errors on their thermal scales 1/β and 1/√(βx).
-    thermal = branch[BLUR] / x if order else branch[BLUR] * branch[BLUR] / x
+    thermal = task.blur / x if order else task.blur * task.blur / x
     missed -= KERNEL_ERROR * (abs(values[0]) + abs(values[SIZE - 1]) + thermal)
     if missed > 0:
-        reach = abs(branch[SHIFT]) + abs(scale) * max(-low, high) + 100 * math.sqrt(x)
-        missed -= ROUNDING * reach * _largest(values[size:])
+        reach = abs(_setting(task, panel, SHIFT)) + abs(scale) * max(-panel[LOW], panel[HIGH])
+        missed -= ROUNDING * (reach + 100 * math.sqrt(x)) * _largest(values[SIZE:])
     return missed
 
 
-def _unexplained(values: Floats, rates: Floats, half: float) -> float:
-    """The rise of some values across a panel, less the integral of their rate."""
+def _unexplained(values: Floats, half: float) -> float:
+    """The rise of some values across a panel, less the integral of the rates after them."""
     area = 0.0
     for i in range(SIZE):
-        area += WEIGHTS[i] * rates[i]
+        area += WEIGHTS[i] * values[SIZE + i]
     return values[SIZE - 1] - values[0] - half * area
 
 
@@ -184,121 +216,160 @@ def _largest(values: Floats) -> float:
     return found
 
 
-def _find_jumps(
-    sums: Floats, nodes: Floats, panels: Floats, count: int, settings: Floats, square: float
-) -> float:
+def _raise_to_floors(task: _Task, sizes: Floats, tolerance: float, is_inner: bool) -> None:
+    """`OverBranches.floors`, in place. It also runs as plain Python."""
+    mass, f = sizes[MASS], sizes[OF_SLOPE]
+    least_f = LOW_FLOOR * sizes[OF_K] * task.root
+    least_k = FLOOR * f / max(task.length, task.root)
+    if task.blur:  # K = (1 − ratio)/x is rounded on the scale 1/x, and F on 1/√(βx).
+        share = ROUNDING / task.root**2 / tolerance
+        least_k += share * mass
+        noisy = 1 + share * task.blur / max(sizes[OF_FF] / f, 1.0)  # It matters below x = 10⁻¹².
+        for line in (OF_E, OF_SLOPE, OF_FF, ALONG, TILT):
+            sizes[line] *= noisy
+        f *= noisy
+    least_along = least_f + f * task.rounding / tolerance
+    sizes[OF_E] += FLOOR * f * task.root if task.has_energy else math.inf
+    sizes[OF_SLOPE] += least_f
+    sizes[OF_FF] += least_f * least_f / mass
+    sizes[ALONG] += least_along + LOW_FLOOR * f
+    sizes[TILT] += least_along + FLOOR * f
+    # At a label where F starts to jump, K is singular and K² has no mean.
+    sizes[OF_K] = (SLACK if is_inner else 1) * sizes[OF_K] + least_k
+    sizes[OF_KK] = math.inf if is_inner else SLACK * (sizes[OF_KK] + least_k * least_k / mass)
+    # These follow from the others, and need no goal of their own.
+    sizes[RATIO] = sizes[OF_T] = sizes[JUMP] = sizes[SIGNED] = math.inf
+
+
+def _find_jumps(task: _Task, found: Panels, square: float) -> None:
     """The rise of ∂E/∂t that K does not explain, between panels and on very short ones.
 
-    `square` is the part of ⟨F²⟩ on other branches.
+    `square` is ⟨F²⟩, with its part on other branches.
     """
-    size = count * SIZE
-    for panel in range(count):
-        square += sums[OF_FF * count + panel]
-    for panel in range(count):
-        branch = settings[SETTINGS * panels[panel] :]
-        slopes = nodes[size + panel * SIZE :]
-        curvatures = slopes[size:]
-        low, high = panels[LOW * count + panel], panels[HIGH * count + panel]
-        scale, rise = branch[SCALE], 0.0
-        extent = abs(branch[SHIFT]) + abs(scale * low) + math.sqrt(branch[X])
+    totals = found.totals
+    for index in range(found.size):
+        panel, after = found.table[index * found.width :], found.table[(index + 1) * found.width :]
+        scale, x, rise = _setting(task, panel, SCALE), _setting(task, panel, X), 0.0
+        low, high, last = panel[LOW], panel[HIGH], panel[SIZE - 1 :]
+        extent = abs(_setting(task, panel, SHIFT)) + abs(scale * low) + math.sqrt(x)
         if abs(scale) * (high - low) < LEAST_JUMP * extent:
-            rise = _unexplained(slopes, curvatures, scale * (high - low) / 2)
-        if panel + 1 < count and panels[ROW + panel + 1] == panels[ROW + panel]:
+            rise = _unexplained(panel[AT_SLOPE:], scale * (high - low) / 2)
+        if index + 1 < found.size and after[ROW] == panel[ROW]:
             # The last node and the next panel's first lie a little apart, so K explains some step.
-            gap = abs(scale) * NUDGE * (panels[HIGH * count + panel + 1] - low)
-            steepest = abs(curvatures[SIZE]) + abs(curvatures[SIZE - 1])
-            step = slopes[SIZE] - slopes[SIZE - 1]
+            gap = abs(scale) * NUDGE * (after[HIGH] - low)
+            steepest, step = abs(after[AT_K]) + abs(last[AT_K]), after[AT_SLOPE] - last[AT_SLOPE]
             if rise or abs(step) > 4 * (gap + 100 * ROUNDING * extent) * steepest:
                 rise += step
-        noise = LEAST_JUMP * (abs(slopes[0]) + abs(slopes[SIZE - 1]) + math.sqrt(square))
-        noise += KERNEL_ERROR * branch[BLUR] / branch[X]
-        if scale and abs(rise) > noise:
-            sums[JUMP * count + panel] = nodes[4 * size + (panel + 1) * SIZE - 1] * rise / scale
-    return 0.0
+        noise = LEAST_JUMP * (abs(panel[AT_SLOPE]) + abs(last[AT_SLOPE]) + math.sqrt(square))
+        if scale and abs(rise) > noise + KERNEL_ERROR * task.blur / x:
+            panel[HEAD + SUM * INTEGRALS + JUMP] = part = last[AT_MOMENTS] * rise / scale
+            totals[SUM * INTEGRALS + JUMP] += part
+
+
+def _locate(task: _Task, panel: Floats) -> None:
+    """Narrow the bracket of a panel's step, if it has one."""
+    values, probed = scratch(4), scratch(PROBED)
+    while panel[STATE] == STEPPED:
+        for i in range(PROBED):
+            _evaluate(task, panel, section(panel, i), values)
+            probed[i] = values[panel[ROUGH]]
+        narrow(panel, probed)
+
+
+def _assess(
+    found: Panels,
+    goal: Goal,
+    task: _Task,
+    law: CompiledLaw,
+    moments: Floats,
+    new: int,
+    elsewhere: Floats,
+    is_inner: bool,
+) -> float:
+    """`Integrand.assess`. If the law is not compiled, `moments` has it on the `new` panels."""
+    for index in range(found.size):
+        panel = found.table[index * found.width :]
+        if panel[STATE] == NEW:
+            for i in range(SIZE):
+                if law.address:
+                    write_moments(law, node(panel, i), panel[AT_MOMENTS + i :], SIZE, task.moments)
+                else:
+                    for line in range(task.moments):
+                        panel[AT_MOMENTS + line * SIZE + i] = moments[line * new * SIZE + i]
+            moments = moments[SIZE:]
+            _measure(task, panel, elsewhere)
+    add_up(found)
+    scales = scratch(INTEGRALS)
+    for line in range(INTEGRALS):
+        scales[line] = found.totals[ABSOLUTE * INTEGRALS + line] + TINY + elsewhere[line]
+    _raise_to_floors(task, scales, goal.tolerance, is_inner)
+    allow_for_rounding(scales, found, task.settings, task.rows, goal.tolerance)
+    verdict = judge(found, scales, goal)
+    if verdict == DONE and task.has_curvature:
+        _find_jumps(task, found, found.totals[SUM * INTEGRALS + OF_FF] + elsewhere[OF_FF])
+    for index in range(found.size):
+        _locate(task, found.table[index * found.width :])
+    return verdict
 
 
 class KernelIntegrals(OverBranches):
-    """The integrals from the mass to `SIGNED`. `with_nodes` keeps all moments at each node.
+    """The integrals from the mass to `SIGNED`. `with_squares` keeps all six moments at each node.
 
     A panel's error also compares ∫F dt and ∫K dt with the changes of E and F across it, which
     exposes a feature that falls between the nodes.
     """
 
-    rough = 3
+    rough, lines, elsewhere = 3, INTEGRALS, NO_SIZES
 
-    def __init__(self, loss: Loss, branches: Branches, tolerance: float, with_nodes: bool = False):
-        self.loss, self.with_nodes = loss, with_nodes
+    def __init__(
+        self, loss: Loss, branches: Branches, tolerance: float, with_squares: bool = False
+    ) -> None:
         labels = branches.labels if loss.has_label else 0.0
-        given = branches.shift, branches.scale, loss.x, labels, branches.signs, loss.blur
-        self.settings = np.empty((branches.size, SETTINGS))
-        for column, values in enumerate(given):
-            self.settings[:, column] = values
-        self.length = max(map(abs, self.settings[:, SCALE].tolist()))
-        self.root = math.sqrt(max(self.settings[:, X].tolist()))
-        kinks = loss.kinks
-        if kinks.size and self.length > LONG * loss.blur > 0:
-            beside = kinks[..., None] + loss.blur * _cuts_about(self.length / loss.blur)
-            kinks = beside.reshape(len(kinks), -1)
-        if self.length > LONG:  # V itself is expected to vary over t of order one.
-            unit = _cuts_about(self.length)
-            kinks = side_by_side(kinks, unit) if kinks.size else unit
-        super().__init__(branches, kinks, tolerance)
-        self.elsewhere = NO_SIZES
-
-    def probe(self, rows: np.ndarray, z: Floats) -> Floats:
-        return self.loss(self.branches, rows, self.branches.t(rows, z))
-
-    def measure(self, panels: Floats) -> Measured:
-        rows, _, z = nodes_of(panels)
-        moments = np.ascontiguousarray(self.branches.law(rows, z, self.with_nodes))
-        integrals = np.empty((TAIL + 2, INTEGRALS, rows.size))
-        nodes = np.empty((10 if self.with_nodes else 5, *z.shape))
-        arguments = self.settings, *self.loss.kernel, 2 if self.loss.has_curvature else 1
-        for_python(_measure_kernel)(
-            integrals, nodes, panels, rows.size, z, moments, *arguments, self.elsewhere
+        super().__init__(branches, loss.kinks, tolerance, loss.x, labels, branches.signs)
+        length, root = _greatest(branches.scale), math.sqrt(_greatest(loss.x))
+        if self.kinks.size and length > LONG * loss.blur > 0:
+            beside = self.kinks[..., None] + loss.blur * _cuts_about(length / loss.blur)
+            self.kinks = beside.reshape(len(beside), -1)
+        if length > LONG:  # V itself is expected to vary over t of order one.
+            unit = _cuts_about(length)
+            self.kinks = side_by_side(self.kinks, unit) if self.kinks.size else unit
+        moments = 6 if with_squares else 3
+        of_loss = *loss.kernel, root, loss.blur, loss.has_curvature, loss.has_energy
+        self.task = _Task(
+            *of_loss, self.settings, branches.size, length, branches.rounding, moments
         )
-        if self.with_nodes:
-            nodes[4:] = moments
-        return Measured(panels, integrals, nodes)
+        self.loss, self.kept = loss, 4 + moments
+
+    def assess(self, found: Panels, goal: Goal) -> tuple[Panels, float]:
+        law: Any = self.branches.law
+        moments, new = NO_SIZES, 0
+        if not isinstance(law, CompiledLaw):
+            heads = found.heads
+            rows, _, z = nodes_of(heads[:, heads[STATE] == NEW] if goal.turn else heads)
+            with np.errstate(all="ignore"):
+                moments = np.ascontiguousarray(law(rows, z, self.task.moments > 3))
+            law, new = NOT_COMPILED, rows.size
+        rest = moments, new, self.elsewhere, self.is_inner
+        return found, for_python(_assess)(*found, *goal, *self.task, *law, *rest)
 
     def floors(self, sizes: Floats) -> Floats:
-        mass, e, f, k, _, ff, kk, along, tilt, *_ = sizes.tolist()
-        least_f = LOW_FLOOR * k * self.root
-        least_k = FLOOR * f / max(self.length, self.root)
-        if self.loss.blur:  # K = (1 − ratio)/x is rounded on the scale 1/x, and F on 1/√(βx).
-            share = ROUNDING / self.root**2 / self.tolerance
-            least_k += share * mass
-            noisy = 1 + share * self.loss.blur / max(ff / f, 1.0)  # It matters below x = 10⁻¹².
-            e, f, ff, along, tilt = noisy * e, noisy * f, noisy * ff, noisy * along, noisy * tilt
-        e = e + FLOOR * f * self.root if self.loss.has_energy else math.inf
-        ff, kk = ff + least_f * least_f / mass, SLACK * (kk + least_k * least_k / mass)
-        if self.is_inner:  # At a label where F starts to jump, K is singular and K² has no mean.
-            k, kk = SLACK * k, math.inf
-        least_along = least_f + f * self.branches.rounding / self.tolerance
-        along, tilt = along + least_along + LOW_FLOOR * f, tilt + least_along + FLOOR * f
-        free = math.inf  # The other integrals follow from these, and need no goal of their own.
-        return np.array(
-            [mass, e, f + least_f, k + least_k, free, ff, kk, along, tilt, free, free, free]
-        )
+        _raise_to_floors(self.task, sizes, self.tolerance, self.is_inner)
+        return sizes
 
-    def run(self, elsewhere: Any = 0.0) -> Measured:
-        elsewhere = elsewhere + NO_SIZES  # Compiled code reads it as an array.
-        panels, integrals, nodes = found = super().run(elsewhere)
-        if self.loss.has_curvature:
-            for_python(_find_jumps)(
-                integrals[SUM], nodes, panels, panels.shape[1], self.settings, elsewhere[OF_FF]
-            )
-        return found
-
-    def failure(self, found: Measured, panel: int) -> Exception:
-        rows, _, z = nodes_of(found.panels[:, [panel]])
+    def failure(self, found: Panels, panel: int) -> Exception:
+        rows, _, z = nodes_of(found.heads[:, [panel]])
         t = self.branches.t(rows, z)[0]
         self.loss.raise_failure(self.branches, rows[0], t)
         return ConvergenceError(
             f"The average over examples does not converge near t = {t[0]:g}, at x = "
-            f"{self.root**2:g}. The update F is too rough there, or F² has no finite mean. "
+            f"{self.task.root**2:g}. The update F is too rough there, or F² has no finite mean. "
             "Smooth the loss, or lower β."
         )
+
+
+def _greatest(values: Any) -> float:
+    """The size of a number, or the greatest in an array."""
+    return abs(values) if isinstance(values, float) else float(np.abs(values).max())
 
 
 def _cuts_about(length: float) -> Floats:
@@ -346,15 +417,15 @@ class Rule(NamedTuple):
 
 
 def kernel_rule(
-    loss: Loss, branches: Branches, tolerance: float = TOLERANCE, elsewhere: Any = 0.0
+    loss: Loss, branches: Branches, tolerance: float = TOLERANCE, elsewhere: Floats | None = None
 ) -> Rule:
     """A quadrature rule on each branch that is adapted to an effective potential."""
-    found = KernelIntegrals(loss, branches, tolerance, with_nodes=True).run(elsewhere)
-    rows, half, z = nodes_of(found.panels)
-    found.nodes[1] *= -1
-    found.nodes[4:] *= half[:, None] * WEIGHTS
-    columns = found.nodes[..., 1:-1].reshape(len(found.nodes), -1)
+    found = KernelIntegrals(loss, branches, tolerance, with_squares=True).run(elsewhere)
+    rows, half, z = nodes_of(found.heads)
+    columns = found.nodes[..., 1:-1].copy()
+    columns[1] *= -1
+    columns[4:] *= half[:, None] * WEIGHTS[1:-1]
     t = branches.t(rows, z[:, 1:-1])
     jumps = np.bincount(rows, found.integrals[SUM, JUMP], branches.size)
-    sizes = found.integrals[ABSOLUTE].sum(axis=1)
-    return Rule(Nodes(t.ravel(), *columns), rows.repeat(t.shape[1]), jumps, sizes)
+    nodes = Nodes(t.ravel(), *columns.reshape(len(columns), -1))
+    return Rule(nodes, rows.repeat(t.shape[1]), jumps, found.totals[ABSOLUTE])

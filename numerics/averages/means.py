@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from numerics.averages.adaptive import NO_KINKS, measured
 from numerics.averages.expressions import (
     cells_of,
     example_kernel,
@@ -33,7 +34,7 @@ from numerics.averages.integrals import (
 )
 from numerics.averages.kernel_integrals import Loss
 from numerics.averages.losses import BESIDE, shape_of
-from numerics.averages.panels import Measured, measured, nodes_of
+from numerics.averages.panels import Panels, nodes_of
 from numerics.codegen import bind, kinks
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
@@ -51,7 +52,6 @@ smooth, and after that its values. Without weights, only the cells are wanted.""
 Values = Callable[[Floats, Any, Any], Floats]
 """It gives the same from the variable, the labels and the teacher's fields."""
 
-NO_KINKS = np.empty((1, 0))
 DEVIATIONS = np.array([[-40.0, -8.5, -3, 0, 3, 8.5, 40]])
 """Where the first panels of a thermal average end, in deviations of λ from its mean."""
 THERMAL_REACH = 9.0
@@ -96,8 +96,8 @@ class Means(OverBranches):
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         return self.function(rows, self.branches.t(rows, z), None)
 
-    def measure(self, panels: Floats) -> Measured:
-        rows, half, z = nodes_of(panels)
+    def measure(self, heads: Floats) -> Panels:
+        rows, half, z = nodes_of(heads)
         moments = self.branches.law(rows, z, self.angle is not None)
         values = self.function(rows, self.branches.t(rows, z), moments[0] * half[:, None])
         weights = moments[:1]
@@ -108,13 +108,13 @@ class Means(OverBranches):
         terms = np.concatenate([moments[:1], np.where(moments[0] > 0, values[1:], 0.0) * weights])
         if np.isinf(terms).any():
             raise _InfiniteError(terms[np.isinf(terms)].sum())
-        return refined_at_changes(measured(panels, terms, values[:2]))
+        return refined_at_changes(measured(heads, terms, values[:2]))
 
     def floors(self, sizes: Floats) -> Floats:
         return np.append(sizes[MASS], np.full(3, sizes[1:].sum())) if self.angle else sizes
 
-    def failure(self, found: Measured, panel: int) -> Exception:
-        rows, _, z = nodes_of(found.panels[:, [panel]])
+    def failure(self, found: Panels, panel: int) -> Exception:
+        rows, _, z = nodes_of(found.heads[:, [panel]])
         where = f"{self.branches.t(rows, z).mean():.3g}"
         if np.isnan(found.integrals[..., panel]).any():
             return InputError(

@@ -1,22 +1,20 @@
-"""Adaptive quadrature of several integrals over many rows at once.
+"""The steps of an adaptive quadrature of several integrals over many rows at once.
 
-Each panel has a Gauss-Kronrod rule. A round evaluates all new panels in one array, and then splits
-those that hold most of the error. A discontinuity is located, and becomes the gap between two
-panels. A range grows for as long as its ends matter.
+Each panel has a Gauss-Kronrod rule. A round measures all new panels, and then splits those that
+hold most of the error. A discontinuity is located, and becomes the gap between two panels. A range
+grows for as long as its ends matter. The functions are scalar code, and `adaptive` runs them.
 """
 
 import math
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from numerics.backends.scalar import for_python
+from numerics.backends.scalar import scratch
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import gauss_kronrod
 from numerics.model.smoothing import REACH
-from theory.errors import NoSolutionError
 
 NODES, WEIGHTS, EXCESS = gauss_kronrod(15)
 NUDGE = 1e-12
@@ -28,12 +26,20 @@ END_WEIGHTS = STEPS[1] * _AT_ENDS.ravel()
 """For either end, these give the error from a jump between it and the nearest node."""
 SIZE = STEPS.size
 
-SUM, ABSOLUTE, ERROR, TAIL = range(4)
+ROW, LOW, HIGH, BELOW, ABOVE, STATE = range(6)
+"""A panel starts with these. BELOW and ABOVE are the length of the row's range, at an end beyond
+which that range may have to grow, and otherwise 0."""
+SHARE = 6
+"""Three places: how much the panel's error and its two tails add to the error of the whole."""
+LEFT, RIGHT, ROUGH, LEAST_STEP, HEAD = range(9, 14)
+"""The bracket of a step, which line of nodes has it, and its least height if it is a jump."""
+NEW, KEPT, HALVED, STEPPED, JUMPS = range(5)
+"""The states. A step is bracketed until it proves smooth, or a jump."""
+SUM, ABSOLUTE, ERROR, TAIL, KNOWN = 0, 1, 2, 3, 5
 """What is known of an integral on a panel: its value, that of the absolute value, the error, and
 from TAIL on, bounds on what lies beyond either end."""
-ROW, LOW, HIGH, BELOW, ABOVE = range(5)
-"""The lines of an array of panels. The last two are the length of the row's range, at an end
-beyond which that range may have to grow, and otherwise 0."""
+DONE, STUCK, INFINITE = 0, -1, -2
+"""How a quadrature ends."""
 
 ROUNDING, FINEST = 1e-15, 8e-15
 """The relative error of z, and the least relative length of a panel."""
@@ -45,128 +51,147 @@ UNRESOLVED = 1e-4
 """This share of the error counts on a panel that rounding keeps from being split."""
 PERSISTS = 0.3
 """A discontinuity keeps this share of a step, however closely it is bracketed."""
-SECTIONS = np.linspace(0.0, 1.0, 65)
+SECTIONS = np.linspace(0.0, 1.0, PROBED := 65)
 """Where the bracket of a step is divided."""
-LIGHT_GROWTH, HEAVY_GROWTH = np.array([0.0, 0.15]), 4.0 ** np.arange(5) - 1
+LIGHT_GROWTH, HEAVY_GROWTH = (0, 0, 0, 0.15), (3, 15, 63, 255)
 """The new cuts beyond an end, in lengths of the range. Only a heavy tail makes that very long."""
+MOST_PIECES = 4
+"""That replace a panel, or that extend a range."""
+MOST_EDGES = 3 * MOST_PIECES + 1
 LEAST_DENSITY, FARTHEST = 1e-260, 1e95
 """An integral that is decided by rarer or more distant examples than this does not exist."""
 
 
-class Measured(NamedTuple):
-    """Panels, and what has been found on each.
+class Panels(NamedTuple):
+    """Panels in the order of their rows and ranges, and what has been found on each.
 
     Attributes:
-        integrals: Its axes run from SUM to the tails, over the integrals, and over the panels. The
-            first integral is the mass.
-        nodes: Whatever the integrand keeps. Its last two axes are the panels and their nodes.
+        table: A line of this `width` for each of `size` panels. It has the `HEAD`, then what is
+            `KNOWN` of the integrals, and then whatever the integrand keeps at the nodes.
+        totals: The SUM and the ABSOLUTE of each integral over all panels.
+        lines: The number of integrals. The first is the mass.
     """
 
-    panels: Floats
-    integrals: Floats
-    nodes: Floats
+    table: Floats
+    totals: Floats
+    size: int
+    width: int
+    lines: int
+
+    @classmethod
+    def empty(cls, size: int, lines: int, kept: int) -> "Panels":
+        """Room for so many panels, with `kept` values at each node."""
+        width = HEAD + KNOWN * lines + kept * SIZE
+        return cls(np.empty((size, width)), np.empty((ERROR, lines)), size, width, lines)
 
     @property
-    def rows(self) -> np.ndarray:
-        """The row of each panel."""
-        return self.panels[ROW].astype(np.intp)
+    def heads(self) -> Floats:
+        """ROW, LOW and so on, each for all panels."""
+        return self.table[: self.size, :HEAD].T
 
-    def chosen(self, panels: np.ndarray) -> "Measured":
-        """Some of the panels, by their indices."""
-        return Measured(
-            self.panels.take(panels, 1), self.integrals.take(panels, 2), self.nodes.take(panels, 1)
-        )
+    @property
+    def integrals(self) -> Floats:
+        """Its axes run from SUM to the tails, over the integrals, and over the panels."""
+        known = self.table[: self.size, HEAD : HEAD + KNOWN * self.lines]
+        return known.reshape(self.size, KNOWN, -1).transpose(1, 2, 0)
+
+    @property
+    def nodes(self) -> Floats:
+        """Its axes run over the kept values, the panels, and their nodes."""
+        kept = self.table[: self.size, HEAD + KNOWN * self.lines :]
+        return kept.reshape(self.size, -1, SIZE).transpose(1, 0, 2)
 
     def by_row(self, count: int) -> Floats:
         """SUM and ABSOLUTE of each integral over each row."""
-        lines = self.integrals[:ERROR].reshape(-1, self.rows.size)
-        places = np.arange(len(lines))[:, None] * count + self.rows
-        return (
-            np.bincount(places.ravel(), lines.ravel(), len(lines) * count)
-            .astype(float)
-            .reshape(2, -1, count)
-        )
+        rows, lines = self.heads[ROW].astype(np.intp), self.integrals[:ERROR].reshape(-1, self.size)
+        return np.reshape([np.bincount(rows, line, count) for line in lines], (ERROR, -1, count))
 
 
-def first_panels(cuts: Floats, extra: Floats, count: int = 1) -> Floats:
-    """The panels between the `cuts` on each of `count` rows, cut again at the `extra` points.
+class Goal(NamedTuple):
+    """What a round is judged by.
 
-    Both have a line for each row, or one for all. An extra point may be NaN or out of range.
+    Attributes:
+        tolerance: For the sum of the errors, each over its integral's scale.
+        turn, first: The number of earlier rounds, and of panels in the first.
+        rough: How many of the values kept at the nodes may jump.
+        dominant: A step in one of those is located if it has this share of a panel's variation.
     """
-    width, extra_width = cuts.shape[1], extra.shape[1]
-    panels = np.empty((count * (width + extra_width) + 1, 5))
-    cuts, extra = np.ascontiguousarray(cuts), np.ascontiguousarray(extra)
-    steps = width * (len(cuts) > 1), extra_width * (len(extra) > 1)
-    made = for_python(_cut)(
-        panels, np.empty(len(panels)), count, cuts, width, extra, extra_width, *steps
-    )
-    return panels[: int(made)].T.copy()
+
+    tolerance: float
+    turn: int
+    first: int
+    rough: int
+    dominant: float
 
 
-def _cut(
-    panels: Floats,
-    edges: Floats,
-    count: int,
-    cuts: Floats,
-    width: int,
-    extra: Floats,
-    extra_width: int,
-    step: int,
-    extra_step: int,
+class Cuts(NamedTuple):
+    """`size` points for each row. Those of two rows lie `step` apart, so 0 makes all share them."""
+
+    points: Floats
+    size: int
+    step: int
+
+
+def nodes_of(heads: Floats) -> tuple[np.ndarray, Floats, Floats]:
+    """The row of each panel, half its length, and a line of its nodes."""
+    half = (heads[HIGH] - heads[LOW]) / 2
+    return heads[ROW].astype(np.intp), half, heads[LOW, :, None] + half[:, None] * STEPS
+
+
+def node(panel: Floats, index: int) -> float:
+    """The z at one of those."""
+    return panel[LOW] + (panel[HIGH] - panel[LOW]) / 2 * STEPS[index]
+
+
+def _insert(edges: Floats, known: int, point: float) -> int:
+    """Put a point among the `known` edges, which are in order, and count it."""
+    place = known
+    for _ in range(known):
+        if edges[place - 1] <= point:
+            break
+        edges[place], place = edges[place - 1], place - 1
+    edges[place] = point
+    return known + 1
+
+
+def _open(panel: Floats, row: int, low: float, high: float) -> None:
+    panel[ROW], panel[LOW], panel[HIGH], panel[STATE] = row, low, high, NEW
+
+
+def cut(
+    table: Floats, width: int, rows: int, cuts: Cuts, kinks: Cuts, lines: Floats, edges: Floats
 ) -> float:
+    """Write the panels between the `cuts` of each row, cut again at its `kinks`, and count them.
+
+    A kink is a value of t = shift + scale·z, and may be NaN or out of range. `lines` has the shifts
+    of all rows, and then their scales. `edges` is room for the cuts of one row.
+    """
     made = 0
-    for row in range(count):
-        own = cuts[row * step :]
-        others = extra[row * extra_step :]
-        low, high, known = own[0], own[width - 1], 1
+    for row in range(rows):
+        own, others = cuts.points[row * cuts.step :], kinks.points[row * kinks.step :]
+        low, high, known = own[0], own[cuts.size - 1], 1
         edges[0] = low
-        for i in range(1, width + extra_width):
-            point = own[i] if i < width else others[i - width]
-            if low < point <= high:  # Sort by insertion, since most points come in order.
-                place, known = known, known + 1
-                for _ in range(known):
-                    if edges[place - 1] <= point:
-                        break
-                    edges[place], place = edges[place - 1], place - 1
-                edges[place] = point
+        for i in range(1, cuts.size + kinks.size):
+            z = (
+                own[i]
+                if i < cuts.size
+                else (others[i - cuts.size] - lines[row]) / lines[rows + row]
+            )
+            if low < z <= high:
+                known = _insert(edges, known, z)
         for i in range(1, known):
             if edges[i] - edges[i - 1] > FINEST * abs(edges[i]):
-                panel = panels[5 * made :]
-                made = made + 1
-                panel[ROW], panel[LOW], panel[HIGH] = row, edges[i - 1], edges[i]
+                panel = table[width * made :]
+                _open(panel, row, edges[i - 1], edges[i])
                 panel[BELOW] = (edges[i - 1] == low) * (high - low)
                 panel[ABOVE] = (edges[i] == high) * (high - low)
+                made += 1
     return made
 
 
-def nodes_of(panels: Floats) -> tuple[np.ndarray, Floats, Floats]:
-    """The row of each panel, half its length, and a line of its nodes."""
-    half = (panels[HIGH] - panels[LOW]) / 2
-    return panels[ROW].astype(np.intp), half, panels[LOW, :, None] + half[:, None] * STEPS
-
-
-def measured(panels: Floats, terms: Floats, nodes: Floats) -> Measured:
-    """Apply the rule to the integrands' values, which are checked at the panels' ends too."""
-    integrals = np.empty((TAIL + 2, *terms.shape[:2]))
-    for_python(_apply_to_all)(integrals, np.ascontiguousarray(terms), panels, *terms.shape[:2])
-    return Measured(panels, integrals, nodes)
-
-
-def _apply_to_all(
-    integrals: Floats, terms: Floats, panels: Floats, lines: int, count: int
-) -> float:
-    for i in range(lines * count):
-        apply_rule(
-            integrals[i:], lines * count, terms[i * SIZE :], panels[i % count :], count, True
-        )
-    return 0.0
-
-
-def apply_rule(
-    found: Floats, step: int, values: Floats, panel: Floats, count: int, with_ends: bool
-) -> None:
-    """Fill SUM to the tails, which lie `step` apart, for one of `count` panels. It is compiled."""
-    half = (panel[HIGH * count] - panel[LOW * count]) / 2
+def apply_rule(panel: Floats, line: int, lines: int, values: Floats, with_ends: bool) -> None:
+    """Fill in what is `KNOWN` of one integral. `with_ends` checks the panel's ends for a jump."""
+    half, found = (panel[HIGH] - panel[LOW]) / 2, panel[HEAD + line :]
     total = absolute = excess = at_low = at_high = 0.0
     for i in range(SIZE):
         total, excess = total + WEIGHTS[i] * values[i], excess + EXCESS[i] * values[i]
@@ -174,152 +199,178 @@ def apply_rule(
     for i in range(SIZE * with_ends):
         at_low += END_WEIGHTS[i] * values[i]
         at_high += END_WEIGHTS[SIZE + i] * values[i]
-    found[SUM * step], found[ABSOLUTE * step] = half * total, half * absolute
-    found[ERROR * step] = half * (abs(excess) + abs(at_low) + abs(at_high))
-    found[TAIL * step] = abs(values[0]) * panel[BELOW * count]
-    found[(TAIL + 1) * step] = abs(values[SIZE - 1]) * panel[ABOVE * count]
+    found[SUM * lines], found[ABSOLUTE * lines] = half * total, half * absolute
+    found[ERROR * lines] = half * (abs(excess) + abs(at_low) + abs(at_high))
+    found[TAIL * lines] = abs(values[0]) * panel[BELOW]
+    found[(TAIL + 1) * lines] = abs(values[SIZE - 1]) * panel[ABOVE]
 
 
-class Integrand(ABC):
-    """Several functions of a row and of z.
-
-    Attributes:
-        rough: How many of the first `Measured.nodes` may jump. `probe` gives those alone.
-        dominant: A step in one of them is located if it has this share of a panel's variation.
-    """
-
-    rough, dominant = 0, 0.6
-
-    @abstractmethod
-    def measure(self, panels: Floats) -> Measured:
-        """Integrate over each panel."""
-
-    @abstractmethod
-    def scales(self, sizes: Floats, found: Measured | None) -> Floats:
-        """What each integral's error is compared with, given its size over the panels found."""
-
-    @abstractmethod
-    def failure(self, found: Measured, panel: int) -> Exception:
-        """The error for a panel that does not converge, or whose integrals are not finite."""
-
-    def probe(self, rows: np.ndarray, z: Floats) -> Floats:
-        """The rough values."""
-        raise NotImplementedError
+def add_up(panels: Panels) -> float:
+    """Fill in the totals."""
+    totals = panels.totals
+    for i in range(ERROR * panels.lines):
+        total = 0.0
+        for index in range(panels.size):
+            total += panels.table[index * panels.width + HEAD + i]
+        totals[i] = total
+    return 0.0
 
 
-def integrate(integrand: Integrand, panels: Floats, tolerance: float) -> Measured:
-    """Refine until the errors, each over its scale, add up to `tolerance`. Sort the panels.
+def _is_finest(panel: Floats) -> bool:
+    return panel[HIGH] - panel[LOW] < FINEST * abs(panel[LOW])
 
-    The caller silences NumPy's warnings: whatever is not finite ends in the integrand's own error.
-    """
-    found, first = integrand.measure(panels), panels.shape[1]
-    for turn in range(MOST_ROUNDS):
-        totals = np.add.reduce(found.integrals, 2)
-        units = 1 / integrand.scales(totals[ABSOLUTE] + TINY, found)
-        total = sum((totals[ERROR:] @ units).tolist())
-        if not turn and total <= tolerance:
-            return found
-        shares = units @ found.integrals[ERROR:]
-        errors, (lows, highs) = shares[0], found.panels[LOW:BELOW]
-        if not math.isfinite(total):
-            raise integrand.failure(
-                found, int(np.isfinite(found.integrals.sum(axis=(0, 1))).argmin())
-            )
-        _require_existence(found, units, RELAXATION * tolerance)
-        goal = tolerance * (RELAXATION if errors.size > 3 * first + MANY_PANELS else 1)
-        is_finest = highs - lows < FINEST * np.abs(lows)
-        errors[is_finest] *= UNRESOLVED
-        shares[1:] *= goal / tolerance  # Noise is no reason to leave out more of the tails.
-        if shares.sum() <= goal:
-            return found.chosen(np.lexsort((lows, found.panels[ROW])))
-        if errors[is_finest].sum() > goal or errors.size > 10 * first + MOST_PANELS:
+
+def judge(panels: Panels, scales: Floats, goal: Goal) -> float:
+    """Say how the quadrature ends, or mark what to refine and bound the next number of panels."""
+    errors = tails = unresolved = 0.0
+    for index in range(panels.size):
+        panel = panels.table[index * panels.width :]
+        panel[STATE] = KEPT
+        for kind in range(KNOWN - ERROR):
+            share, found = 0.0, panel[HEAD + (ERROR + kind) * panels.lines :]
+            for line in range(panels.lines):
+                share += found[line] / scales[line]
+            panel[SHARE + kind] = share
+        errors, tails = errors + panel[SHARE], tails + panel[SHARE + 1] + panel[SHARE + 2]
+        unresolved += panel[SHARE] if _is_finest(panel) else 0.0
+    if not math.isfinite(errors + tails):
+        return STUCK
+    if not goal.turn and errors + tails <= goal.tolerance:
+        return DONE
+    if _is_infinite(panels, scales, RELAXATION * goal.tolerance):
+        return INFINITE
+    # Noise is no reason to leave out more of the tails.
+    slack = RELAXATION if panels.size > 3 * goal.first + MANY_PANELS else 1
+    if (errors - (1 - UNRESOLVED) * unresolved) / slack + tails <= goal.tolerance:
+        return DONE
+    is_spent = goal.turn == MOST_ROUNDS or panels.size > 10 * goal.first + MOST_PANELS
+    if is_spent or UNRESOLVED * unresolved > slack * goal.tolerance:
+        return STUCK
+    return _mark(panels, goal, slack)
+
+
+def _is_infinite(panels: Panels, scales: Floats, share: float) -> bool:
+    """Whether examples that are too rare or too far to count hold such a share of an integral."""
+    for line in range(panels.lines):
+        far = 0.0
+        for index in range(panels.size):
+            panel = panels.table[index * panels.width :]
+            sizes = panel[HEAD + ABSOLUTE * panels.lines :]
+            if sizes[0] < LEAST_DENSITY * (panel[HIGH] - panel[LOW]) or abs(panel[LOW]) > FARTHEST:
+                far += sizes[line]
+        if far > share * scales[line]:
+            return True
+    return False
+
+
+def _mark(panels: Panels, goal: Goal, slack: float) -> float:
+    """Clear the smallest shares, up to a third of the tolerance. The others are to be refined."""
+    for index in range(panels.size):
+        panel = panels.table[index * panels.width :]
+        panel[SHARE] *= (UNRESOLVED if _is_finest(panel) else 1.0) / slack
+    least = goal.tolerance / 3
+    for _ in range(MOST_ROUNDS):
+        rest = 0.0
+        for index in range(panels.size):
+            for kind in range(KNOWN - ERROR):
+                share = panels.table[index * panels.width + SHARE + kind]
+                rest += share if share < least else 0.0
+        if rest < goal.tolerance / 3:
             break
-        is_large = _largest(shares, goal / 3)
-        is_split = is_large[0] & ~is_finest
-        new = [
-            _beyond(found, is_large[1:]),
-            _pieces(integrand, found.chosen(is_split.nonzero()[0])),
-        ]
-        if not (panels := np.ascontiguousarray(np.concatenate(new, axis=1))).size:
-            break
-        both = zip(found.chosen((~is_split).nonzero()[0]), integrand.measure(panels), strict=True)
-        found = Measured(
-            *(np.concatenate(pair, axis) for pair, axis in zip(both, (1, 2, 1), strict=True))
-        )
-    raise integrand.failure(found, int((units @ found.integrals[ERROR]).argmax()))
+        least /= 2
+    added = 0
+    for index in range(panels.size):
+        panel = panels.table[index * panels.width :]
+        for kind in range(KNOWN - ERROR):
+            is_large = panel[SHARE + kind] >= least and (kind or not _is_finest(panel))
+            if is_large:
+                added += MOST_PIECES
+            else:
+                panel[SHARE + kind] = 0.0
+        if panel[SHARE]:
+            _bracket(panel, panel[HEAD + KNOWN * panels.lines :], goal)
+    return panels.size + added if added else STUCK
 
 
-def _largest(errors: Floats, rest: float) -> np.ndarray:
-    """Which errors must go, so that the others add up to less than `rest`."""
-    ordered = np.sort(errors, axis=None)
-    kept = np.searchsorted(ordered.cumsum(), rest)
-    return errors >= (ordered[kept] if kept < ordered.size else math.inf)
+def _largest_step(values: Floats, size: int) -> tuple[int, float, float]:
+    """The place of the largest step between neighbouring values, its height, and that of all."""
+    place, largest, total = 0, 0.0, 0.0
+    for i in range(size - 1):
+        step = abs(values[i + 1] - values[i])
+        total += step
+        if step > largest:
+            place, largest = i, step
+    return place, largest, total
 
 
-def _require_existence(found: Measured, units: Floats, share: float) -> None:
-    sizes, (lows, highs) = found.integrals[ABSOLUTE], found.panels[LOW:BELOW]
-    is_far = (sizes[0] < LEAST_DENSITY * (highs - lows)) | (np.abs(lows) > FARTHEST)
-    if is_far.any() and (units * sizes[:, is_far].sum(axis=1)).max() > share:
-        raise NoSolutionError(
-            "A mean over the examples does not exist: its integrand grows as fast as the examples "
-            "become rare. Use a function that grows more slowly, or labels with lighter tails."
-        )
+def _bracket(panel: Floats, nodes: Floats, goal: Goal) -> None:
+    """Mark a panel for halving, and bracket the step that most dominates a rough value."""
+    panel[STATE], dominance = HALVED, goal.dominant
+    panel[LEFT] = panel[RIGHT] = (panel[LOW] + panel[HIGH]) / 2
+    for line in range(goal.rough):
+        place, largest, total = _largest_step(nodes[line * SIZE :], SIZE)
+        if largest / total > dominance:
+            dominance = largest / total
+            panel[STATE], panel[ROUGH], panel[LEAST_STEP] = STEPPED, line, PERSISTS * largest
+            # A step that lies between an end's node and the end itself belongs to the bracket.
+            panel[LEFT] = node(panel, place) if place else panel[LOW]
+            panel[RIGHT] = node(panel, place + 1) if place < SIZE - 2 else panel[HIGH]
 
 
-def _beyond(found: Measured, grown: np.ndarray) -> Floats:
-    """The panels that extend each range at its `grown` ends, which are then closed."""
-    sides, panels = grown.nonzero()
-    if not panels.size:
-        return np.empty((5, 0))
-    lengths = found.panels[BELOW + sides, panels]
-    growth = HEAVY_GROWTH if lengths.min() > 10 * REACH else LIGHT_GROWTH
-    cuts = found.panels[LOW + sides, panels, None] + np.outer((2 * sides - 1) * lengths, growth)
-    new = np.zeros((5, panels.size, growth.size - 1))
-    new[ROW] = found.panels[ROW, panels, None]
-    new[LOW:BELOW] = np.sort([cuts[:, :-1], cuts[:, 1:]], axis=0)
-    new[BELOW + sides, np.arange(panels.size), -1] = lengths * (1 + growth[-1])
-    found.panels[BELOW + sides, panels] = found.integrals[TAIL + sides, :, panels] = 0.0
-    return new.reshape(5, -1)
+def section(panel: Floats, index: int) -> float:
+    """The z at one of the `SECTIONS` of a panel's bracket."""
+    return panel[LEFT] + (panel[RIGHT] - panel[LEFT]) * SECTIONS[index]
 
 
-def _pieces(integrand: Integrand, found: Measured) -> Floats:
-    """The panels that replace these: their halves, cut again about a step or at a discontinuity."""
-    panels = found.panels
-    left, is_gap = (panels[LOW] + panels[HIGH]) / 2, np.zeros(panels.shape[1], dtype=bool)
-    middles, right = left.copy(), left.copy()
-    if integrand.rough and panels.size:
-        steps = np.abs(np.diff(found.nodes[: integrand.rough]))
-        dominance = np.nan_to_num(steps.max(axis=2) / steps.sum(axis=2))
-        if (stepped := np.flatnonzero(dominance.max(axis=0) > integrand.dominant)).size:
-            which = dominance[:, stepped].argmax(axis=0)
-            located = _locate(integrand, panels[:, stepped], which, steps[which, stepped])
-            left[stepped], right[stepped], is_gap[stepped] = located
-    middles = np.where(is_gap, left, middles)
-    edges = np.sort(np.array([panels[LOW], left, middles, right, panels[HIGH]]), axis=0)
-    lows, highs = np.clip(edges[:-1], *panels[LOW:BELOW]), np.clip(edges[1:], *panels[LOW:BELOW])
-    below, above = (lows == panels[LOW]) * panels[BELOW], (highs == panels[HIGH]) * panels[ABOVE]
-    is_kept = (lows < highs) & ~(is_gap & (lows == left))
-    return np.array([panels[ROW] + 0 * lows, lows, highs, below, above])[:, is_kept]
+def narrow(panel: Floats, values: Floats) -> None:
+    """Keep the section with the largest step of the `values`, or widen a bracket with no jump."""
+    place, largest, _ = _largest_step(values, PROBED)
+    left, right = panel[LEFT], panel[RIGHT]
+    extent = max(abs(left), abs(right), (panel[HIGH] - panel[LOW]) / 2000)
+    if largest > panel[LEAST_STEP]:
+        panel[LEFT], panel[RIGHT] = section(panel, place), section(panel, place + 1)
+        if panel[RIGHT] - panel[LEFT] <= ROUNDING * extent:
+            panel[STATE] = JUMPS
+    else:
+        panel[STATE], panel[LEFT], panel[RIGHT] = HALVED, 2 * left - right, 2 * right - left
 
 
-def _locate(
-    integrand: Integrand, panels: Floats, which: np.ndarray, steps: Floats
-) -> tuple[Floats, Floats, np.ndarray]:
-    """Bracket the largest of the `steps` of one rough value on each panel. Say if it is a jump."""
-    (rows, half, z), each = nodes_of(panels), np.arange(which.size)
-    places, least = steps.argmax(axis=1), PERSISTS * steps.max(axis=1)
-    low, high = z[each, places], z[each, places + 1]
-    # A step that lies between an end's node and the end itself belongs to the bracket.
-    low, is_jump = np.where(places, low, panels[LOW]), np.ones(which.size, dtype=bool)
-    high = np.where(places < steps.shape[1] - 1, high, panels[HIGH])
-    finest = ROUNDING * np.max([np.abs(low), np.abs(high), half / 1000], axis=0)
-    while (is_open := is_jump & (high - low > finest)).any():
-        z = low[:, None] + (high - low)[:, None] * SECTIONS
-        steps = np.abs(np.diff(integrand.probe(rows, z)[which, each]))
-        places = steps.argmax(axis=1)
-        is_jump &= ~is_open | (steps[each, places] > least)
-        is_open &= is_jump
-        low = np.where(is_open, z[each, places], low)
-        high = np.where(is_open, z[each, places + 1], high)
-    margin = np.where(is_jump, 0.0, high - low)
-    return low - margin, high + margin, is_jump
+def _new_edges(panel: Floats, edges: Floats) -> int:
+    """Write the edges of what replaces or extends a panel, and count them."""
+    low, high, known = panel[LOW], panel[HIGH], 2
+    edges[0], edges[1] = low, high
+    if panel[STATE] != KEPT:
+        middle = panel[LEFT] if panel[STATE] == JUMPS else (low + high) / 2
+        for z in (panel[LEFT], middle, panel[RIGHT]):
+            known = _insert(edges, known, min(max(z, low), high))
+    for side in range(2):
+        if panel[SHARE + 1 + side]:
+            length = panel[BELOW + side]
+            for growth in HEAVY_GROWTH if length > 10 * REACH else LIGHT_GROWTH:
+                known = _insert(edges, known, panel[LOW + side] + (2 * side - 1) * length * growth)
+    return known
+
+
+def split(panels: Panels, table: Floats) -> float:
+    """Write the panels of the next round into `table`, and count them."""
+    edges, made = scratch(MOST_EDGES), 0
+    for index in range(panels.size):
+        old = panels.table[index * panels.width :]
+        known = _new_edges(old, edges)
+        first, last = edges[0], edges[known - 1]
+        for i in range(1, known):
+            low, high, new = edges[i - 1], edges[i], table[made * panels.width :]
+            if low == high or (old[STATE] == JUMPS and low == old[LEFT]):
+                continue
+            if old[STATE] == KEPT and low == old[LOW]:
+                for place in range(panels.width):
+                    new[place] = old[place]
+                for line in range(panels.lines):  # An end that has grown has no tail left.
+                    new[HEAD + TAIL * panels.lines + line] *= low == first
+                    new[HEAD + (TAIL + 1) * panels.lines + line] *= high == last
+            else:
+                _open(new, old[ROW], low, high)
+            new[BELOW] = (low == first) * (old[BELOW] + (old[LOW] - first))
+            new[ABOVE] = (high == last) * (old[ABOVE] + (last - old[HIGH]))
+            made += 1
+    return made

@@ -4,10 +4,10 @@ numba needs a second to start and a tenth of one for each function, which a user
 each new loss. Formulas, and the searches that evaluate them, need so little of Python that they go
 to LLVM directly, in milliseconds. Loops over examples and arrays remain numba's job.
 
-Such code has three kinds of value: numbers, which are all doubles, flat tuples of numbers, and
-vectors. A vector has no length, and ``vector[i:]`` is a view of it. The code may use assignments,
-``if``, ``for`` over a range or a tuple, `math`, `min`, `max`, `abs` and `int`, global constants,
-other such functions, and `scratch` and `invoke` below. Nothing raises: an error gives NaN or ∞.
+Such code has three kinds of value: numbers, which are all doubles, vectors, and flat tuples of
+both. A vector has no length, and ``vector[i:]`` is a view of it. The code may use assignments,
+``if``, ``while``, ``for`` over a range or a tuple, `math`, `min`, `max`, `abs` and `int`, global
+constants, other such functions, and `scratch` and `invoke`. Nothing raises: errors give NaN or ∞.
 """
 
 import ast
@@ -16,7 +16,8 @@ import inspect
 import math
 import textwrap
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
@@ -89,12 +90,23 @@ SPELT_OUT: dict[Any, Callable[..., Any]] = {
 }
 
 
-class _Record(ir.ArrayType):
-    """The type of a named tuple."""
+class _Record(ir.LiteralStructType):
+    """The type of a tuple that has names, or vectors."""
 
-    def __init__(self, fields: tuple[str, ...]) -> None:
-        super().__init__(NUMBER, len(fields))
-        self.fields = fields
+    def __init__(self, fields: tuple[str, ...], values: list[Any]) -> None:
+        super().__init__([value.type for value in values])
+        self.fields, self.count = fields, len(values)
+
+
+def _packed(emit: ir.IRBuilder, values: list[Any], fields: tuple[str, ...] = ()) -> Any:
+    """A tuple. Only one of numbers, and without named `fields`, can be indexed."""
+    kind = ir.ArrayType(NUMBER, len(values))
+    if fields or any(value.type != NUMBER for value in values):
+        kind = _Record(fields, values)
+    result = kind(ir.Undefined)
+    for index, value in enumerate(values):
+        result = emit.insert_value(result, value, index)
+    return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,20 +198,34 @@ class _Function(ast.NodeVisitor):
         else:
             values = self.visit(node.iter)
             start, stop, step = zero, NUMBER(values.type.count), one
-        test, body, end = (self.code.append_basic_block() for _ in range(3))
         counter = self.in_memory(start)
-        emit.branch(test)
-        emit.position_at_end(test)
-        now = emit.load(counter)
-        emit.cbranch(emit.fcmp_ordered(">", emit.fmul(emit.fsub(stop, now), step), zero), body, end)
-        emit.position_at_end(body)
-        emit.store(emit.fadd(now, step), counter)
-        self.store(node.target, now if values is None else emit.load(self.element(values, now)))
+
+        def goes_on() -> Any:
+            return emit.fcmp_ordered(
+                ">", emit.fmul(emit.fsub(stop, emit.load(counter)), step), zero
+            )
+
+        with self.loop(goes_on):
+            emit.store(emit.fadd(now := emit.load(counter), step), counter)
+            self.store(node.target, now if values is None else emit.load(self.element(values, now)))
+            self.run(node.body)
+
+    def visit_While(self, node: ast.While) -> None:
+        with self.loop(lambda: self.truth(self.visit(node.test))):
+            self.run(node.body)
+
+    @contextmanager
+    def loop(self, goes_on: Callable[[], Any]) -> Iterator[None]:
+        test, body, end = (self.code.append_basic_block() for _ in range(3))
+        self.emit.branch(test)
+        self.emit.position_at_end(test)
+        self.emit.cbranch(goes_on(), body, end)
+        self.emit.position_at_end(body)
         self.loops.append({ast.Continue: test, ast.Break: end})
-        self.run(node.body)
+        yield
         self.loops.pop()
-        emit.branch(test)
-        emit.position_at_end(end)
+        self.emit.branch(test)
+        self.emit.position_at_end(end)
 
     def visit_Break(self, node: ast.stmt) -> None:
         self.emit.branch(self.loops[-1][type(node)])
@@ -230,12 +256,6 @@ class _Function(ast.NodeVisitor):
     def truth(self, value: Any) -> Any:
         return self.emit.fcmp_unordered("!=", value, NUMBER(0))
 
-    def packed(self, kind: ir.ArrayType, values: list[Any]) -> Any:
-        result = kind(ir.Undefined)
-        for index, value in enumerate(values):
-            result = self.emit.insert_value(result, value, index)
-        return result
-
     def outer(self, node: ast.expr) -> Any:
         """The Python object that a global name, or an attribute of one, stands for."""
         if isinstance(node, ast.Attribute):
@@ -264,7 +284,7 @@ class _Function(ast.NodeVisitor):
         return self.emit.extract_value(record, record.type.fields.index(node.attr))
 
     def visit_Tuple(self, node: ast.Tuple) -> Any:
-        return self.packed(ir.ArrayType(NUMBER, len(node.elts)), list(map(self.visit, node.elts)))
+        return _packed(self.emit, list(map(self.visit, node.elts)))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         values = self.visit(node.value)
@@ -341,7 +361,7 @@ class _Function(ast.NodeVisitor):
             address = emit.inttoptr(emit.fptosi(arguments[0], INDEX), ROUTINE.as_pointer())
             return emit.call(address, arguments[1:])
         if hasattr(function, "_fields"):
-            return self.packed(_Record(function._fields), arguments)
+            return _packed(emit, arguments, function._fields)
         if function in (min, max):
             return reduce(lambda a, b: self.call(SPELT_OUT[function], [a, b]), arguments)
         function = SPELT_OUT.get(function, function)
@@ -384,8 +404,15 @@ def _engine() -> tuple[Any, Any]:
 
 
 @cache
-def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -> Routine:
-    """Compile a function, and all that it calls, for the C signature `kind`."""
+def compile_scalar(
+    function: Callable[..., Any] | Source,
+    kind: Any = ROUTINE,
+    records: tuple[tuple[int, Any], ...] = (),
+) -> Routine:
+    """Compile a function, and all that it calls, for the C signature `kind`.
+
+    `records` has the place and the class of each argument that arrives there field by field.
+    """
     source = function if isinstance(function, Source) else _source(function)
     with _LOCK:
         _loaded.append(source)
@@ -394,6 +421,9 @@ def compile_scalar(function: Callable[..., Any] | Source, kind: Any = ROUTINE) -
         entry = ir.Function(module, kind, f"entry_{len(_loaded)}")
         emit = ir.IRBuilder(entry.append_basic_block())
         given = [emit.load(emit.gep(a, [ARRAY_DATA])) if a.type is ARRAY else a for a in entry.args]
+        for place, record in records:
+            fields = slice(place, place + len(record._fields))
+            given[fields] = [_packed(emit, given[fields], record._fields)]
         inner = _Function(module, {}, source, [argument.type for argument in given])
         emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
         emit.ret(emit.load(result))
@@ -412,12 +442,16 @@ def for_python(function: Callable[..., float]) -> Callable[..., float]:
     """Compile a function for calls from Python, without the GIL.
 
     An argument that is annotated `Floats` must be a contiguous array of doubles. Nothing checks it.
+    A named tuple is passed field by field, as ``*record``.
     """
+    given = [each.annotation for each in inspect.signature(function).parameters.values()]
+    records = {place: each for place, each in enumerate(given) if hasattr(each, "_fields")}
     is_array = [
-        each.annotation is Floats for each in inspect.signature(function).parameters.values()
+        field is Floats
+        for place, each in enumerate(given)
+        for field in (each.__annotations__.values() if place in records else [each])
     ]
-    routine = compile_scalar(
-        function, ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
-    )
+    kind = ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
+    routine = compile_scalar(function, kind, tuple(records.items()))
     kinds = [ctypes.py_object if each else ctypes.c_double for each in is_array]
     return ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numerics.backends.scalar import for_python
+from numerics.backends.scalar import for_python, invoke, scratch
+from numerics.codegen import Kernel
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR
-from numerics.model.smoothing import REACH, Features, Law, Smoothable, per_panel
+from numerics.model.smoothing import REACH, ClosedForm, Features, Law, Smoothable, per_panel
 from numerics.model.task import REGRESSION
 from theory.errors import ConvergenceError
 
@@ -112,18 +113,59 @@ FROM_JOINT[-1, 0] = 1.0
 
 
 def _times_normal(
-    moments: Floats, smoothed: Floats, z: Floats, size: int, sine: float, with_squares: bool
+    moments: Floats, size: int, count: int, smoothed: Floats, step: int, z: float, sine: float
+) -> None:
+    """The first `count` moments at a standard normal z = f₁, from the likelihood smoothed over f₂.
+
+    The moments lie `size` apart, and the likelihood's three means `step` apart.
+    """
+    normal = NORMAL_FACTOR * math.exp(-0.5 * z * z)
+    density, across = normal * max(smoothed[0], 0.0), normal * smoothed[step]
+    moments[0], moments[size], moments[2 * size] = density, z * density, across / sine
+    if count > 3:
+        moments[3 * size], moments[4 * size] = z * z * density, z * across
+        moments[5 * size] = density + normal * smoothed[2 * step]
+
+
+def _all_times_normal(
+    moments: Floats, count: int, size: int, smoothed: Floats, z: Floats, sine: float
 ) -> float:
-    """The moments for a standard normal z = f₁, from the likelihood smoothed over f₂."""
     for i in range(size):
-        normal = NORMAL_FACTOR * math.exp(-0.5 * z[i] * z[i])
-        density, across = normal * max(smoothed[i], 0.0), normal * smoothed[i + size]
-        moments[i], moments[i + size] = density, z[i] * density
-        moments[i + 2 * size] = across / sine
-        if with_squares:
-            moments[i + 3 * size], moments[i + 4 * size] = z[i] * z[i] * density, z[i] * across
-            moments[i + 5 * size] = density + normal * smoothed[i + 2 * size]
+        _times_normal(moments[i:], size, count, smoothed[i:], size, z[i], sine)
     return 0.0
+
+
+def _normal_field(likelihood: Smoothable, cosine: float, sine: float) -> Moments:
+    def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+        smoothed = np.ascontiguousarray(likelihood.smoothed(rows, cosine * z, sine))
+        moments = np.empty((6 if with_squares else 3, *z.shape))
+        for_python(_all_times_normal)(moments, len(moments), z.size, smoothed, z, sine)
+        return moments
+
+    return law
+
+
+class CompiledLaw(NamedTuple):
+    """The `Moments` for a likelihood with a `ClosedForm`. Compiled code needs no Python for them."""
+
+    address: int
+    data: Floats
+    cosine: float
+    sine: float
+
+    def __call__(self, rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
+        likelihood = ClosedForm(Kernel(self.address, self.data))
+        return _normal_field(likelihood, self.cosine, self.sine)(rows, z, with_squares)
+
+
+NOT_COMPILED = CompiledLaw(0, np.empty(0), 0.0, 0.0)
+
+
+def write_moments(law: CompiledLaw, z: float, moments: Floats, size: int, count: int) -> None:
+    """Scalar code for the first `count` moments at one z, which are to lie `size` apart."""
+    smoothed = scratch(4)
+    invoke(law.address, law.cosine * z, law.sine, law.data, smoothed, 0.0)
+    _times_normal(moments, size, count, smoothed, 1, z, law.sine)
 
 
 class Branches(NamedTuple):
@@ -153,15 +195,11 @@ class Branches(NamedTuple):
     @classmethod
     def of_likelihood(cls, likelihood: Smoothable, angle: Angle, cuts: Floats) -> "Branches":
         """A normal y, whose label has this likelihood on each row. Then z is f₁."""
-        _, cosine, sine = angle
-
-        def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
-            smoothed = np.ascontiguousarray(likelihood.smoothed(rows, cosine * z, sine))
-            moments = np.empty((6 if with_squares else 3, *z.shape))
-            for_python(_times_normal)(moments, smoothed, z, z.size, sine, with_squares)
-            return moments
-
-        return cls(law, cuts, angle.length)
+        length, cosine, sine = angle
+        if isinstance(likelihood, ClosedForm):
+            compiled: Any = CompiledLaw(*likelihood.kernel, cosine, sine)
+            return cls(compiled, cuts, length)
+        return cls(_normal_field(likelihood, cosine, sine), cuts, length)
 
     @classmethod
     def of_field(cls, field: Law, angle: Angle) -> "Branches":

@@ -15,9 +15,11 @@ import sympy as sp
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
+from numerics.codegen import Kernel
 from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import normal_rule
+from numerics.functions.programs import compile_formula
 from numerics.model import laws
 from numerics.model.branches import (
     LEAST_SINE,
@@ -29,7 +31,7 @@ from numerics.model.branches import (
 )
 from numerics.model.channel import Channel, Errors
 from numerics.model.field_function import FARTHEST, FINEST, PROBES, FieldFunction, beside
-from numerics.model.smoothing import REACH, Features, Smoothable, Tabulated
+from numerics.model.smoothing import REACH, ClosedForm, Features, Smoothable, Tabulated
 from numerics.model.tables import Table, tabulate, tabulate_rows
 from numerics.model.task import CLASSIFICATION
 from theory.errors import InputError, NoSolutionError
@@ -344,20 +346,17 @@ def _sign_errors() -> Any:
 
 
 @cache
-def _smoothed_sign() -> Any:
-    arguments = y, teachers.width, teachers.sharpness, teachers.flip, teachers.count
-    return as_function(teachers.smoothed_sign(), arguments, arrays=True)
+def _smoothed_sign() -> int:
+    stored = teachers.flip, teachers.noise, teachers.count
+    return compile_formula(
+        teachers.smoothed_sign(), (y, teachers.width), stored, "numba", {}
+    ).address
 
 
-class SignLikelihood(Smoothable):
+@lru_cache
+def sign_likelihood(flip: float, noise: float, count: int) -> ClosedForm:
     """The chance of the label σ at y = σa, which is the same for both, times `count`."""
-
-    def __init__(self, flip: float, noise: float, count: int) -> None:
-        self.flip, self.noise, self.count = flip, noise, count
-
-    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
-        sharpness = 1 / math.hypot(width, self.noise)
-        return np.array(_smoothed_sign()(centre, width, sharpness, self.flip, self.count))
+    return ClosedForm(Kernel(_smoothed_sign(), np.array([flip, noise, count], float)))
 
 
 @lru_cache
@@ -378,10 +377,9 @@ class SignLabels(NormalFieldLabels):
 
     def __init__(self, flip: float, noise: float, deviation: float) -> None:
         self.flip, self.given_noise, self.noise = flip, noise, noise / deviation
-        self._aligned = {
-            True: SignLikelihood(flip, self.noise, 1),
-            False: SignLikelihood(flip, self.noise, 2),
-        }
+
+    def likelihood(self, labels: Floats, fields: Floats | None = None) -> Smoothable:
+        return Mirrored(sign_likelihood(self.flip, self.noise, 1), labels)
 
     def _before_flips(self, fields: Floats) -> Floats:
         return ndtr(fields / max(self.noise, LEAST_SINE))
@@ -396,7 +394,8 @@ class SignLabels(NormalFieldLabels):
         level = math.ceil(math.log2(width / math.hypot(width, angle.cosine)))
         # Without flips, the wrong side of the boundary is nearly empty.
         empty = 0 if self.flip else -math.copysign(1, angle.cosine)
-        return Branches.of_likelihood(self._aligned[by_label], angle, _step_cuts(level, empty))
+        likelihood = sign_likelihood(self.flip, self.noise, 1 if by_label else 2)
+        return Branches.of_likelihood(likelihood, angle, _step_cuts(level, empty))
 
     def rule(self, threshold: float = 0.0) -> FieldRule:
         rule = super().rule(threshold)

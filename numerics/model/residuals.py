@@ -18,7 +18,7 @@ from numerics.model.branches import (
     turning,
 )
 from numerics.model.field_function import FieldFunction, Line, beside
-from numerics.model.labels import SignLikelihood
+from numerics.model.labels import sign_likelihood
 from numerics.model.noise import Noise
 from numerics.model.smoothing import REACH, Features, Smoothable, polynomial
 from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
@@ -39,8 +39,6 @@ BLURRED_PANEL = 2.5
 """The standard deviations over which a normal density is as good as a panel's polynomial."""
 BESIDE = np.arange(-4, 5)[:, None]
 """The panels of a blurred noise's table on either side of a feature."""
-STEP = SignLikelihood(flip=0.0, noise=0.0, count=1)
-"""The function that is 1 for a positive field, and otherwise 0."""
 
 
 def linear_residuals(noise: Noise, length: float) -> Branches:
@@ -71,7 +69,8 @@ class StraightPiece(Smoothable):
     def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
         # The range is a difference of two steps. Facing away from the centre, they keep its tail.
         side = np.copysign(1, self.ends.mean() - centre)
-        steps = STEP.smoothed(rows, side * (centre - self.ends[:, None, None]), width)
+        step = sign_likelihood(flip=0.0, noise=0.0, count=1)
+        steps = step.smoothed(rows, side * (centre - self.ends[:, None, None]), width)
         found = self.share * (steps[:, 0] - steps[:, 1])
         found[::2] *= side
         return found

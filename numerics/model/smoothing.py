@@ -14,6 +14,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from numerics.backends.scalar import for_python
+from numerics.codegen import Kernel, evaluate_many
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
 from numerics.model.tables import BEYOND, Table
@@ -64,6 +65,17 @@ class Smoothable(ABC):
 
         The last two are width times the first derivative of the mean, and width² times the second.
         """
+
+
+class ClosedForm(Smoothable):
+    """The same function on all rows. Its `kernel` gives those means from a centre and a width."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        found = evaluate_many(self.kernel, centre.ravel(), np.array([width]))
+        return found[:3].reshape(3, *centre.shape)
 
 
 class Law(Smoothable):

@@ -3,10 +3,9 @@
 a = σy is the teacher's field with the label's sign. A fresh example has t = Ra + √D z.
 """
 
-from functools import cache
-
 import sympy as sp
 
+from theory.derivations.base import Formula
 from theory.macroscopic.symbols import D, R, z
 from theory.notation import Phi, normal_density
 from theory.symbols import y
@@ -26,15 +25,16 @@ def sign_probability() -> sp.Expr:
     return flipped(Phi(y / noise))
 
 
-@cache
-def smoothed_sign() -> tuple[sp.Expr, ...]:
+def smoothed_sign() -> Formula:
     """That probability, averaged over a field ~ Normal(y, width²) and summed over `count` labels.
 
-    Averaging Φ(y/noise) adds width² to the noise's variance, so the result needs only `sharpness` =
-    1/√(noise² + width²). Its first two derivatives in y follow it, times width and width².
+    Averaging Φ(y/noise) adds width² to the noise's variance. The first two derivatives in y follow
+    the result, times width and width².
     """
     value = count * sign_probability().xreplace({noise: 1 / sharpness})
-    return tuple(width**order * value.diff(y, order) for order in range(3))
+    means = (width**order * value.diff(y, order) for order in range(3))
+    steps = [(sharpness, 1 / sp.sqrt(noise**2 + width**2))]
+    return Formula(steps, tuple(mean.rewrite(Phi, sp.erfc) for mean in means))
 
 
 def sign_errors() -> tuple[sp.Expr, sp.Expr]:
