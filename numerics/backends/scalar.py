@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -28,6 +28,7 @@ from llvmlite import ir
 
 from numerics.core.checks import Floats
 
+Function = TypeVar("Function")
 NUMBER, INDEX = ir.DoubleType(), ir.IntType(64)
 VECTOR = NUMBER.as_pointer()
 ARRAY = VECTOR.as_pointer()
@@ -38,9 +39,13 @@ ROUTINE = ir.FunctionType(NUMBER, [NUMBER, NUMBER, VECTOR, VECTOR, NUMBER])
 """``routine(first, second, data, out, label)``, which fills `out` and returns nothing of use."""
 
 ARITHMETIC = {ast.Add: "fadd", ast.Sub: "fsub", ast.Mult: "fmul", ast.Div: "fdiv"}
+ON_INTEGERS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
+TO_INDEX = ir.FunctionType(INDEX, [NUMBER])
 COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="}
 C_NAMES = {abs: "fabs", int: "trunc", math.gamma: "tgamma"}
 """The functions of `math` have their own names in C's library, and these others."""
+FEW_PASSES = "sroa", "simplify_cfg", "always_inliner", "sroa", "instruction_combine", "simplify_cfg"
+"""On single numbers these do as well as LLVM's whole optimiser, in a fifth of its time."""
 
 
 def scratch(size: int) -> Any:
@@ -53,6 +58,14 @@ def invoke(
 ) -> None:
     """Call the `ROUTINE` at an address."""
     raise NotImplementedError("This is for compiled code.")
+
+
+def in_any_order(function: Function) -> Function:
+    """Mark a function whose sums and products may be rearranged.
+
+    Code that calls one gets the whole optimiser, which runs loops in vector registers.
+    """
+    return function
 
 
 def _minimum(a: float, b: float) -> float:
@@ -140,11 +153,14 @@ class _Function(ast.NodeVisitor):
         kind = ir.FunctionType(ir.VoidType(), [VECTOR, *types])
         self.code = ir.Function(module, kind, module.get_unique_name(f"own_{tree.name}"))
         self.code.linkage = "internal"
+        self.code.attributes.add("alwaysinline")
         self.head = ir.IRBuilder(self.code.append_basic_block())
         self.emit = ir.IRBuilder(body := self.code.append_basic_block())
         self.places: dict[str, Any] = {}
         self.loops: list[dict[type, ir.Block]] = []
         self.result_type = NUMBER
+        is_free = any(ast.unparse(each) == in_any_order.__name__ for each in tree.decorator_list)
+        self.liberties = ("reassoc", "contract", "nsz") if is_free else ()
         for argument, value in zip(tree.args.args, self.code.args[1:], strict=True):
             self.store(ast.Name(argument.arg), value)
         self.run(tree.body[ast.get_docstring(tree) is not None :])
@@ -166,7 +182,7 @@ class _Function(ast.NodeVisitor):
             for index, part in enumerate(target.elts):
                 self.store(part, self.emit.extract_value(value, index))
         elif isinstance(target, ast.Subscript):
-            self.emit.store(value, self.element(self.visit(target.value), self.visit(target.slice)))
+            self.emit.store(value, self.element(self.visit(target.value), self.whole(target.slice)))
         else:
             assert isinstance(target, ast.Name)
             if target.id not in self.places:
@@ -191,24 +207,30 @@ class _Function(ast.NodeVisitor):
                     self.run(statements)
 
     def visit_For(self, node: ast.For) -> None:
-        emit, values, zero, one = self.emit, None, NUMBER(0), NUMBER(1)
+        emit, values, zero, one = self.emit, None, INDEX(0), INDEX(1)
         if isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range":
-            given = [self.visit(argument) for argument in node.iter.args]
+            given = [self.whole(argument) for argument in node.iter.args]
             start, stop, step = [zero, *given, one] if len(given) == 1 else [*given, one][:3]
         else:
             values = self.visit(node.iter)
-            start, stop, step = zero, NUMBER(values.type.count), one
+            start, stop, step = zero, INDEX(values.type.count), one
         counter = self.in_memory(start)
 
         def goes_on() -> Any:
-            return emit.fcmp_ordered(
-                ">", emit.fmul(emit.fsub(stop, emit.load(counter)), step), zero
-            )
+            before, after = (emit.icmp_signed(test, emit.load(counter), stop) for test in "<>")
+            return emit.select(emit.icmp_signed(">", step, zero), before, after)
 
+        self.places.pop(name := ast.unparse(node.target), None)
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name) and each.id == name)
+        stays_whole = sum(isinstance(each.ctx, ast.Store) for each in names) == 1
         with self.loop(goes_on):
-            emit.store(emit.fadd(now := emit.load(counter), step), counter)
-            self.store(node.target, now if values is None else emit.load(self.element(values, now)))
+            emit.store(emit.add(now := emit.load(counter), step, flags=["nsw"]), counter)
+            if values is not None:
+                self.store(node.target, emit.load(self.element(values, now)))
+            else:
+                self.store(node.target, now if stays_whole else emit.sitofp(now, NUMBER))
             self.run(node.body)
+        self.places.pop(name, None)  # Its type holds for this loop alone.
 
     def visit_While(self, node: ast.While) -> None:
         with self.loop(lambda: self.truth(self.visit(node.test))):
@@ -251,7 +273,21 @@ class _Function(ast.NodeVisitor):
         """The address of an entry of a vector or a tuple."""
         if isinstance(values.type, ir.ArrayType):
             values = self.emit.bitcast(self.in_memory(values), VECTOR)
-        return self.emit.gep(values, [self.emit.fptosi(index, INDEX)])
+        return self.emit.gep(values, [index], inbounds=True)
+
+    def whole(self, node: ast.expr) -> Any:
+        """An index or the bound of a loop, in integers. Each of its terms must be whole."""
+        if isinstance(node, ast.BinOp) and type(node.op) in ON_INTEGERS:
+            operation = getattr(self.emit, ON_INTEGERS[type(node.op)])
+            return operation(self.whole(node.left), self.whole(node.right), flags=["nsw"])
+        if isinstance(node, ast.Name) and node.id in self.places:
+            if (value := self.emit.load(self.places[node.id])).type == INDEX:
+                return value
+        elif isinstance(value := self.visit(node), ir.Constant):
+            return INDEX(int(value.constant))
+        # This conversion turns NaN into 0, where the plain one is undefined.
+        convert = self.module.declare_intrinsic("llvm.fptosi.sat.i64", [NUMBER], TO_INDEX)
+        return self.emit.call(convert, [value])
 
     def truth(self, value: Any) -> Any:
         return self.emit.fcmp_unordered("!=", value, NUMBER(0))
@@ -274,7 +310,8 @@ class _Function(ast.NodeVisitor):
 
     def visit_Name(self, node: ast.Name) -> Any:
         if node.id in self.places:
-            return self.emit.load(self.places[node.id])
+            value = self.emit.load(self.places[node.id])
+            return self.emit.sitofp(value, NUMBER) if value.type == INDEX else value
         return self.constant(self.outer(node))
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
@@ -289,8 +326,8 @@ class _Function(ast.NodeVisitor):
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         values = self.visit(node.value)
         if isinstance(node.slice, ast.Slice) and node.slice.lower and not node.slice.upper:
-            return self.element(values, self.visit(node.slice.lower))
-        return self.emit.load(self.element(values, self.visit(node.slice)))
+            return self.element(values, self.whole(node.slice.lower))
+        return self.emit.load(self.element(values, self.whole(node.slice)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.visit(node.operand)
@@ -307,7 +344,7 @@ class _Function(ast.NodeVisitor):
         for link in reversed(chain):
             operator, right = type(link.op), self.visit(link.right)
             if operator in ARITHMETIC:
-                total = getattr(self.emit, ARITHMETIC[operator])(total, right)
+                total = getattr(self.emit, ARITHMETIC[operator])(total, right, flags=self.liberties)
             else:
                 total = self.call(SPELT_OUT[operator], [total, right])
         return total
@@ -424,14 +461,21 @@ def compile_scalar(
         for place, record in records:
             fields = slice(place, place + len(record._fields))
             given[fields] = [_packed(emit, given[fields], record._fields)]
-        inner = _Function(module, {}, source, [argument.type for argument in given])
+        made: dict[Any, _Function] = {}
+        inner = _Function(module, made, source, [argument.type for argument in given])
         emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
         emit.ret(emit.load(result))
 
         parsed = llvm.parse_assembly(str(module))
         parsed.verify()
-        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-        passes.getModulePassManager().run(parsed, passes)
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+        if any(each.liberties for each in (inner, *made.values())):
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            for name in FEW_PASSES:
+                getattr(passes, f"add_{name}_pass")()
+        passes.run(parsed, builder)
         engine.add_module(parsed)
         engine.finalize_object()
         return Routine(engine.get_function_address(entry.name), source.text)

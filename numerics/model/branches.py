@@ -31,8 +31,8 @@ PANEL, WIDEST_PANEL = 3.5, 6.0
 NORMAL_CUTS = np.array([[-REACH, -PANEL, 0.0, PANEL, REACH]])
 NEEDED_FROM = np.array([0, 1e-4, 1e-9, 1e-4, 0])
 """A branch that is rarer than the commonest by these factors does without each of those cuts."""
-BESIDE, GROWTH = 3, 8.0
-"""A feature has so many equal panels on each side, and then panels that grow by this factor."""
+BESIDE, GROWTH = (-3, -1, 0, 1, 3), 8.0
+"""A feature has cuts so many steps away, and then panels that grow by this factor."""
 BROAD = 0.3
 """A wider feature needs no cuts beside those of the standard normal density."""
 
@@ -77,7 +77,7 @@ def graded_cuts(ends: Floats, features: Features) -> Floats:
     steps = np.exp2(np.floor(np.log2(WIDEST_PANEL * features.widths)))
     levels = math.ceil(math.log((high - low).max() / (2 * steps.min(initial=np.inf)) + 1, GROWTH))
     # Each cut is some steps from the nearest point of a grid. Each level has a coarser one.
-    places = [(1.0, offset) for offset in range(-BESIDE, BESIDE + 1)]
+    places = [(1.0, offset) for offset in BESIDE]
     places += [(GROWTH**level, offset) for level in range(1, levels) for offset in (-1, 0, 1)]
     factors, offsets = np.transpose(places)
     grids = steps[..., None] * factors
@@ -146,7 +146,7 @@ def _normal_field(likelihood: Smoothable, cosine: float, sine: float) -> Moments
 
 
 class CompiledLaw(NamedTuple):
-    """The `Moments` for a likelihood with a `ClosedForm`. Compiled code needs no Python for them."""
+    """The `Moments` for a likelihood with a `ClosedForm`. They need no call of Python."""
 
     address: int
     data: Floats

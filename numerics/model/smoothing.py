@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from numerics.backends.scalar import for_python
+from numerics.backends.scalar import for_python, in_any_order, scratch
 from numerics.codegen import Kernel, evaluate_many
 from numerics.core.checks import Floats
 from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
@@ -29,8 +29,12 @@ LEAST_SLOPE = 1e-200
 """This stands for a slope of 0."""
 FEW_PARTS, UNDERFLOW = 16, 38.0
 """A mixture of so few parts is followed to this many deviations, and a larger one to `REACH`."""
-HERMITE_POINTS, HERMITE_WEIGHTS = map(np.array, hermegauss(ORDER // 2 + 1))
+HERMITE_ORDER = ORDER // 2 + 1
+HERMITE_POINTS, HERMITE_WEIGHTS = map(np.array, hermegauss(HERMITE_ORDER))
 """Within one panel of a table, this rule is exact."""
+SQUARINGS = 6
+BELL_ROOT = np.array([(-0.5 / 2**SQUARINGS) ** n / math.factorial(n) for n in range(ORDER)])
+"""The series in z² of the function that so many squarings turn into exp(−z²/2)."""
 
 LATTICE_WIDTH, SPACING = 0.78, 0.5
 """A lattice is smoothed over at most this share of a width, and its step is this share of that.
@@ -194,26 +198,36 @@ class Normals(Law):
         return ends, Features(centres, widths)
 
 
+@in_any_order
 def polynomial(powers: Floats, point: float) -> float:
-    """A panel's value at a point of its own coordinate. Four short sums are quicker than one."""
-    square = point * point
-    quartic = square * square
-    first, second, third, fourth = powers[12], powers[13], powers[14], powers[15]
-    for n in (8, 4, 0):
-        first = first * quartic + powers[n]
-        second = second * quartic + powers[n + 1]
-        third = third * quartic + powers[n + 2]
-        fourth = fourth * quartic + powers[n + 3]
-    return first + point * second + square * (third + point * fourth)
+    """A panel's value at a point of its own coordinate. Two short sums are quicker than one."""
+    square, even, odd = point * point, powers[ORDER - 2], powers[ORDER - 1]
+    for n in range(2, ORDER, 2):
+        even, odd = even * square + powers[ORDER - 2 - n], odd * square + powers[ORDER - 1 - n]
+    return even + point * odd
 
 
-def _add(sums: Floats, size: int, term: float, a: float, z: float) -> None:
-    sums[0] += term
-    sums[size] += term * z
-    sums[2 * size] += term * (z * z - 1)
-    sums[3 * size] += term * a
-    sums[4 * size] += term * a * z
-    sums[5 * size] += term * a * a
+def _bell(z: float) -> float:
+    """exp(−z²/2) within `REACH`, in arithmetic alone, which a loop can do on several z at once."""
+    value = polynomial(BELL_ROOT, z * z)
+    for _ in range(SQUARINGS):
+        value *= value
+    return value
+
+
+@in_any_order
+def _add_points(
+    sums: Floats, size: int, terms: Floats, places: Floats, deviations: Floats, count: int
+) -> None:
+    """Add the sums of `Law.joint` over `terms` at the a of `places` and the z of `deviations`."""
+    one = of_z = of_zz = of_a = of_az = of_aa = 0.0
+    for i in range(count):
+        term, a, z = terms[i], places[i], deviations[i]
+        one, of_z, of_zz = one + term, of_z + term * z, of_zz + term * (z * z - 1)
+        of_a, of_az, of_aa = of_a + term * a, of_az + term * a * z, of_aa + term * a * a
+    found = one, of_z, of_zz, of_a, of_az, of_aa
+    for line in range(6):
+        sums[line * size] += found[line]
 
 
 def _on_lattice(
@@ -240,20 +254,22 @@ def _by_pieces(
     centre, reach, gain = u / slope, REACH * width / abs(slope), slope / width
     origin = centre if abs(centre) > 2 * reach else 0.0
     centre -= origin
-    for panel in range(int(BEYOND)):
-        own = powers[ORDER * panel :]
-        low, high = edges[panel] - origin, edges[panel + 1] - origin
+    terms, places, deviations = scratch(ORDER), scratch(ORDER), scratch(ORDER)
+    while True:
+        low, high = edges[0] - origin, edges[1] - origin
         start, end = max(low, centre - reach), min(high, centre + reach)
-        count = math.ceil((end - start) * abs(gain) / WIDEST_PIECE) if own[0] or own[1] else 0
-        half, stretch = (end - start) / count / 2, 2 / (edges[panel + 1] - edges[panel])
+        count = math.ceil((end - start) * abs(gain) / WIDEST_PIECE) if powers[0] or powers[1] else 0
+        half, stretch = (end - start) / count / 2, 2 / (edges[1] - edges[0])
         for piece in range(count):
             for i in range(ORDER):
                 a = start + half * (2 * piece + 1 + POINTS[i])
-                z, value = (a - centre) * gain, polynomial(own, (a - low) * stretch - 1)
-                weight = NORMAL_FACTOR * half / width * WEIGHTS[i] * math.exp(-z * z / 2)
-                _add(sums, size, weight * value, origin + a, z)
-        if not (high < centre + reach and edges[panel + 1] < BEYOND):
+                z, value = (a - centre) * gain, polynomial(powers, (a - low) * stretch - 1)
+                terms[i] = NORMAL_FACTOR * half / width * WEIGHTS[i] * _bell(z) * value
+                places[i], deviations[i] = origin + a, z
+            _add_points(sums, size, terms, places, deviations, ORDER)
+        if not (high < centre + reach and edges[1] < BEYOND):
             break
+        edges, powers = edges[1:], powers[ORDER:]
 
 
 def _within_panel(
@@ -261,11 +277,12 @@ def _within_panel(
 ) -> None:
     """The same where all within reach lies in the first panel, and so is one polynomial."""
     centre, stretch = u / slope, 2 / (edges[1] - edges[0])
-    for i in range(ORDER // 2 + 1):
+    terms, places = scratch(ORDER), scratch(ORDER)
+    for i in range(HERMITE_ORDER):
         step = HERMITE_POINTS[i] * width / slope
         value = polynomial(powers, (centre - edges[0] + step) * stretch - 1)
-        weight = NORMAL_FACTOR * HERMITE_WEIGHTS[i] / abs(slope)
-        _add(sums, size, weight * value, centre + step, HERMITE_POINTS[i])
+        terms[i], places[i] = NORMAL_FACTOR * HERMITE_WEIGHTS[i] / abs(slope) * value, centre + step
+    _add_points(sums, size, terms, places, HERMITE_POINTS, HERMITE_ORDER)
 
 
 def _panel_of(edges: Floats, low: int, high: int, point: float) -> int:

@@ -205,7 +205,7 @@ def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> N
 def _signed_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weights: Any) -> Any:
     """The product of the weights with each of ``rows[first:first + ROWS]``.
 
-    As bits the whole set stays in the cache, and each byte picks a vector from `SIGNS`.
+    As bits the whole set stays in the cache, and each byte gives the signs of eight weights.
     `weights` must be padded to eight times the width of `bits`.
     """
     result = types.UniTuple(types.float64, ROWS)
@@ -225,13 +225,20 @@ def _signed_sums(typing_context: Any, bits: Any, rows: Any, first: Any, weights:
         constant = ir.ArrayType(vector, len(SIGNS))(list(map(vector, SIGNS.tolist())))
         inputs = cgutils.global_constant(builder, "signs", constant)  # LLVM aligns it.
         groups = builder.bitcast(values.data, vector.as_pointer())
-        for half in (slice(ROWS // 2), slice(ROWS // 2, None)):  # More sums would not fit AVX2.
+        # AVX-512 takes a byte as a mask. Other processors have registers for only half the sums.
+        has_masks = "+avx512f" in context.codegen().magic_tuple()[2]
+        for half in [slice(ROWS)] if has_masks else [slice(ROWS // 2), slice(ROWS // 2, None)]:
             with cgutils.for_range(builder, width) as loop:
                 group = builder.load(builder.gep(groups, [loop.index]), align=8)
                 for start, total in zip(starts[half], totals[half], strict=True):
-                    byte = builder.zext(builder.load(builder.gep(start, [loop.index])), width.type)
-                    signs = builder.load(builder.gep(inputs, [width.type(0), byte]))
-                    term = builder.fmul(signs, group, flags=["contract"])
+                    byte = builder.load(builder.gep(start, [loop.index]))
+                    if has_masks:
+                        mask = builder.bitcast(byte, ir.VectorType(ir.IntType(1), LANES))
+                        term = builder.select(mask, group, builder.fneg(group))
+                    else:
+                        place = [width.type(0), builder.zext(byte, width.type)]
+                        signs = builder.load(builder.gep(inputs, place))
+                        term = builder.fmul(signs, group, flags=["contract"])
                     builder.store(
                         builder.fadd(builder.load(total), term, flags=["contract"]), total
                     )

@@ -33,7 +33,7 @@ def require_finite(model: Model, alpha: float) -> None:
     """Refuse a hard wall beyond capacity, and weights that nothing confines."""
     teacher, V = model.teacher, model.potential
     is_margin = teacher.task != REGRESSION and not V.is_of_field
-    if is_margin and V.support[0] >= 0:
+    if is_margin and float(V.support[0]) >= 0:
         most = separable_below(teacher, intercept=model.intercept)
         if alpha >= most:
             raise NoSolutionError(

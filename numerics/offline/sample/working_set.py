@@ -13,7 +13,7 @@ import numpy as np
 import sympy as sp
 from numpy.linalg import norm
 
-from numerics.backends.scalar import for_python, invoke
+from numerics.backends.scalar import for_python, in_any_order, invoke
 from numerics.codegen import bind, evaluate_many
 from numerics.core.checks import Floats
 from numerics.offline.sample.hessian import inverse_of
@@ -225,6 +225,7 @@ class WorkingSet:
         return end, is_clear
 
 
+@in_any_order
 def _sweep(
     hessian: Floats,
     gradient: Floats,

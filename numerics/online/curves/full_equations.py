@@ -4,17 +4,20 @@ The student's length q and its angle θ to the teacher are measured from the tea
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 from scipy.optimize.elementwise import find_root
 
 from numerics.averages import Averager, Nodes
-from numerics.codegen.equations import as_function, by_keyword
+from numerics.backends import arrays
+from numerics.codegen.equations import as_function
 from numerics.core.checks import Floats
+from numerics.functions.programs import compile_expressions
 from numerics.model.modes import Modes
 from numerics.online.curves.flow import Path
 from numerics.online.curves.limits import refuse_rank_loss
@@ -22,6 +25,7 @@ from numerics.sides.example import Student
 from theory.macroscopic import full_covariance
 from theory.macroscopic.symbols import F, K
 from theory.macroscopic.system import System
+from theory.spelling import by_name
 
 # A state holds ln √q, artanh(cos θ), ln x and the grid's top, then four functions on the grid:
 # ln P₁₁, ln P₂₂, P₁₂/√(P₁₁P₂₂) and μ/P₂₂. These keep their digits when P and μ span many decades.
@@ -71,11 +75,20 @@ def _quotients(values: Floats, tangents: Floats, xi: Floats) -> Floats:
     return np.divide(values - values[:, -1:], gaps, out=near, where=np.abs(gaps) > NEXT_TO_X * xi)
 
 
-def _by_name(derivation: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """The same as `by_keyword`, but the function ignores the symbols that it does not need."""
-    function = by_keyword(derivation, **options)
-    wanted = function.__code__.co_varnames[: function.__code__.co_argcount]
-    return lambda **known: function(*[known[name] for name in wanted])
+def _on_grid(outputs: Sequence[sp.Expr]) -> Callable[..., Floats]:
+    """Machine code for expressions in ξ and in named values, which may vary with ξ."""
+    stored = by_name(sp.Tuple(*outputs).free_symbols - {full_covariance.xi})
+    address = compile_expressions(tuple(outputs), (full_covariance.xi,), stored, "numba").address
+    names = [symbol.name for symbol in stored]
+
+    def function(xi: Floats, **known: Any) -> Floats:
+        given, found = np.empty((len(names), xi.size)), np.empty((len(outputs), xi.size))
+        for line, name in enumerate(names):
+            given[line] = known[name]
+        arrays.apply(address, xi, xi, given.T, found)
+        return found
+
+    return function
 
 
 class CompiledSystem(NamedTuple):
@@ -95,12 +108,17 @@ def compile_system(system: System) -> CompiledSystem:
     plain, damped, damping = full.solver_means(system)
     example = F, K, full.ratio, full.sine, *full.NODE_WEIGHTS
     return CompiledSystem(
-        _by_name(full.solver_rates, system=system),
+        _on_grid(full.solver_rates(system)),
         [name.name for name in plain | damped],
         as_function(tuple(plain.values()), example, arrays=True),
         as_function(tuple(damped.values()), example, arrays=True),
         as_function(damping, (K, full.ratio, full.xi), arrays=True),
     )
+
+
+@cache
+def _at_start(**options: bool) -> Callable[..., Floats]:
+    return _on_grid(full_covariance.start(**options))
 
 
 class InitialCovariance:
@@ -126,16 +144,13 @@ class InitialCovariance:
         self.along_teacher = float(self.of_teacher @ self.sizes) / modes.variance
         self.shortest_time = self.x / float(sizes[-1]) / max(1.0, 1 / ridge * (not self.is_uniform))
 
-    def functions(self, xi: Floats, alpha: float, means: dict | None) -> tuple[Floats, ...]:
+    def functions(self, xi: Floats, alpha: float, means: dict | None) -> Floats:
         """μ, and P along and across the teacher, at each ξ. Random weights need no `means`."""
         options = {"is_isotropic": self.is_uniform, "is_random": means is None}
         known = (means or {"l": 0.0, "l_ratio": 0.0}) | (
             {} if self.is_uniform else self._resolvent(xi)
         )
-        function = _by_name(full_covariance.start, **options)
-        return tuple(
-            value + 0 * xi for value in function(alpha=alpha, ridge=self.level, xi=xi, **known)
-        )
+        return _at_start(**options)(xi, alpha=alpha, ridge=self.level, **known)
 
     def _resolvent(self, xi: Floats) -> dict[str, Floats]:
         """The means over modes that `full_covariance.start` needs, at the ζ for which [G] = ξ."""
@@ -256,7 +271,7 @@ class GridEquations:
             **dict(zip(("P0_11", "P0_22", "P0_12", "mu_0"), values[:, -1], strict=True)),
             **dict(zip(("Pprime_11", "Pprime_22", "Pprime_12", "muprime"), quotients, strict=True)),
         )
-        scalars, rates = found[:TOP], np.array(found[TOP:])
+        scalars, rates = found[:TOP, 0], found[TOP:]
         if self.prior.is_uniform and not (mu.any() or rates[-1].any()):
             # K has been 0 so far. Keep rounding out of A = ridge·I.
             return np.concatenate([scalars, np.zeros(1 + stored.size)])
@@ -270,7 +285,7 @@ class GridEquations:
         compiled = self.compiled
         damping = compiled.damping(nodes.K[:, None], nodes.ratio[:, None], xi)
         sums = [
-            *np.sum(compiled.plain(*example), axis=1),
+            *np.add.reduce(compiled.plain(*example), 1),
             *np.array(compiled.damped(*example)) @ damping,
         ]
         return dict(zip(compiled.names, sums, strict=True))
