@@ -166,7 +166,8 @@ class LineSearch:
     def _leaves_plateau(self, places: list[float]) -> bool:
         """Whether the error has hardly begun to rise, so that its real range still lies ahead."""
         first, second, last = map(self, places[-3:])
-        return second - first < last - second and last - self._least < BARELY * abs(self._least)
+        rises_faster = max(second - first, 0.0) < last - second
+        return rises_faster and last - self._least < BARELY * abs(self._least)
 
     def _falls(self, earlier: float, later: float) -> bool:
         """Whether a step wins back much of the height above the least error."""

@@ -363,7 +363,7 @@ class KernelIntegrals(OverBranches):
         return ConvergenceError(
             f"The average over examples does not converge near t = {t[0]:g}, at x = "
             f"{self.task.root**2:g}. The update F is too rough there, or F² has no finite mean. "
-            "Smooth the loss, or lower β."
+            "Smooth the loss, lower β, or if x is huge use a larger ridge."
         )
 
 

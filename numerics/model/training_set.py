@@ -177,5 +177,5 @@ def initial_weights(start: ArrayLike | None, dim: int) -> Floats:
     """Check a user's initial weights, which default to zero, and copy them."""
     weights = np.zeros(dim) if start is None else checks.finite_array("start", start, 1)
     if len(weights) != dim:
-        raise InputError(f"start has {len(weights)} entries, and X has {dim} columns.")
+        raise InputError(f"start has {len(weights)} weights, but X has {dim} columns.")
     return weights.copy()

@@ -285,3 +285,12 @@ def test_a_huge_alpha_gives_the_right_norm_or_an_error(V, limit, options):
             found += equilibrium(V.effective(beta=1), alpha, **options).R.tolist()
     assert found
     assert found == pytest.approx([limit] * len(found), rel=1e-5)
+
+
+def test_a_root_among_averages_that_do_not_converge_is_soon_given_up(monkeypatch):
+    # Far to the right, this slope is a difference of two numbers near 1, which x magnifies.
+    V, means, calls = Potential(sp.sqrt(0.01 + (1 - lam) ** 2) + 1 - lam), Averager.means, []
+    monkeypatch.setattr(Averager, "means", lambda *given: calls.append(1) or means(*given))
+    with pytest.raises(ConvergenceError, match="larger ridge"):
+        equilibrium(V, 1, ridge=1e-15, teacher=Teacher(flip=0.1))
+    assert len(calls) < 200

@@ -91,6 +91,8 @@ class FixedPoint:
         self.label_size = self.channel.noise.size if isinstance(self.channel, Outputs) else 1.0
         self.failure: Exception | None = None
         """The last error of a quadrature. A trial step may stray, so it waits until all fail."""
+        self.unconverged = 0
+        """How many of those errors were for want of convergence, which takes long to find."""
 
     def student_at(self, point: Floats) -> Student:
         """The student at a point of the solver."""
@@ -119,6 +121,7 @@ class FixedPoint:
                 return self._change(alpha, point, pinned or {})
             except (ConvergenceError, NoSolutionError) as failure:
                 self.failure = failure
+                self.unconverged += isinstance(failure, ConvergenceError)
                 return None
             except ArithmeticError:
                 return None

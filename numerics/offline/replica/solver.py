@@ -19,7 +19,7 @@ from numerics.offline.replica.fixed_point import (
     Solution,
     least_D,
 )
-from numerics.offline.replica.roots import Map, Outcome, find_root, size
+from numerics.offline.replica.roots import Change, Map, Outcome, find_root, size
 from numerics.sides.example import NO_WEIGHTS, Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
 
@@ -35,6 +35,8 @@ RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 FEW_STEPS = 30
 """For a search that starts near a root, or from one of many starts."""
+MOST_UNCONVERGED = 12
+"""After so many averages have not converged, the root is taken to lie where none does."""
 LEAST_STRIDE = 1e-5
 """In ln α, for following a solution until it ends."""
 MOST_BISECTIONS = 5000
@@ -58,7 +60,7 @@ class Solver(FixedPoint):
 
     def root(self, alpha: float, near: Outcome | None = None) -> Outcome:
         """A fixed point, from a start `near` it or from the guess, or an error that says why."""
-        self.failure = None
+        self.failure, self.unconverged = None, 0
         near = near or self._for_normal_weights(alpha)
         if near and (found := self._settled(alpha, near, FEW_STEPS)).is_root:
             return found
@@ -81,7 +83,10 @@ class Solver(FixedPoint):
             student = self.student_at(point)
             return self._has_collapsed(alpha, student) or self._has_vanished(student)
 
-        change = self.change(alpha)
+        def change(point: Floats) -> Change | None:
+            return passes(point) if self.unconverged < MOST_UNCONVERGED else None
+
+        passes = self.change(alpha)
         watch = stop if self.has_wall or self.model.intercept else None
         found = find_root(change, start, self.tolerance, most_steps=most_steps, stop=watch)
         student = self.student_at(found.point)

@@ -10,6 +10,7 @@ from numerics.core import checks
 from numerics.core.runs import progress_bar
 from numerics.model.model import Model, Prior, build_model
 from numerics.model.task import CLASSIFICATION, TASKS, checked_examples
+from numerics.model.training_set import initial_weights
 from numerics.online.failures import LearningError, PropagationError
 from numerics.online.learner.covariances import KINDS
 from numerics.online.learner.denoiser import require_response
@@ -107,7 +108,7 @@ def learn(
     model, kind, task = _settings(E, parameters, start, given, epochs)
     inputs, rows = checked_examples(model.loss, X, y, task)
     size, dim = inputs.shape
-    weights = _initial_weights(start, dim)
+    weights = initial_weights(start.weights if isinstance(start, Posterior) else start, dim)
     checks.choice("reuse", reuse, REUSES)
     checks.choice("on_failure", on_failure, ("raise", "continue"))
     goes_on = epochs == 1 and isinstance(start, Posterior)
@@ -197,17 +198,6 @@ def _settings(
     if model.prior.ridge and not RIDGES[0] <= float(model.prior.ridge) <= RIDGES[1]:
         raise InputError(f"ridge must be between {RIDGES[0]:g} and {RIDGES[1]:g}.")
     return model, kind, task
-
-
-def _initial_weights(start: Any, dim: int) -> checks.Floats:
-    if start is None:
-        return np.zeros(dim)
-    weights = (
-        start.weights if isinstance(start, Posterior) else checks.finite_array("start", start, 1)
-    )
-    if weights.size != dim:
-        raise InputError(f"start has {weights.size} weights, but X has {dim} columns.")
-    return weights
 
 
 def _locate(
