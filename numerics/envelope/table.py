@@ -30,8 +30,6 @@ LADDER = np.sort([*np.linspace(0, 1, 201), *np.logspace(-300, -1, 1000)])
 """Shares of the way from an unusable point to a usable one, tried in turn."""
 LARGEST = 1e280  # This leaves room for the products that the methods form.
 TOLERANCE = 2e-10  # V must be this accurate for E to reach its own stated accuracy.
-LOOSE_BEND = -1.0
-"""A lower bound on V″ below this makes the search slow, so a proof of convexity is worth trying."""
 
 
 def _reachable_leaves(potential: PiecewiseSmooth) -> list[dict[int, sp.Expr]]:
@@ -140,7 +138,8 @@ def _row(piece: Piece, values: Sequence[float], code: Routine, bounds: Routine |
     row[[minima.LEAST_VALUE, minima.STEEPEST, minima.LEAST_BEND]] = (
         _extremes(bounds, data, low, high) if bounds else (-np.inf, np.inf, 0.0)
     )
-    if row[minima.LEAST_BEND] < LOOSE_BEND and bends_upwards(piece):
+    # Any negative bound makes the search slow at a large x, so a proof of convexity pays.
+    if row[minima.LEAST_BEND] < 0 and bends_upwards(piece):
         row[minima.LEAST_BEND] = 0.0
     row[[minima.TRUSTED_LOW, minima.TRUSTED_HIGH]] = cancellation.trusted_range(
         tuple(piece.expr.diff(lam, order) for order in range(3)),

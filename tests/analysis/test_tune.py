@@ -328,9 +328,9 @@ def test_the_best_ridge_may_belong_to_inputs_in_far_smaller_units():
 def test_a_fall_that_levels_off_above_the_minimum_is_not_followed_far():
     def error(place):
         """A dip at 0, and to its left a hill that descends to a level 2% above the dip."""
-        hill = 0.05 * math.exp(place / 2) if place < 0 else 0.05 + place
+        hill = 0.05 * math.exp(1.5 * place) if place < 0 else 0.05 + place
         return 1.02 + hill - 0.07 * math.exp(-4 * place**2)
 
     line = LineSearch(error, SearchAxis(1.0, is_signed=False), math.isclose)
-    assert line.minimum().place == pytest.approx(-0.04, abs=0.05)
-    assert min(line.seen) > -10
+    assert line.minimum().place == pytest.approx(-0.12, abs=0.03)
+    assert min(line.seen) > -6

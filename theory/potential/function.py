@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -38,6 +38,7 @@ def rises(pieces: Sequence[Piece], order: int) -> Iterator[float]:
             yield 0.0 if mp.almosteq(low, high, SMALLEST_JUMP, SMALLEST_JUMP) else float(high - low)
 
 
+@lru_cache(maxsize=1024)  # The compiler asks too, and a proof takes longer than a prediction.
 def bends_upwards(piece: Piece) -> bool:
     """Whether V is shown to be convex on this piece."""
     curvature = piece.expr.diff(lam, 2)
