@@ -208,8 +208,9 @@ class Averager:
     def _loss(self, branches: Branches, x: float, in_h: bool) -> Loss:
         if not 0 < x < math.inf:
             raise InputError(f"x must be finite and positive, not {x}.")
-        kinks = self.breakpoints[None]
+        kinks, rounding = self.breakpoints[None], 0.0
         if self.shape:
+            rounding = self.shape.rounding
             kinks = self.shape.kinks(branches.labels if in_h else 0.0, x * self.has_curvature)
         options = self.has_curvature, self.has_energy, in_h, math.sqrt(x / self.beta)
-        return Loss(self.kernel, float(x), kinks, *options)
+        return Loss(self.kernel, float(x), kinks, *options, rounding)

@@ -13,6 +13,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
+from numerics.backends.cancellation import absolute_error
 from numerics.codegen import Kernel, evaluate_many
 from numerics.core.checks import Floats
 from numerics.functions.programs import compile_expressions
@@ -34,6 +35,15 @@ def of_residual(expr: sp.Expr, variable: sp.Symbol) -> bool:
     shifted = expr.xreplace({variable: variable + label})
     return not shifted.has(label) or (
         bool(shifted.is_polynomial()) and not shifted.expand().has(label)
+    )
+
+
+@lru_cache
+def rounding_near_zero(expr: sp.Expr) -> float:
+    """The absolute error of a function of the residual, for a nearly right student."""
+    output = expr.xreplace({label: sp.S.Zero})
+    return absolute_error(
+        output, lam, lambda points: evaluate_many(example_kernel(output), points, np.ones(1))[0]
     )
 
 

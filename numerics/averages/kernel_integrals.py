@@ -85,6 +85,7 @@ class Loss(NamedTuple):
         has_energy: False if ⟨E⟩ is infinite, so that its tail is not to be followed.
         has_label: Whether the kernel is given each branch's label.
         blur: The width √(x/β) over which the kinks are rounded.
+        rounding: The absolute error of E, where that is not a share of E itself.
     """
 
     kernel: Kernel
@@ -94,6 +95,7 @@ class Loss(NamedTuple):
     has_energy: bool = True
     has_label: bool = False
     blur: float = 0.0
+    rounding: float = 0.0
 
     def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
         """E, ∂E/∂t, K and 1 − xK at each t."""
@@ -135,12 +137,13 @@ class _Task(NamedTuple):
     data: Floats
     root: float
     blur: float
+    energy_rounding: float
     has_curvature: bool
     has_energy: bool
     settings: Floats
     rows: int
     length: float
-    rounding: float
+    law_rounding: float
     moments: int
 
 
@@ -195,6 +198,8 @@ def _missed(task: _Task, panel: Floats, order: int) -> float:
     # At finite β, E and F also have errors on their thermal scales 1/β and 1/√(βx).
     thermal = task.blur / x if order else task.blur * task.blur / x
     missed -= KERNEL_ERROR * (abs(values[0]) + abs(values[SIZE - 1]) + thermal)
+    if not order:
+        missed -= 2 * task.energy_rounding
     if missed > 0:
         reach = abs(_setting(task, panel, SHIFT)) + abs(scale) * max(-panel[LOW], panel[HIGH])
         missed -= ROUNDING * (reach + 100 * math.sqrt(x)) * _largest(values[SIZE:])
@@ -228,8 +233,9 @@ def _raise_to_floors(task: _Task, sizes: Floats, tolerance: float, is_inner: boo
         for line in (OF_E, OF_SLOPE, OF_FF, ALONG, TILT):
             sizes[line] *= noisy
         f *= noisy
-    least_along = least_f + f * task.rounding / tolerance
+    least_along = least_f + f * task.law_rounding / tolerance
     sizes[OF_E] += FLOOR * f * task.root if task.has_energy else math.inf
+    sizes[OF_E] += mass * task.energy_rounding / tolerance
     sizes[OF_SLOPE] += least_f
     sizes[OF_FF] += least_f * least_f / mass
     sizes[ALONG] += least_along + LOW_FLOOR * f
@@ -246,24 +252,33 @@ def _find_jumps(task: _Task, found: Panels, square: float) -> None:
 
     `square` is ⟨F²⟩, with its part on other branches.
     """
-    totals = found.totals
+    totals = found.totals[SUM * INTEGRALS :]
     for index in range(found.size):
         panel, after = found.table[index * found.width :], found.table[(index + 1) * found.width :]
         scale, x, rise = _setting(task, panel, SCALE), _setting(task, panel, X), 0.0
         low, high, last = panel[LOW], panel[HIGH], panel[SIZE - 1 :]
-        extent = abs(_setting(task, panel, SHIFT)) + abs(scale * low) + math.sqrt(x)
-        if abs(scale) * (high - low) < LEAST_JUMP * extent:
+        extent = abs(_setting(task, panel, SHIFT)) + abs(scale) * max(-low, high) + math.sqrt(x)
+        short = LEAST_JUMP * extent / abs(scale)
+        if high - low < short:
             rise = _unexplained(panel[AT_SLOPE:], scale * (high - low) / 2)
         if index + 1 < found.size and after[ROW] == panel[ROW]:
             # The last node and the next panel's first lie a little apart, so K explains some step.
             gap = abs(scale) * NUDGE * (after[HIGH] - low)
-            steepest, step = abs(after[AT_K]) + abs(last[AT_K]), after[AT_SLOPE] - last[AT_SLOPE]
-            if rise or abs(step) > 4 * (gap + 100 * ROUNDING * extent) * steepest:
+            steepest, step = abs(last[AT_K]) + abs(after[AT_K]), after[AT_SLOPE] - last[AT_SLOPE]
+            is_beside_short = min(high - low, after[HIGH] - after[LOW]) < short
+            if is_beside_short or abs(step) > 4 * (gap + 100 * ROUNDING * extent) * steepest:
                 rise += step
-        noise = LEAST_JUMP * (abs(panel[AT_SLOPE]) + abs(last[AT_SLOPE]) + math.sqrt(square))
-        if scale and abs(rise) > noise + KERNEL_ERROR * task.blur / x:
-            panel[HEAD + SUM * INTEGRALS + JUMP] = part = last[AT_MOMENTS] * rise / scale
-            totals[SUM * INTEGRALS + JUMP] += part
+        size = abs(panel[AT_SLOPE]) + abs(last[AT_SLOPE]) + math.sqrt(square)
+        part, thermal = last[AT_MOMENTS] * rise / scale, KERNEL_ERROR * task.blur / x
+        if scale and abs(rise) > LEAST_JUMP * size + thermal:
+            panel[HEAD + SUM * INTEGRALS + JUMP] = part
+            totals[JUMP] += part
+        elif (
+            scale
+            and abs(rise) > KERNEL_ERROR * size + thermal
+            and ROUNDING * extent > abs(rise) * x
+        ):
+            totals[OF_K] += part  # The rounding of t has hidden this much of a narrow kink.
 
 
 def _locate(task: _Task, panel: Floats) -> None:
@@ -334,7 +349,7 @@ class KernelIntegrals(OverBranches):
             unit = _cuts_about(length)
             self.kinks = side_by_side(self.kinks, unit) if self.kinks.size else unit
         moments = 6 if with_squares else 3
-        of_loss = *loss.kernel, root, loss.blur, loss.has_curvature, loss.has_energy
+        of_loss = *loss.kernel, root, loss.blur, loss.rounding, loss.has_curvature, loss.has_energy
         self.task = _Task(
             *of_loss, self.settings, branches.size, length, branches.rounding, moments
         )

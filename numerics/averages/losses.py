@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from numerics.averages.expressions import example_kernel, of_residual
+from numerics.averages.expressions import example_kernel, of_residual, rounding_near_zero
 from numerics.codegen import Kernel, evaluate_many, generate, kinks
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
@@ -47,6 +47,7 @@ class Shape:
         self.is_of_residual = (
             self.is_in_h and teacher.task == REGRESSION and of_residual(V.in_lam, lam)
         )
+        self._has_residuals = self.is_of_residual if self.is_in_h else teacher.task == REGRESSION
 
     def kinks(self, labels: Floats | float, x: float) -> Floats:
         """For each label, the t from which a step of size x leads to a breakpoint of V."""
@@ -56,6 +57,11 @@ class Shape:
         if x and self._may_jump_at_zero:
             return np.c_[points + x * slopes, np.zeros(len(points))]
         return points + x * slopes if points.size else points
+
+    @cached_property
+    def rounding(self) -> float:
+        """The absolute error of V where the residuals of a nearly right student lie."""
+        return rounding_near_zero(self.V.value) if self._has_residuals else 0.0
 
     @cached_property
     def _may_jump_at_zero(self) -> bool:

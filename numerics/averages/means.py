@@ -21,6 +21,7 @@ from numerics.averages.expressions import (
     of_residual,
     on_examples,
     parsed,
+    rounding_near_zero,
     values_at,
     with_cells,
 )
@@ -44,6 +45,7 @@ from numerics.model.smoothing import per_panel
 from numerics.model.task import CLASSIFICATION, REGRESSION
 from theory import EffectivePotential, Potential
 from theory.errors import ConvergenceError, InputError, NoSolutionError
+from theory.potential.overflow import stabilised
 from theory.symbols import h, label, lam, y
 
 Function = Callable[[np.ndarray, Floats, Floats | None], Floats]
@@ -78,6 +80,7 @@ class Means(OverBranches):
     """The mass, and the means of a function's values.
 
     With the `angle` of the moments, those are the coefficients of 1, y and y² in one mean.
+    `rounding` is the values' absolute error.
     """
 
     rough, dominant = 1, 0.0
@@ -89,9 +92,10 @@ class Means(OverBranches):
         kinks: Floats = NO_KINKS,
         angle: Angle | None = None,
         tolerance: float = TOLERANCE,
+        rounding: float = 0.0,
     ) -> None:
         super().__init__(branches, kinks, tolerance)
-        self.function, self.angle = function, angle
+        self.function, self.angle, self.rounding = function, angle, rounding
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         return self.function(rows, self.branches.t(rows, z), None)
@@ -111,6 +115,7 @@ class Means(OverBranches):
         return refined_at_changes(measured(heads, terms, values[:2]))
 
     def floors(self, sizes: Floats) -> Floats:
+        sizes[1:] += sizes[MASS] * self.rounding / self.tolerance
         return np.append(sizes[MASS], np.full(3, sizes[1:].sum())) if self.angle else sizes
 
     def failure(self, found: Panels, panel: int) -> Exception:
@@ -242,6 +247,7 @@ class _Mean:
             )
         self.by_powers = bool(expr.has(y) and expr.is_polynomial(y) and expr.diff(y, 3) == 0)
         self.kernel = with_cells(expr, by_powers=self.by_powers)
+        self.rounding = rounding_near_zero(stabilised(expr)) if self.is_of_residual else 0.0
         self.deviation = math.sqrt(teacher.modes.variance)
         self.excess, self.D, self.intercept = student
         if not self.is_of_residual:
@@ -280,14 +286,13 @@ class _Mean:
         angle = Angle.of(self.excess, self.D) if self.by_powers else None
         if learning := self.learning:
             function = partial(learning.values, self._values, branches)
-            return Means(
-                branches, function, learning.shape.kinks(branches.labels, learning.x), angle
-            )
+            cuts = learning.shape.kinks(branches.labels, learning.x)
+            return Means(branches, function, cuts, angle, rounding=self.rounding)
 
         def fresh(rows: np.ndarray, t: Floats, _: Floats | None) -> Floats:
             return self._values(t, *_labels_and_fields(branches, rows))
 
-        return Means(branches, fresh, NO_KINKS, angle)
+        return Means(branches, fresh, NO_KINKS, angle, rounding=self.rounding)
 
     def _over_y(self, branches: Branches) -> Means:
         """Any other function of y needs one more integral. On these branches t is y."""

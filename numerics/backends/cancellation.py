@@ -22,6 +22,9 @@ SAMPLES = np.sinh(
 )
 """Points out to ±10⁹. They are densest where kinks usually lie, and avoid round numbers."""
 EDGE_DISTANCES = 0.01 ** np.arange(0.5, 7)
+NEAR_ZERO = np.outer([-1.37, 1.37], np.geomspace(1e-7, 1e-4, 5)).ravel()
+HARMLESS = 1e-10
+"""An error there that is below this share of the values within ±1."""
 ORDINARY = 100.0
 """Stabilities up to this size are in everyday use."""
 TOLERANCE = 1e-8
@@ -121,6 +124,24 @@ def trusted_range(
         return math.inf, -math.inf
     start = points[first] if first else -math.inf
     return start, points[last] if last + 1 < len(points) else math.inf
+
+
+def absolute_error(
+    expr: sp.Expr, variable: sp.Symbol, compiled: Callable[[Floats], Floats]
+) -> float:
+    """A bound on the rounding near 0 of a difference, such as √(1 + λ²) − 1 or ln cosh λ.
+
+    It is 0 for an expression that keeps its digits there, or that loses more than a harmless few.
+    """
+    if not can_cancel((expr,), variable):
+        return 0.0
+    exact = _reference((expr,), (variable,)).once
+    right = np.array([exact(mp.mpf(point))[0] for point in NEAR_ZERO], float)
+    with np.errstate(invalid="ignore"):
+        excess = abs(compiled(NEAR_ZERO) - right) - ROUNDING * abs(right)
+    bound = 4 * excess.max(initial=0.0, where=np.isfinite(excess))
+    size = np.nan_to_num(abs(compiled(SAMPLES[abs(SAMPLES) < 1])), posinf=0).max()
+    return float(bound) if bound < HARMLESS * size else 0.0
 
 
 def cancels(expr: sp.Basic, variable: sp.Symbol, low: float, high: float) -> ConvergenceError:

@@ -6,6 +6,7 @@ import pytest
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.integrate import quad
 from scipy.special import ndtr
 
@@ -13,7 +14,7 @@ from numerics import ConvergenceError, InputError, NoSolutionError, Teacher, gen
 from numerics.averages import Averager
 from numerics.codegen import compile_kernel
 from theory import Potential, catalog
-from theory.symbols import lam, t, x
+from theory.symbols import lam, t, x, y
 
 WALL = catalog.step().hard().effective(beta=1)
 HINGE = catalog.hinge().effective(beta=sp.oo)
@@ -149,3 +150,13 @@ def test_a_failure_of_the_potential_is_explained():
 def test_impossible_states_are_refused(state):
     with pytest.raises(InputError):
         Averager.of(WALL, Teacher())(*state)
+
+
+@pytest.mark.parametrize("edge", [0.3, 1.0, 2.7])
+def test_a_kink_keeps_its_whole_curvature_however_narrow_it_is(edge):
+    # As x → 0, K is a δ-function at ±edge, and the residual is normal with the variance 1.
+    E = Potential(sp.Max(0, abs(lam) - edge)).effective(beta=sp.oo)
+    average, expected = Averager.of(E, Teacher(output=y, noise=0.6)), 2 * stats.norm.pdf(edge)
+    for stiffness in edge * np.geomspace(3e-14, 1e-9, 200):
+        mean = average.means(0.0, 0.64, stiffness)
+        assert mean.K + mean.jump == pytest.approx(expected, rel=1e-8)

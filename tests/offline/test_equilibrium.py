@@ -13,7 +13,7 @@ from numerics.averages import Averager
 from numerics.offline import BrokenSymmetryError, SeveralSolutionsError, capacity
 from tests.offline import iteration
 from theory import Potential, catalog
-from theory.symbols import beta, kappa, lam, y
+from theory.symbols import beta, h, kappa, label, lam, y
 
 WALL = catalog.hard_wall().effective(beta=1)
 HINGE = catalog.hinge().effective(beta=sp.oo)
@@ -294,3 +294,24 @@ def test_a_root_among_averages_that_do_not_converge_is_soon_given_up(monkeypatch
     with pytest.raises(ConvergenceError, match="larger ridge"):
         equilibrium(V, 1, ridge=1e-15, teacher=Teacher(flip=0.1))
     assert len(calls) < 200
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        sp.sqrt(1 + lam**2) - 1,
+        sp.log(sp.cosh(lam)),
+        100 * (sp.sqrt(1 + (h - label) ** 2 / 100) - 1),
+    ],
+)
+def test_a_loss_that_is_a_difference_at_zero_is_least_squares_for_a_nearly_right_student(expr):
+    V, teacher, alpha = Potential(expr), Teacher(output=y), 4
+    for ridge in (1e-4, 1e-7):  # The leading order in the ridge, from Marchenko and Pastur's law.
+        state = equilibrium(V, alpha, teacher=teacher, ridge=ridge)
+        assert state.error == pytest.approx(
+            ridge**2 * alpha / (alpha - 1) ** 3, rel=3 * ridge, abs=0
+        )
+        assert state.training_energy == pytest.approx(
+            ridge**2 / alpha / (alpha - 1) / 2, 1e-3, 1e-13
+        )
+    assert equilibrium(V, alpha, teacher=teacher, ridge=0).error == 0
