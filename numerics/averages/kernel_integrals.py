@@ -130,7 +130,8 @@ class _Task(NamedTuple):
 
     Attributes:
         root, length: The largest √x, and the largest scale of t.
-        moments: How many of those are kept.
+        energy_rounding, law_rounding: The `rounding` of the loss, and that of the branches.
+        moments: How many of the law's moments are kept.
     """
 
     address: int
@@ -165,11 +166,8 @@ def _measure(task: _Task, panel: Floats, elsewhere: Floats) -> None:
     terms, values, sign = scratch(TERMS), scratch(4), _setting(task, panel, SIGN)
     for i in range(SIZE):
         t, term = _evaluate(task, panel, node(panel, i), values), terms[i:]
-        density, along, tilt = (
-            panel[AT_MOMENTS + i],
-            panel[AT_MOMENTS + SIZE + i],
-            panel[AT_MOMENTS + 2 * SIZE + i],
-        )
+        moments = panel[AT_MOMENTS + i :]
+        density, along, tilt = moments[0], moments[SIZE], moments[2 * SIZE]
         for line in range(4):
             panel[AT_E + line * SIZE + i] = values[line]
             term[(OF_E + line) * SIZE] = density * values[line]
@@ -189,11 +187,8 @@ def _measure(task: _Task, panel: Floats, elsewhere: Floats) -> None:
 
 def _missed(task: _Task, panel: Floats, order: int) -> float:
     """The change of E or F across a panel that neither its rate nor rounding explains."""
-    values, scale, x = (
-        panel[AT_E + order * SIZE :],
-        _setting(task, panel, SCALE),
-        _setting(task, panel, X),
-    )
+    values = panel[AT_E + order * SIZE :]
+    scale, x = _setting(task, panel, SCALE), _setting(task, panel, X)
     missed = abs(_unexplained(values, scale * (panel[HIGH] - panel[LOW]) / 2))
     # At finite β, E and F also have errors on their thermal scales 1/β and 1/√(βx).
     thermal = task.blur / x if order else task.blur * task.blur / x
