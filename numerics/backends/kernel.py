@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from numerics.backends.scalar import NUMBER, ROUTINE, VECTOR, for_python, invoke
+from numerics.backends.scalar import NUMBER, ROUTINE, VECTOR, for_python, in_any_order, invoke
 from numerics.core.caching import cached_jit
 from numerics.core.checks import Floats
 from theory.errors import ConvergenceError, UnsupportedError
@@ -83,6 +83,7 @@ def evaluate(
     return call(kernel.address, t, x, kernel.data.ctypes.data, label)
 
 
+@in_any_order
 def _fill(
     t: Floats,
     x: Floats,

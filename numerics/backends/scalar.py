@@ -45,7 +45,8 @@ COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "
 C_NAMES = {abs: "fabs", int: "trunc", math.gamma: "tgamma"}
 """The functions of `math` have their own names in C's library, and these others."""
 FEW_PASSES = "sroa", "simplify_cfg", "always_inliner", "sroa", "instruction_combine", "simplify_cfg"
-"""On single numbers these do as well as LLVM's whole optimiser, in a fifth of its time."""
+"""On searches and quadratures these do as well as LLVM's whole optimiser, in a fifth of its time.
+A generated formula gets the whole, which drops the special functions' unused results."""
 
 
 def scratch(size: int) -> Any:
@@ -469,7 +470,7 @@ def compile_scalar(
         parsed = llvm.parse_assembly(str(module))
         parsed.verify()
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-        if any(each.liberties for each in (inner, *made.values())):
+        if source is function or any(each.liberties for each in (inner, *made.values())):
             passes = builder.getModulePassManager()
         else:
             passes = llvm.create_new_module_pass_manager()

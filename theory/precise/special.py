@@ -155,7 +155,9 @@ def logistic(u: float) -> Triple:
     total = 1.0 + small
     large = 1.0 / total
     tail = math.log(total) + (small - (total - 1.0)) * large  # This is log1p(small), but faster.
-    return (u + tail, large, small * large) if u > 0.0 else (tail, small * large, large)
+    small *= large
+    # Compiled code can choose between single numbers without a branch, which it would mispredict.
+    return max(u, 0.0) + tail, large if u > 0.0 else small, small if u > 0.0 else large
 
 
 def wright_omega(z: float) -> tuple[float]:
