@@ -245,7 +245,7 @@ def _raise_to_floors(task: _Task, sizes: Floats, tolerance: float, is_inner: boo
 def _find_jumps(task: _Task, found: Panels, square: float) -> None:
     """The rise of ∂E/∂t that K does not explain, between panels and on very short ones.
 
-    `square` is ⟨F²⟩, with its part on other branches.
+    It is added to `JUMP`, or to ⟨K⟩ if rounding explains it. `square` is the whole of ⟨F²⟩.
     """
     totals = found.totals[SUM * INTEGRALS :]
     for index in range(found.size):
@@ -256,7 +256,8 @@ def _find_jumps(task: _Task, found: Panels, square: float) -> None:
         short = LEAST_JUMP * extent / abs(scale)
         if high - low < short:
             rise = _unexplained(panel[AT_SLOPE:], scale * (high - low) / 2)
-        if index + 1 < found.size and after[ROW] == panel[ROW]:
+        has_next = index + 1 < found.size and after[ROW] == panel[ROW]
+        if has_next:
             # The last node and the next panel's first lie a little apart, so K explains some step.
             gap = abs(scale) * NUDGE * (after[HIGH] - low)
             steepest, step = abs(last[AT_K]) + abs(after[AT_K]), after[AT_SLOPE] - last[AT_SLOPE]
@@ -265,15 +266,15 @@ def _find_jumps(task: _Task, found: Panels, square: float) -> None:
                 rise += step
         size = abs(panel[AT_SLOPE]) + abs(last[AT_SLOPE]) + math.sqrt(square)
         part, thermal = last[AT_MOMENTS] * rise / scale, KERNEL_ERROR * task.blur / x
-        if scale and abs(rise) > LEAST_JUMP * size + thermal:
+        if not (scale and abs(rise) > KERNEL_ERROR * size + thermal):
+            continue
+        highest = max(_largest(panel[AT_K:]), _largest(after[AT_K:]) if has_next else 0.0)
+        if abs(rise) < ROUNDING * extent * highest:  # Rounding has hidden a part of a narrow kink.
+            totals[OF_K] += part
+            totals[OF_KK] += part * highest
+        elif abs(rise) > LEAST_JUMP * size + thermal:
             panel[HEAD + SUM * INTEGRALS + JUMP] = part
             totals[JUMP] += part
-        elif (
-            scale
-            and abs(rise) > KERNEL_ERROR * size + thermal
-            and ROUNDING * extent > abs(rise) * x
-        ):
-            totals[OF_K] += part  # The rounding of t has hidden this much of a narrow kink.
 
 
 def _locate(task: _Task, panel: Floats) -> None:

@@ -159,4 +159,5 @@ def test_a_kink_keeps_its_whole_curvature_however_narrow_it_is(edge):
     average, expected = Averager.of(E, Teacher(output=y, noise=0.6)), 2 * stats.norm.pdf(edge)
     for stiffness in edge * np.geomspace(3e-14, 1e-9, 200):
         mean = average.means(0.0, 0.64, stiffness)
-        assert mean.K + mean.jump == pytest.approx(expected, rel=1e-8)
+        assert [mean.K, mean.KK * stiffness] == pytest.approx([expected] * 2, rel=1e-8)
+        assert not mean.jump
