@@ -64,22 +64,22 @@ class Integrand(ABC):
         """The rough values."""
         raise NotImplementedError
 
-    def integrate(self, cuts: Floats, kinks: Floats, lines: Floats) -> Panels:
+    def integrate(self, cuts: Floats, kinks: Floats, settings: Floats) -> Panels:
         """Refine the panels that `panels.cut` makes of these arrays, until the goal is met."""
-        rows, most = lines.shape[1], cuts.shape[1] + kinks.shape[1]
-        table, totals, _, *shape = Panels.empty(rows * most, self.lines, self.kept)
-        given = *_cuts(cuts), *_cuts(kinks), lines, np.empty(most)
-        first = size = int(for_python(panels.cut)(table, table.shape[1], rows, *given))
+        rows, most = settings.shape[1], cuts.shape[1] + kinks.shape[1]
+        room = Panels.empty(rows * most, self.lines, self.kept)
+        given = *_cuts(cuts), *_cuts(kinks), settings, np.empty(most)
+        first = int(for_python(panels.cut)(room.table, room.width, rows, *given))
+        found = Panels(room.table, room.totals, first, room.width, room.lines)
         for turn in count():
             goal = Goal(self.tolerance, turn, first, self.rough, self.dominant)
-            found, verdict = self.assess(Panels(table, totals, size, *shape), goal)
+            found, verdict = self.assess(found, goal)
             if verdict == DONE:
                 return found
             if verdict in (STUCK, INFINITE):
                 break
-            _, totals, _, *shape = found
             table = np.empty((int(verdict), found.width))
-            size = int(for_python(panels.split)(*found, table))
+            found = found._replace(table=table, size=int(for_python(panels.split)(*found, table)))
         if verdict == STUCK:
             raise self.failure(found, int(found.heads[SHARE].argmax()))
         raise NoSolutionError(

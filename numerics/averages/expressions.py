@@ -42,9 +42,7 @@ def of_residual(expr: sp.Expr, variable: sp.Symbol) -> bool:
 def rounding_near_zero(expr: sp.Expr) -> float:
     """The absolute error of a function of the residual, for a nearly right student."""
     output = expr.xreplace({label: sp.S.Zero})
-    return absolute_error(
-        output, lam, lambda points: evaluate_many(example_kernel(output), points, np.ones(1))[0]
-    )
+    return absolute_error(output, lam, lambda at: values_at(example_kernel(output), at, 0.0)[0])
 
 
 def parsed(expr: Any) -> sp.Expr:

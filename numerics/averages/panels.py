@@ -54,7 +54,8 @@ PERSISTS = 0.3
 SECTIONS = np.linspace(0.0, 1.0, PROBED := 65)
 """Where the bracket of a step is divided."""
 LIGHT_GROWTH, HEAVY_GROWTH = (0, 0, 0, 0.15), (3, 15, 63, 255)
-"""The new cuts beyond an end, in lengths of the range. Only a heavy tail makes that very long."""
+"""The new cuts beyond an end, in lengths of the range. Only a heavy tail makes that very long.
+The zeros add no cut. Compiled code needs both tuples to be equally long."""
 MOST_PIECES = 4
 """That replace a panel, or that extend a range."""
 MOST_EDGES = 3 * MOST_PIECES + 1
@@ -159,24 +160,21 @@ def _open(panel: Floats, row: int, low: float, high: float) -> None:
 
 
 def cut(
-    table: Floats, width: int, rows: int, cuts: Cuts, kinks: Cuts, lines: Floats, edges: Floats
+    table: Floats, width: int, rows: int, cuts: Cuts, kinks: Cuts, settings: Floats, edges: Floats
 ) -> float:
     """Write the panels between the `cuts` of each row, cut again at its `kinks`, and count them.
 
-    A kink is a value of t = shift + scale·z, and may be NaN or out of range. `lines` has the shifts
-    of all rows, and then their scales. `edges` is room for the cuts of one row.
+    A kink is a value of t = shift + scale·z, and may be NaN or out of range. `settings` has the
+    shifts of all rows, and then their scales. `edges` is room for the cuts of one row.
     """
     made = 0
     for row in range(rows):
         own, others = cuts.points[row * cuts.step :], kinks.points[row * kinks.step :]
         low, high, known = own[0], own[cuts.size - 1], 1
         edges[0] = low
+        shift, scale = settings[row], settings[rows + row]
         for i in range(1, cuts.size + kinks.size):
-            z = (
-                own[i]
-                if i < cuts.size
-                else (others[i - cuts.size] - lines[row]) / lines[rows + row]
-            )
+            z = own[i] if i < cuts.size else (others[i - cuts.size] - shift) / scale
             if low < z <= high:
                 known = _insert(edges, known, z)
         for i in range(1, known):

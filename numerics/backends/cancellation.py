@@ -23,8 +23,9 @@ SAMPLES = np.sinh(
 """Points out to ±10⁹. They are densest where kinks usually lie, and avoid round numbers."""
 EDGE_DISTANCES = 0.01 ** np.arange(0.5, 7)
 NEAR_ZERO = np.outer([-1.37, 1.37], np.geomspace(1e-7, 1e-4, 5)).ravel()
+"""The points at which `absolute_error` is measured. They avoid round numbers too."""
 HARMLESS = 1e-10
-"""An error there that is below this share of the values within ±1."""
+"""It counts as rounding if it is below this share of the largest value within ±1."""
 ORDINARY = 100.0
 """Stabilities up to this size are in everyday use."""
 TOLERANCE = 1e-8

@@ -146,7 +146,7 @@ def _normal_field(likelihood: Smoothable, cosine: float, sine: float) -> Moments
 
 
 class CompiledLaw(NamedTuple):
-    """The `Moments` for a likelihood with a `ClosedForm`. They need no call of Python."""
+    """The `Moments` for a likelihood with a `ClosedForm`. `write_moments` compiles them."""
 
     address: int
     data: Floats
