@@ -31,11 +31,13 @@ FEW_PARTS, UNDERFLOW = 16, 38.0
 """A mixture of so few parts is followed to this many deviations, and a larger one to `REACH`."""
 HERMITE_ORDER = ORDER // 2 + 1
 HERMITE_POINTS, HERMITE_WEIGHTS = map(np.array, hermegauss(HERMITE_ORDER))
-"""Within one panel of a table, this rule is exact."""
-SQUARINGS = 6
-BELL_ROOT = np.array([(-0.5 / 2**SQUARINGS) ** n / math.factorial(n) for n in range(ORDER)])
-"""The series in z² of the function that so many squarings turn into exp(−z²/2)."""
-
+"""Within one panel of a table, this rule is exact. Its weights are to leave out the `bell`."""
+HERMITE_WEIGHTS *= np.exp(HERMITE_POINTS**2 / 2)
+HELD = 12 * ORDER
+"""So many points are gathered before they are added, since a long loop costs less for each."""
+SQUARINGS = 9
+ROOT_SERIES = np.array([(0.5 / 2**SQUARINGS) ** n / math.factorial(n) for n in range(1, ORDER + 1)])
+"""The series in z² of (r − 1)/z², for the r that so many squarings turn into exp(z²/2)."""
 LATTICE_WIDTH, SPACING = 0.78, 0.5
 """A lattice is smoothed over at most this share of a width, and its step is this share of that.
 The trapezoid rule on it then does the rest of the smoothing to 10⁻¹³."""
@@ -85,6 +87,9 @@ class ClosedForm(Smoothable):
 class Law(Smoothable):
     """The density of a variable a on each row. A law of one row serves any."""
 
+    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
+        return self.joint(rows, centre, 1.0, width)[:3]
+
     @abstractmethod
     def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
         """The density of u = slope·a − width·z, times the means given u of six quantities.
@@ -130,42 +135,52 @@ class _Points(NamedTuple):
         return cls(np.zeros((6, *u.shape)), np.ascontiguousarray(u, float), settings, *u.shape)
 
 
-def _over_normals(
-    sums: Floats,
-    u: Floats,
-    settings: Floats,
-    lines: int,
-    length: int,
-    parts: Floats,
-    count: int,
-    finest: float,
-    reach: float,
-    with_a: bool,
-) -> float:
+@in_any_order
+def polynomial(powers: Floats, point: float) -> float:
+    """A panel's value at a point of its own coordinate. Two short sums are quicker than one."""
+    square, even, odd = point * point, powers[ORDER - 2], powers[ORDER - 1]
+    for n in range(2, ORDER, 2):
+        even, odd = even * square + powers[ORDER - 2 - n], odd * square + powers[ORDER - 1 - n]
+    return even + point * odd
+
+
+@in_any_order
+def bell(z: float) -> float:
+    """exp(−z²/2) in arithmetic alone, which a loop can do on several z at once."""
+    excess = z * z * polynomial(ROOT_SERIES, z * z)
+    for _ in range(SQUARINGS):
+        excess *= 2 + excess
+    return 1 / (1 + excess)
+
+
+def _over_normals(points: _Points, parts: Floats, count: int, finest: float, reach: float) -> float:
     """Add up the sums of `Law.joint` for `count` parts on each row."""
+    sums, u, settings, lines, length = points
     size = lines * length
     for line in range(lines):
         row, slope, width = settings[3 * line], settings[3 * line + 1], settings[3 * line + 2]
+        least, most = math.inf, -math.inf
+        for i in range(line * length, (line + 1) * length):
+            least, most = min(least, u[i]), max(most, u[i])
         for index in range(count):
             part = parts[3 * (row * count + index) :]
             mean, deviation = part[1], part[2]
             total = max(math.hypot(slope * deviation, width), abs(finest * slope * mean))
+            if not least - reach * total < slope * mean < most + reach * total:
+                continue
             height, inverse = NORMAL_FACTOR * part[0] / total, 1 / total
             share, pull = width / total, slope * deviation * deviation / total
             for i in range(line * length, (line + 1) * length):
-                distance = (slope * mean - u[i]) * inverse
-                if abs(distance) > reach:
-                    continue
+                distance = min(max((slope * mean - u[i]) * inverse, -reach), reach)
                 # Within one part, a and z are jointly normal given u.
-                density, z = height * math.exp(-0.5 * distance * distance), share * distance
+                density = height * bell(distance) * (abs(distance) < reach)
+                z, a = share * distance, mean - pull * distance
                 sums[i] += density
                 sums[i + size] += density * z
                 sums[i + 2 * size] += density * (z * z - share * share)
-                if with_a:
-                    a = mean - pull * distance
-                    sums[i + 3 * size] += density * a
-                    sums[i + 4 * size] += density * (a * z + pull * share)
-                    sums[i + 5 * size] += density * (a * a + deviation * deviation * share * share)
+                sums[i + 3 * size] += density * a
+                sums[i + 4 * size] += density * (a * z + pull * share)
+                sums[i + 5 * size] += density * (a * a + deviation * deviation * share * share)
     return 0.0
 
 
@@ -179,17 +194,11 @@ class Normals(Law):
         self.parts = np.stack([shares, means, deviations], axis=2, dtype=float).copy()
         self.means, self.deviations, self.finest = means, deviations, finest
 
-    def _sums(self, rows: np.ndarray, u: Floats, slope: Any, width: Any, with_a: bool) -> Floats:
+    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
         points = _Points.of(rows if len(self.parts) > 1 else 0, u, slope, width)
         reach = UNDERFLOW if (count := self.parts.shape[1]) <= FEW_PARTS else REACH
-        for_python(_over_normals)(*points, self.parts, count, self.finest, reach, with_a)
+        for_python(_over_normals)(*points, self.parts, count, self.finest, reach)
         return points.sums
-
-    def smoothed(self, rows: np.ndarray, centre: Floats, width: float) -> Floats:
-        return self._sums(rows, centre, 1.0, width, with_a=False)[:3]
-
-    def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
-        return self._sums(rows, u, slope, width, with_a=True)
 
     def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:
         centres, widths = slope * self.means, np.hypot(slope * self.deviations, width)
@@ -199,30 +208,13 @@ class Normals(Law):
 
 
 @in_any_order
-def polynomial(powers: Floats, point: float) -> float:
-    """A panel's value at a point of its own coordinate. Two short sums are quicker than one."""
-    square, even, odd = point * point, powers[ORDER - 2], powers[ORDER - 1]
-    for n in range(2, ORDER, 2):
-        even, odd = even * square + powers[ORDER - 2 - n], odd * square + powers[ORDER - 1 - n]
-    return even + point * odd
-
-
-def _bell(z: float) -> float:
-    """exp(−z²/2) within `REACH`, in arithmetic alone, which a loop can do on several z at once."""
-    value = polynomial(BELL_ROOT, z * z)
-    for _ in range(SQUARINGS):
-        value *= value
-    return value
-
-
-@in_any_order
 def _add_points(
     sums: Floats, size: int, terms: Floats, places: Floats, deviations: Floats, count: int
 ) -> None:
-    """Add the sums of `Law.joint` over `terms` at the a of `places` and the z of `deviations`."""
+    """Add the sums of `Law.joint` over `terms` times the bell, at these a and these z."""
     one = of_z = of_zz = of_a = of_az = of_aa = 0.0
     for i in range(count):
-        term, a, z = terms[i], places[i], deviations[i]
+        term, a, z = terms[i] * bell(deviations[i]), places[i], deviations[i]
         one, of_z, of_zz = one + term, of_z + term * z, of_zz + term * (z * z - 1)
         of_a, of_az, of_aa = of_a + term * a, of_az + term * a * z, of_aa + term * a * a
     found = one, of_z, of_zz, of_a, of_az, of_aa
@@ -254,7 +246,7 @@ def _by_pieces(
     centre, reach, gain = u / slope, REACH * width / abs(slope), slope / width
     origin = centre if abs(centre) > 2 * reach else 0.0
     centre -= origin
-    terms, places, deviations = scratch(ORDER), scratch(ORDER), scratch(ORDER)
+    terms, places, deviations, held = scratch(HELD), scratch(HELD), scratch(HELD), 0
     while True:
         low, high = edges[0] - origin, edges[1] - origin
         start, end = max(low, centre - reach), min(high, centre + reach)
@@ -263,13 +255,17 @@ def _by_pieces(
         for piece in range(count):
             for i in range(ORDER):
                 a = start + half * (2 * piece + 1 + POINTS[i])
-                z, value = (a - centre) * gain, polynomial(powers, (a - low) * stretch - 1)
-                terms[i] = NORMAL_FACTOR * half / width * WEIGHTS[i] * _bell(z) * value
-                places[i], deviations[i] = origin + a, z
-            _add_points(sums, size, terms, places, deviations, ORDER)
+                value = polynomial(powers, (a - low) * stretch - 1)
+                terms[held + i] = NORMAL_FACTOR / width * half * WEIGHTS[i] * value
+                places[held + i], deviations[held + i] = origin + a, (a - centre) * gain
+            held += ORDER
+            if held == HELD:
+                _add_points(sums, size, terms, places, deviations, held)
+                held = 0
         if not (high < centre + reach and edges[1] < BEYOND):
             break
         edges, powers = edges[1:], powers[ORDER:]
+    _add_points(sums, size, terms, places, deviations, held)
 
 
 def _within_panel(
@@ -285,25 +281,18 @@ def _within_panel(
     _add_points(sums, size, terms, places, HERMITE_POINTS, HERMITE_ORDER)
 
 
-def _panel_of(edges: Floats, low: int, high: int, point: float) -> int:
-    """The panel that holds a point, by bisection between these two edges."""
-    for _ in range(high):
-        middle = (low + high) // 2
-        if middle == low:
-            break
-        if edges[middle] < point:
-            low = middle
-        else:
-            high = middle
-    return low
+def panel_of(edges: Floats, point: float, near: int) -> int:
+    """The panel that holds a point, from one `near` it. The `edges` must end at ±`BEYOND`."""
+    point, panel = min(max(point, -BEYOND), BEYOND / 2), near
+    while edges[panel + 1] <= point:
+        panel += 1
+    while edges[panel] > point:
+        panel -= 1
+    return panel
 
 
 def _over_table(
-    sums: Floats,
-    u: Floats,
-    settings: Floats,
-    lines: int,
-    length: int,
+    points: _Points,
     starts: Floats,
     edges: Floats,
     powers: Floats,
@@ -312,9 +301,11 @@ def _over_table(
     done: float,
 ) -> float:
     """The sums of `Law.joint`. Within the `extent` of a lattice, only the first three are found."""
-    size = lines * length
+    sums, u, settings, lines, length = points
+    size, panel = lines * length, 0
     for line in range(lines):
         row, width = int(settings[3 * line]), settings[3 * line + 2]
+        panel = min(max(panel, starts[row]), starts[row + 1] - 2)
         slope = settings[3 * line + 1] or LEAST_SLOPE
         reach, rest = REACH * width / abs(slope), math.sqrt(width * width - done * done)
         for i in range(line * length, (line + 1) * length):
@@ -324,7 +315,7 @@ def _over_table(
                 values = lattice[(2 * row + 1) * (extent + BAND) + row :]
                 _on_lattice(sums[i:], size, values, place, SPACING * done / rest, width / rest)
                 continue
-            panel = _panel_of(edges, starts[row], starts[row + 1] - 1, centre - reach)
+            panel = panel_of(edges, centre - reach, panel)
             own = powers[ORDER * panel :]
             if centre + reach < edges[panel + 1]:
                 _within_panel(sums[i:], size, edges[panel:], own, u[i], slope, width)
@@ -360,7 +351,7 @@ class Tabulated(Law):
         most = min(LATTICE_PER_POINT * centre.size / self.count, LONGEST_LATTICE)
         near = places[places < most]
         if 4 * near.size < places.size + 1:
-            return self.joint(rows, centre, 1.0, width)[:3]
+            return super().smoothed(rows, centre, width)
         extent = 2 ** math.ceil(math.log2(near.max() + 1))
         points = _Points.of(rows if self.count > 1 else 0, centre, 1.0, width)
         for_python(_over_table)(*points, *self._arrays, self._lattice(done, extent), extent, done)
@@ -369,6 +360,5 @@ class Tabulated(Law):
     def _make_lattice(self, width: float, extent: int) -> Floats:
         """The functions smoothed over `width`, at the steps of a lattice on either side of 0."""
         points = SPACING * width * np.arange(-extent - BAND, extent + BAND + 1)
-        return self.joint(np.arange(self.count), np.tile(points, (self.count, 1)), 1.0, width)[
-            0
-        ].copy()
+        sums = self.joint(np.arange(self.count), np.tile(points, (self.count, 1)), 1.0, width)
+        return sums[0].copy()
