@@ -16,7 +16,7 @@ import inspect
 import math
 import textwrap
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -496,7 +496,16 @@ def for_python(function: Callable[..., float]) -> Callable[..., float]:
         for place, each in enumerate(given)
         for field in (each.__annotations__.values() if place in records else [each])
     ]
+    return with_arguments(function, is_array, tuple(records.items()))
+
+
+def with_arguments(
+    function: Callable[..., Any] | Source,
+    is_array: Sequence[bool],
+    records: tuple[tuple[int, Any], ...] = (),
+) -> Callable[..., float]:
+    """The same without annotations. `is_array` has an entry for each argument from Python."""
     kind = ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
-    routine = compile_scalar(function, kind, tuple(records.items()))
+    routine = compile_scalar(function, kind, records)
     kinds = [ctypes.py_object if each else ctypes.c_double for each in is_array]
     return ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)

@@ -120,7 +120,7 @@ class Curve:
     def at(self, g: float) -> CurvePoint:
         """The solution at one g. With R = T and no drift, the conjugates have m = k."""
         at = self.weight.nodes(Conjugates(self.modes.variance, 0.0, g, g))
-        q, x, of_weights = map(float, self._weights(g, at.share, at.s, at.w, at.c, at.free_energy))
+        q, x, of_weights = self._weights(g, at.share, at.s, at.w, at.c, at.free_energy)
         FF, log_Z = bayes_averages(self.teacher, q, max(x, NO_GAP * q) + self.modes.outside)
         alpha, of_example = self._examples(g, FF or math.nan, -log_Z)
         return CurvePoint(float(g), float(alpha), q, x, of_weights, of_example)

@@ -72,7 +72,7 @@ def signs(y: Floats) -> Floats:
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return a finite float with low ≤ value ≤ high."""
     array = real_array(name, value)
-    if array.ndim or not (np.isfinite(array) and low <= array <= high):
+    if array.ndim or not (math.isfinite(array) and low <= float(array) <= high):
         raise InputError(f"{name} must be a finite number in [{low:g}, {high:g}], not {value!r}.")
     return float(array)
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -185,6 +186,11 @@ class AnyTeacher(ABC):
         return type(other) is type(self) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Every cache asks for it, and a spectrum can be long."""
         return hash(self._identity())
 
     def _describe(self, shown: dict[str, Any]) -> str:

@@ -49,16 +49,14 @@ class EmpiricalLabels(Labels):
     def __init__(self, fields: Floats, labels: Floats, threshold: float) -> None:
         self.fields, self.labels, self.threshold = fields, labels, threshold
         self._laws: dict[tuple[bool, int], Normals] = {}
+        weights = np.full(fields.size, 1 / fields.size)
+        self._rule = FieldRule(fields, weights, 1.0 * (labels > 0), 1.0 * (fields > threshold))
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         raise UnsupportedError("Real data have labels for their own rows only. Use sample.")
 
     def rule(self, threshold: float = 0.0) -> FieldRule:
-        weights = np.full(self.fields.size, 1 / self.fields.size)
-        plus, best = (
-            np.where(side, 1.0, 0.0) for side in (self.labels > 0, self.fields > self.threshold)
-        )
-        return FieldRule(self.fields, weights, plus, best)
+        return self._rule
 
     def margins(self, angle: Angle, *, by_label: bool) -> Branches:
         angle = angle._replace(sine=max(angle.sine, LEAST_SINE))

@@ -135,10 +135,11 @@ class Labels(Channel):
         for along, across, shift in students:
             rule = self.rule(-shift / along) if shift and along else self.usual_rule
             scores = (along * rule.fields + shift) / across
+            # Both chances of a prediction follow from the smaller one, with all their digits.
+            is_minus, smaller = np.signbit(scores), np.copysign(ndtr(-abs(scores)), scores)
+            minus, plus = rule.weights * (is_minus + smaller), rule.weights * (~is_minus - smaller)
             chances = np.array([rule.best, rule.plus])
-            found.append(
-                np.array([chances * ndtr(-scores), (1 - chances) * ndtr(scores)]) @ rule.weights
-            )
+            found.append([chances @ minus, (1 - chances) @ plus])
         return np.transpose(found).reshape(2, 2, *students.shape)
 
     def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:

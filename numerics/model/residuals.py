@@ -1,13 +1,14 @@
 """The law of the residual t = h − label, for labels that are an output plus a noise."""
 
 import math
-from functools import cache, lru_cache
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from numerics.backends.scalar import for_python
+from numerics.backends.scalar import for_python, in_any_order, scratch
 from numerics.core.checks import Floats
-from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS
+from numerics.core.quadrature_rules import NORMAL_FACTOR, ORDER, POINTS, WEIGHTS, gauss_rule
 from numerics.model.branches import (
     FROM_JOINT,
     LEAST_TABLE_SINE,
@@ -20,8 +21,8 @@ from numerics.model.branches import (
 from numerics.model.field_function import FieldFunction, Line, beside
 from numerics.model.labels import sign_likelihood
 from numerics.model.noise import Noise
-from numerics.model.smoothing import REACH, Features, Smoothable, polynomial
-from numerics.model.tables import TO_LEGENDRE, TO_POWERS, ranges
+from numerics.model.smoothing import REACH, Features, Smoothable, bell, panel_of, polynomial
+from numerics.model.tables import BEYOND, TO_LEGENDRE, TO_POWERS
 
 LEAST_LENGTH = 1e-100
 """This stands for the zero distance of a perfect student from its teacher."""
@@ -31,8 +32,12 @@ COARSE, FINE, NARROW = 32, 1024, 1e-2
 """The steps in each panel of an output's grid. A blur below this share of its width needs more."""
 WIDEST_PIECE = 5.0
 """The deviations of the blurred noise that one Gauss rule over the field spans."""
-MOST_SHARED = 40
-"""Up to this many such pieces, all t share them. Otherwise each t takes those near it."""
+LEAST_PIECE = 1e-12
+"""The shortest piece, as a share of its panel. On a shorter one, u would vary by rounding alone."""
+AT_ONCE = 64
+"""The most values of t that share their pieces."""
+PER_GAP = 1 / np.diff(POINTS)
+"""These turn the differences between neighbouring Gauss points into slopes."""
 BULK = (-3, 3)
 """The fields between which most examples lie."""
 BLURRED_PANEL = 2.5
@@ -86,42 +91,63 @@ class StraightPiece(Smoothable):
         return found._replace(shift=-self.line.offset, rounding=rounding)
 
 
+class _Panels(NamedTuple):
+    """Polynomials on `count` panels. The `edges` have a further, empty panel on either side."""
+
+    edges: Floats
+    powers: Floats
+    count: int
+
+    @classmethod
+    def of(cls, edges: Floats, values: Floats) -> "_Panels":
+        """From the values at the Gauss points, which lie along the last axis."""
+        padded = np.concatenate([[-BEYOND], edges, [BEYOND]])
+        return cls(padded, values @ TO_LEGENDRE @ TO_POWERS, len(values))
+
+
+class _Task(NamedTuple):
+    """The `sums` that are wanted at some `lines` of t. Those of second order need `with_squares`.
+
+    One Gauss rule can follow the blurred noise over the `least_span`, wherever that lies.
+    """
+
+    sums: Floats
+    t: Floats
+    lines: int
+    length: int
+    excess: float
+    least_span: float
+    with_squares: bool
+
+
+class _Piece(NamedTuple):
+    """The Gauss points on a range of y, their weights in a normal average, and u there."""
+
+    y: Floats
+    weights: Floats
+    u: Floats
+
+
 class OutputGrid:
     """A nonlinear output on a grid, which follows the `edges` of panels on which it is smooth.
 
     Given y, the residual t = u(y) + width·z − noise, with u = excess·y − output(y), fixes the value
     that the noise would need at z = 0. The density of t is the mean over y of the noise's density
-    there, blurred by z. The grid shows where that integrand lives, and leaves out the fields beyond
-    its edges.
+    there, blurred by z. The grid shows where that density peaks. The fields beyond its edges are
+    left out.
     """
 
     def __init__(self, output: FieldFunction, edges: Floats) -> None:
         self.output, self.edges = output, edges
         self.corners = np.ravel(beside(output.breakpoints))
-        self._grid, self._shared = cache(self._make_grid), lru_cache(self._make_shared)
+        self._grid = cache(self._make_grid)
+        self._panels = _Panels.of(edges, output(gauss_rule(edges)[0]))
 
     def _make_grid(self, steps: int) -> tuple[Floats, Floats]:
         """The fields and the outputs. The ends of each panel lie just inside it."""
         shares = np.linspace(1e-12, 1 - 1e-12, steps + 1)
         fields = np.ravel(self.edges[:-1, None] + np.diff(self.edges)[:, None] * shares)
         return fields, self.output(fields)
-
-    def _rule(self, lows: Floats, highs: Floats) -> tuple[Floats, Floats, Floats]:
-        """The Gauss points on these pieces, their weights in a normal average, and the outputs."""
-        half = (highs - lows)[:, None] / 2
-        fields = lows[:, None] + half * (1 + POINTS)
-        return (
-            fields,
-            NORMAL_FACTOR * half * WEIGHTS * np.exp(-0.5 * fields**2),
-            self.output(fields),
-        )
-
-    def _make_shared(self, counts: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
-        """That rule, for so many equal pieces of each panel."""
-        panels, places = ranges(0, np.array(counts))
-        lengths = (np.diff(self.edges) / counts)[panels]
-        lows = self.edges[panels] + places * lengths
-        return self._rule(lows, lows + lengths)
 
     def residuals(
         self, noise: Noise, excess: float, D: float, mean: float, deviation: float
@@ -135,8 +161,6 @@ class OutputGrid:
         steps = FINE if widths.min() < NARROW * deviation else COARSE
         fields, outputs = self._grid(steps)
         u = excess * fields - outputs
-        slopes = np.abs(np.diff(u.reshape(-1, steps + 1))).max(axis=1) * steps
-        counts = np.maximum(np.ceil(slopes / (WIDEST_PIECE * widths.min())), 1)
 
         # The noise at the bulk of u is a feature. Only a narrow noise leaves u's peaks standing.
         features, kinks = Features(mean - centres, np.hypot(widths, deviation)), np.empty((1, 0))
@@ -156,23 +180,16 @@ class OutputGrid:
         edges = _blurred_edges(noise, Features(centres, widths), width)
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
-            t = scale * z.ravel()
+            t = scale * z
             first, last = np.searchsorted(edges, [least - t.max(), most - t.min()])
-            used = edges[max(first - 2, 0) : last + 2].copy()
-            points = used[:-1, None] + np.diff(used)[:, None] / 2 * (1 + POINTS)
+            used = edges[max(first - 2, 0) : last + 2]
+            points, _ = gauss_rule(used)
             values = noise.law.smoothed(np.zeros(len(points), int), points, width)
-            powers = values.transpose(1, 0, 2) @ TO_LEGENDRE @ TO_POWERS
-            if counts.sum() <= MOST_SHARED:
-                y, weights, output = self._shared(tuple(counts.astype(int).tolist()))
-                firsts, lasts = np.zeros(t.size), np.full(t.size, float(len(y)))
-            else:
-                owners, *pieces = self._pieces(fields, u, t, used)
-                y, weights, output = self._rule(*pieces)
-                bounds = np.searchsorted(owners, np.arange(t.size + 1)).astype(float)
-                firsts, lasts = bounds[:-1], bounds[1:]
-            sums, rule = np.empty((6, *z.shape)), (y, weights, excess * y - output)
-            table = used, used.size, powers
-            for_python(_over_fields)(sums, t, t.size, firsts, lasts, *rule, *table, with_squares)
+            blurred = _Panels.of(used, values.transpose(1, 0, 2))
+            sums = np.zeros((6, *z.shape))
+            task = _Task(sums, t, *t.shape, excess, WIDEST_PIECE * widths.min(), with_squares)
+            for_python(_over_fields)(*task, *self._panels, *blurred)
+            sums[0] = np.maximum(sums[0], 0.0)
             return sums
 
         # The z of `Law.joint` is minus the student's, which is a share of the blur.
@@ -189,23 +206,6 @@ class OutputGrid:
         turns = moving[1:][np.diff(steps[moving] > 0)]
         return np.append(u[turns], np.interp(self.corners, fields, u))
 
-    def _pieces(
-        self, fields: Floats, u: Floats, t: Floats, edges: Floats
-    ) -> tuple[np.ndarray, Floats, Floats]:
-        """Ranges of y on which u − t stays between two of `edges`, in the order of their t."""
-        targets = np.ravel(t[:, None] + edges)
-        order = np.argsort(targets)
-        passed = np.searchsorted(targets[order], u)
-        steps, places = ranges(np.minimum(passed[:-1], passed[1:]), np.abs(np.diff(passed)))
-        shares = (targets[order[places]] - u[steps]) / (u[steps + 1] - u[steps])
-        crossings = fields[steps] + shares * (fields[steps + 1] - fields[steps])
-        ends = np.ravel(np.arange(t.size)[:, None] + 1j * self.edges)
-        keys = np.sort(np.append(ends, order[places] // edges.size + 1j * crossings))
-        owners, lows, highs = keys.real[1:].astype(np.intp), keys.imag[:-1], keys.imag[1:]
-        needed = np.interp((lows + highs) / 2, fields, u) - t[owners]
-        is_kept = (lows < highs) & (edges[0] <= needed) & (needed <= edges[-1])
-        return owners[is_kept], lows[is_kept], highs[is_kept]
-
 
 def _blurred_edges(noise: Noise, features: Features, width: float) -> Floats:
     """The ends of panels on which the noise, blurred by `width`, is as good as a polynomial."""
@@ -220,44 +220,96 @@ def _blurred_edges(noise: Noise, features: Features, width: float) -> Floats:
     return np.unique(edges)
 
 
-def _over_fields(
-    sums: Floats,
-    t: Floats,
-    size: int,
-    firsts: Floats,
-    lasts: Floats,
-    y: Floats,
-    weights: Floats,
-    u: Floats,
-    edges: Floats,
-    count: int,
-    powers: Floats,
-    with_squares: bool,
-) -> float:
-    """The sums of `Law.joint` at each t, over its pieces. `powers` has three lines for a panel.
-
-    The sums of second order stay zero unless `with_squares` asks for them.
-    """
-    panel = 0
-    for index in range(size):
-        one = of_z = of_zz = of_y = of_yz = of_yy = 0.0
-        for i in range(ORDER * firsts[index], ORDER * lasts[index]):
-            needed = u[i] - t[index]
-            if not edges[0] <= needed < edges[count - 1]:
-                continue
-            for _ in range(count):  # The next point is mostly in the same panel, or close by.
-                if edges[panel] <= needed < edges[panel + 1]:
-                    break
-                panel += 1 if edges[panel] <= needed else -1
-            own = powers[3 * ORDER * panel :]
-            local = 2 * (needed - edges[panel]) / (edges[panel + 1] - edges[panel]) - 1
-            value = weights[i] * polynomial(own, local)
-            first = weights[i] * polynomial(own[ORDER:], local)
-            one, of_y, of_z = one + value, of_y + value * y[i], of_z + first
-            if with_squares:
-                of_yy, of_yz = of_yy + value * y[i] * y[i], of_yz + first * y[i]
-                of_zz += weights[i] * polynomial(own[2 * ORDER :], local)
-        found = max(one, 0.0), of_z, of_zz, of_y, of_yz, of_yy
-        for line in range(6):
-            sums[line * size + index] = found[line]
+def _over_fields(task: _Task, output: _Panels, noise: _Panels) -> float:
+    """Add up the sums of `Law.joint` at each t, panel by panel of the output."""
+    for line in range(task.lines):
+        for first in range(0, task.length, AT_ONCE):
+            count = min(task.length - first, AT_ONCE)
+            for panel in range(output.count):
+                _over_panel(task, line * task.length + first, count, output, panel, noise)
     return 0.0
+
+
+def _over_panel(
+    task: _Task, first: int, count: int, output: _Panels, panel: int, noise: _Panels
+) -> None:
+    """Halve a panel until a Gauss rule can follow the noise at each of `count` neighbouring t.
+
+    They share the work on the pieces, and each takes the longest that it can.
+    """
+    piece = _Piece(scratch(ORDER), scratch(ORDER), scratch(ORDER))
+    reached, start, size, lowest = scratch(AT_ONCE), 0.0, 1.0, 0
+    for i in range(count):
+        reached[i] = 0.0
+    while start < 1:
+        least, most, span = _fill(piece, output, panel, start, size, task.excess)
+        is_done, may_halve = True, span > task.least_span and size > LEAST_PIECE
+        for i in range(count):
+            if reached[i] > start:
+                continue
+            t = task.t[first + i]
+            lowest = panel_of(noise.edges, least - t, lowest)
+            if may_halve and _is_too_long(noise, (least + most) / 2 - t, span, lowest):
+                is_done = False
+                continue
+            reached[i], highest = start + size, panel_of(noise.edges, most - t, lowest)
+            for met in range(max(lowest, 1), min(highest, noise.count) + 1):
+                _add_piece(task, first + i, piece, noise, met)
+        if is_done:
+            start += size
+            while size < 1 and start % (2 * size) == 0:
+                size *= 2
+        else:
+            size /= 2
+
+
+@in_any_order
+def _fill(
+    piece: _Piece, output: _Panels, panel: int, start: float, size: float, excess: float
+) -> tuple[float, float, float]:
+    """Fill in the piece that starts at this share of a panel.
+
+    Return its least and its greatest u, and the span that u would have at its steepest slope.
+    """
+    low, length = output.edges[panel + 1], output.edges[panel + 2] - output.edges[panel + 1]
+    for i in range(ORDER):
+        share = start + size * (1 + POINTS[i]) / 2
+        piece.y[i] = y = low + length * share
+        piece.weights[i] = NORMAL_FACTOR / 2 * length * size * WEIGHTS[i] * bell(y)
+        piece.u[i] = excess * y - polynomial(output.powers[ORDER * panel :], 2 * share - 1)
+    u, steepest = piece.u, 0.0
+    least = most = u[0]
+    for i in range(1, ORDER):
+        least, most = min(least, u[i]), max(most, u[i])
+        steepest = max(steepest, abs(u[i] - u[i - 1]) * PER_GAP[i - 1])
+    return least, most, 2 * steepest
+
+
+def _is_too_long(noise: _Panels, centre: float, span: float, near: int) -> bool:
+    """Whether a span about this centre is over twice as long as some panel that it meets."""
+    met = panel_of(noise.edges, centre - span / 2, near)
+    while met <= noise.count and noise.edges[met] < centre + span / 2:
+        if span > 2 * (noise.edges[met + 1] - noise.edges[met]):
+            return True
+        met += 1
+    return False
+
+
+@in_any_order
+def _add_piece(task: _Task, index: int, piece: _Piece, noise: _Panels, met: int) -> None:
+    """Add those points of a piece at which the noise would have to lie in the panel `met`."""
+    low, high, t = noise.edges[met], noise.edges[met + 1], task.t[index]
+    own = noise.powers[3 * ORDER * (met - 1) :]
+    one = of_z = of_zz = of_y = of_yz = of_yy = 0.0
+    for i in range(ORDER):
+        needed, y = piece.u[i] - t, piece.y[i]
+        weight = piece.weights[i] * (low <= needed < high)
+        local = min(max(2 * (needed - low) / (high - low) - 1, -1.0), 1.0)
+        value, first = weight * polynomial(own, local), weight * polynomial(own[ORDER:], local)
+        one, of_y, of_z = one + value, of_y + value * y, of_z + first
+        if task.with_squares:
+            of_yy, of_yz = of_yy + value * y * y, of_yz + first * y
+            of_zz += weight * polynomial(own[2 * ORDER :], local)
+    found = one, of_z, of_zz, of_y, of_yz, of_yy
+    for line in range(6):
+        task.sums[line * task.lines * task.length + index] += found[line]

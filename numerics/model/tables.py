@@ -41,12 +41,6 @@ def _series(values: Floats) -> Floats:
     return series
 
 
-def ranges(firsts: np.ndarray | int, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each i, `counts[i]` times over, and beside it the whole numbers from `firsts[i]` on."""
-    owners = np.arange(counts.size).repeat(counts)
-    return owners, np.arange(owners.size) + (firsts + counts - counts.cumsum())[owners]
-
-
 class Table(NamedTuple):
     """One function on each row. The rows follow each other, each from −`BEYOND` to `BEYOND`.
 

@@ -36,7 +36,7 @@ class SphereSide(WeightSide):
             return self.ridges, *WeightSide._nodes(self, given)[1:]
 
         def surplus(log_curvature: float) -> float:
-            square = self._square_norm(*given, 0.0, *self.constants, *nodes(log_curvature))
+            (square,) = self._square_norm(*given, 0.0, *self.constants, *nodes(log_curvature))
             return math.tanh(math.log(square / self.norm**2) / 2) if square > 0 else -1.0
 
         usual = math.log(math.sqrt(given.g * self.top) / self.norm + abs(given.k) or 1.0)

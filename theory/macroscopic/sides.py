@@ -206,7 +206,7 @@ def weight_side(system: System) -> Computation:
 def square_norm(system: System) -> Computation:
     """The norm² that a given multiplier leads to."""
     side = _WeightSide(system)
-    return Computation(side.steps, side.averaged(system.right(norm**2)))
+    return Computation(side.steps, (side.averaged(system.right(norm**2)),))
 
 
 def at_solution(system: System) -> Computation:

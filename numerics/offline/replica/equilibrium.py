@@ -275,8 +275,8 @@ def equilibrium(
     V, teacher, alphas = model.potential, model.teacher, checks.grid("alphas", alphas)
     if not teacher.is_synthetic:
         require_checkable(model)
-    distinct = np.unique(alphas).tolist()
-    with progress_bar(len(distinct), "Equilibrium", progress) as bar:
+    distinct = sorted(set(alphas.tolist()))
+    with progress_bar(len(distinct), "Equilibrium", progress and len(distinct) > 1) as bar:
         rows = solutions(model, distinct, bar.update)
     for alpha, (first, *others) in rows.items():
         # Broken symmetry would only raise their free energy, so these are not the equilibrium.

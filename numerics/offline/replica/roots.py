@@ -5,6 +5,8 @@ method is fast. An implicit Euler step along the iteration is the first when it 
 second when it is long, so each step here is as long as its linear model holds. This is
 pseudo-transient continuation, with Broyden's updates of the Jacobian. SciPy has no such method,
 and its root finders cannot take over the Jacobian from a neighbouring problem.
+
+On so few variables, `dot` takes a third of the time of ``@``.
 """
 
 import math
@@ -12,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from numerics.core.checks import Floats
 
@@ -68,8 +70,10 @@ def size(vector: Floats) -> float:
 def _jacobian(change: Map, point: Floats, here: Change) -> Floats:
     nudged = [(change(point + NUDGE * axis) or here).values for axis in np.diag(here.units)]
     slopes = (np.array(nudged) - here.values).T / NUDGE
-    # An equation that holds whatever the variables are leaves its own variable where it is.
-    return slopes - np.diag(~slopes.any(axis=1) & (here.values == 0))
+    for index, value in enumerate(here.values.tolist()):
+        if not (value or slopes[index].any()):
+            slopes[index, index] = -1.0  # An equation that always holds leaves its variable alone.
+    return slopes
 
 
 def _inverse(matrix: Floats) -> Floats:
@@ -83,7 +87,7 @@ def _along_iteration(jacobian: Floats, values: Floats, longest: float) -> Floats
 
     def matrix(passes: float) -> Floats | None:
         inverse = _inverse(np.eye(values.size) / passes - jacobian)
-        return inverse if size(inverse @ values) <= longest and np.linalg.det(inverse) > 0 else None
+        return inverse if size(inverse.dot(values)) <= longest and np.linalg.det(inverse) > 0 else None
 
     passes = 1.0
     while (found := matrix(passes)) is None:
@@ -118,14 +122,14 @@ def find_root(
         if jacobian is None or age > LONGEST_STEP:
             jacobian, age = _jacobian(change, point, here), 0.0
         inverse = _inverse(-jacobian)
-        remaining = size(step := inverse @ here.values)
+        remaining = size(step := inverse.dot(here.values))
         is_close = remaining < NOISY_TOLERANCE and size(here.values) < NOISY_TOLERANCE
         if is_close and remaining < tolerance:
             return Outcome(point, True, jacobian, age, step * here.units)
         is_direct = remaining <= 2 * radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
         if not (is_direct or (any_root and remaining < math.inf)):
             inverse = _along_iteration(jacobian, here.values, 2 * radius)
-            step = inverse @ here.values
+            step = inverse.dot(here.values)
         if not 0 < (length := size(step)) < math.inf:
             break
         if length > radius:
@@ -135,14 +139,15 @@ def find_root(
             break
         miss, there = math.inf, change(moved)
         if there:
-            error = there.values - here.values - jacobian @ step
-            miss = size(inverse @ error) / length
+            error = there.values - here.values - jacobian.dot(step)
+            miss = size(inverse.dot(error)) / length
         if miss < LARGEST_MISS:
             # An update across the last step keeps what that step has shown.
-            across = step - last * (step @ last)
-            across = across if across @ across > ACROSS * (step @ step) else step
-            jacobian = jacobian + error[:, None] * (across / (across @ step))
-            last = step / math.sqrt(step @ step)
+            square, along = step.dot(step), step.dot(last)
+            across, rest = step - along * last, square - along * along
+            across, rest = (across, rest) if rest > ACROSS * square else (step, square)
+            jacobian = blas.dger(1 / rest, error, across, a=jacobian)
+            last = step / math.sqrt(square)
             point, here, age = moved, there, age + length
             radius = min(max(radius, 3 * length), LONGEST_STEP) if miss < GOOD_MISS else radius
             if stop and stop(point):
