@@ -112,7 +112,7 @@ class Curve:
         self.free = sum(share for share, law in self.prior.parts if np.ptp(law.support()))
         """The share of the weights that have a density."""
         self.origin = self.at(0.0)
-        first = self.at(FAINT * self.modes.spectrum.mean() / self.weight.top / self.origin.x)
+        first = self.at(FAINT * self.modes.mean_variance / self.weight.top / self.origin.x)
         self.weak = self._weak(first)
         self.points = self._with_turns(self._trace(first))
         self.branches = self._branches()

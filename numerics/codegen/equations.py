@@ -85,7 +85,7 @@ def _loops(computation: Computation, is_array: dict[sp.Symbol, bool]) -> str:
     """Scalar code with one loop for the sums of each step. No other array is ever stored."""
     fresh = sp.numbered_symbols("common")
     at_node = {each: sp.Symbol(f"{each}[node]") for each in is_array if is_array[each]}
-    entries, lines = set(at_node.values()), []
+    entries, lines = set(at_node.values()), list[str]()
 
     def after_sums(value: Any) -> Any:
         value = value.xreplace(at_node)

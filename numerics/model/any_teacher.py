@@ -183,15 +183,19 @@ class AnyTeacher(ABC):
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._identity() == other._identity()
+        return type(other) is type(self) and self._key == other._key
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        """The identity. Every cache asks for it and for its hash, and a spectrum can be long."""
+        return self._identity()
+
+    @cached_property
     def _hash(self) -> int:
-        """Every cache asks for it, and a spectrum can be long."""
-        return hash(self._identity())
+        return hash(self._key)
 
     def _describe(self, shown: dict[str, Any]) -> str:
         def text(value: Any) -> str:

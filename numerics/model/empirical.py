@@ -50,7 +50,8 @@ class EmpiricalLabels(Labels):
         self.fields, self.labels, self.threshold = fields, labels, threshold
         self._laws: dict[tuple[bool, int], Normals] = {}
         weights = np.full(fields.size, 1 / fields.size)
-        self._rule = FieldRule(fields, weights, 1.0 * (labels > 0), 1.0 * (fields > threshold))
+        plus, best = (np.where(side, 1.0, 0.0) for side in (labels > 0, fields > threshold))
+        self._rule = FieldRule(fields, weights, plus, best)
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Floats:
         raise UnsupportedError("Real data have labels for their own rows only. Use sample.")

@@ -404,7 +404,7 @@ class SignLabels(NormalFieldLabels):
         return rule._replace(best=np.where(rule.fields > 0, 1.0, 0.0))
 
     def errors(self, excess: Floats, D: Floats, intercept: Floats | float = 0.0) -> Errors:
-        if np.any(intercept):
+        if np.count_nonzero(intercept):
             return super().errors(excess, D, intercept)
         # A student at the origin can only guess, as one across the teacher does.
         D = np.where((excess == 0) & (D == 0), 1.0, D)

@@ -98,6 +98,11 @@ class Modes:
         return float(np.average(self.spectrum * self.squares, weights=self.shares)) + self.outside
 
     @cached_property
+    def mean_variance(self) -> float:
+        """The mean of s."""
+        return float(np.average(self.spectrum, weights=self.shares))
+
+    @cached_property
     def rank(self) -> float:
         """The share of modes on which the inputs vary."""
         return float(np.average(self.spectrum > 0, weights=self.shares))

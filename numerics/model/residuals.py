@@ -28,10 +28,8 @@ LEAST_LENGTH = 1e-100
 """This stands for the zero distance of a perfect student from its teacher."""
 LEAST_BLUR = 1e-5
 """A noiseless output's law is blurred by this share of its width, lest its peaks be infinite."""
-COARSE, FINE, NARROW = 32, 1024, 1e-2
-"""The steps in each panel of an output's grid. A blur below this share of its width needs more."""
-WIDEST_PIECE = 5.0
-"""The deviations of the blurred noise that one Gauss rule over the field spans."""
+NARROW = 1e-2
+"""A blur below this share of that width needs the `FINE` resolution."""
 LEAST_PIECE = 1e-12
 """The shortest piece, as a share of its panel. On a shorter one, u would vary by rounding alone."""
 AT_ONCE = 64
@@ -44,6 +42,28 @@ BLURRED_PANEL = 2.5
 """The standard deviations over which a normal density is as good as a panel's polynomial."""
 BESIDE = np.arange(-4, 5)[:, None]
 """The panels of a blurred noise's table on either side of a feature."""
+
+
+class _Resolution(NamedTuple):
+    """How closely an output is followed. A narrow blur shows its slope, and magnifies errors.
+
+    Attributes:
+        steps: Those of the grid on each of its panels.
+        parts: Into which its panels and the blurred noise's are cut, each with a polynomial.
+        span: The parts of the blurred noise that one Gauss rule over the field may span.
+    """
+
+    steps: int
+    parts: int
+    span: float
+
+    def cut(self, edges: Floats) -> Floats:
+        """The ends of the parts of these panels."""
+        places = np.arange(self.parts * (edges.size - 1) + 1) / self.parts
+        return np.interp(places, np.arange(edges.size), edges)
+
+
+COARSE, FINE = _Resolution(32, 1, 2.0), _Resolution(1024, 2, 3.5)
 
 
 def linear_residuals(noise: Noise, length: float) -> Branches:
@@ -92,11 +112,11 @@ class StraightPiece(Smoothable):
 
 
 class _Panels(NamedTuple):
-    """Polynomials on `count` panels. The `edges` have a further, empty panel on either side."""
+    """Polynomials on `size` panels. The `edges` have a further, empty panel on either side."""
 
     edges: Floats
     powers: Floats
-    count: int
+    size: int
 
     @classmethod
     def of(cls, edges: Floats, values: Floats) -> "_Panels":
@@ -108,7 +128,7 @@ class _Panels(NamedTuple):
 class _Task(NamedTuple):
     """The `sums` that are wanted at some `lines` of t. Those of second order need `with_squares`.
 
-    One Gauss rule can follow the blurred noise over the `least_span`, wherever that lies.
+    `span` is as in `_Resolution`. Even the sharpest noise is smooth over the `least_panel`.
     """
 
     sums: Floats
@@ -116,7 +136,8 @@ class _Task(NamedTuple):
     lines: int
     length: int
     excess: float
-    least_span: float
+    span: float
+    least_panel: float
     with_squares: bool
 
 
@@ -141,13 +162,13 @@ class OutputGrid:
         self.output, self.edges = output, edges
         self.corners = np.ravel(beside(output.breakpoints))
         self._grid = cache(self._make_grid)
-        self._panels = _Panels.of(edges, output(gauss_rule(edges)[0]))
 
-    def _make_grid(self, steps: int) -> tuple[Floats, Floats]:
-        """The fields and the outputs. The ends of each panel lie just inside it."""
-        shares = np.linspace(1e-12, 1 - 1e-12, steps + 1)
+    def _make_grid(self, resolution: _Resolution) -> tuple[Floats, Floats, _Panels]:
+        """The fields, the outputs there, and the polynomials. No field lies on a panel's end."""
+        shares = np.linspace(1e-12, 1 - 1e-12, resolution.steps + 1)
         fields = np.ravel(self.edges[:-1, None] + np.diff(self.edges)[:, None] * shares)
-        return fields, self.output(fields)
+        edges = resolution.cut(self.edges)
+        return fields, self.output(fields), _Panels.of(edges, self.output(gauss_rule(edges)[0]))
 
     def residuals(
         self, noise: Noise, excess: float, D: float, mean: float, deviation: float
@@ -158,8 +179,8 @@ class OutputGrid:
         width = max(across, LEAST_BLUR * deviation)
         scale = math.hypot(width, deviation, mean, noise.size)
         ends, (centres, widths) = noise.law.outline(1.0, width)
-        steps = FINE if widths.min() < NARROW * deviation else COARSE
-        fields, outputs = self._grid(steps)
+        resolution = FINE if (narrowest := widths.min()) < NARROW * deviation else COARSE
+        fields, outputs, polynomials = self._grid(resolution)
         u = excess * fields - outputs
 
         # The noise at the bulk of u is a feature. Only a narrow noise leaves u's peaks standing.
@@ -177,7 +198,8 @@ class OutputGrid:
         least, most = u.min(), u.max()
         cuts = graded_cuts(np.array([[least - ends.max(), most - ends.min()]]), features)
         cuts = np.sort(np.hstack([cuts, kinks.clip(cuts.min(), cuts.max())]))
-        edges = _blurred_edges(noise, Features(centres, widths), width)
+        edges = resolution.cut(_blurred_edges(noise, Features(centres, widths), width))
+        lengths = resolution.span, BLURRED_PANEL * narrowest / resolution.parts
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             t = scale * z
@@ -187,8 +209,8 @@ class OutputGrid:
             values = noise.law.smoothed(np.zeros(len(points), int), points, width)
             blurred = _Panels.of(used, values.transpose(1, 0, 2))
             sums = np.zeros((6, *z.shape))
-            task = _Task(sums, t, *t.shape, excess, WIDEST_PIECE * widths.min(), with_squares)
-            for_python(_over_fields)(*task, *self._panels, *blurred)
+            task = _Task(sums, t, len(t), t.shape[1], excess, *lengths, with_squares)
+            for_python(_over_fields)(*task, *polynomials, *blurred)
             sums[0] = np.maximum(sums[0], 0.0)
             return sums
 
@@ -225,7 +247,7 @@ def _over_fields(task: _Task, output: _Panels, noise: _Panels) -> float:
     for line in range(task.lines):
         for first in range(0, task.length, AT_ONCE):
             count = min(task.length - first, AT_ONCE)
-            for panel in range(output.count):
+            for panel in range(output.size):
                 _over_panel(task, line * task.length + first, count, output, panel, noise)
     return 0.0
 
@@ -242,18 +264,18 @@ def _over_panel(
     for i in range(count):
         reached[i] = 0.0
     while start < 1:
-        least, most, span = _fill(piece, output, panel, start, size, task.excess)
-        is_done, may_halve = True, span > task.least_span and size > LEAST_PIECE
+        least, most, length = _fill(piece, output, panel, start, size, task.excess)
+        is_done, may_halve = True, length > task.span * task.least_panel and size > LEAST_PIECE
         for i in range(count):
             if reached[i] > start:
                 continue
             t = task.t[first + i]
             lowest = panel_of(noise.edges, least - t, lowest)
-            if may_halve and _is_too_long(noise, (least + most) / 2 - t, span, lowest):
+            if may_halve and _is_too_long(task, noise, (least + most) / 2 - t, length, lowest):
                 is_done = False
                 continue
             reached[i], highest = start + size, panel_of(noise.edges, most - t, lowest)
-            for met in range(max(lowest, 1), min(highest, noise.count) + 1):
+            for met in range(max(lowest, 1), min(highest, noise.size) + 1):
                 _add_piece(task, first + i, piece, noise, met)
         if is_done:
             start += size
@@ -269,7 +291,7 @@ def _fill(
 ) -> tuple[float, float, float]:
     """Fill in the piece that starts at this share of a panel.
 
-    Return its least and its greatest u, and the span that u would have at its steepest slope.
+    Return its least and its greatest u, and the range that u would have at its steepest slope.
     """
     low, length = output.edges[panel + 1], output.edges[panel + 2] - output.edges[panel + 1]
     for i in range(ORDER):
@@ -285,11 +307,11 @@ def _fill(
     return least, most, 2 * steepest
 
 
-def _is_too_long(noise: _Panels, centre: float, span: float, near: int) -> bool:
-    """Whether a span about this centre is over twice as long as some panel that it meets."""
-    met = panel_of(noise.edges, centre - span / 2, near)
-    while met <= noise.count and noise.edges[met] < centre + span / 2:
-        if span > 2 * (noise.edges[met + 1] - noise.edges[met]):
+def _is_too_long(task: _Task, noise: _Panels, centre: float, length: float, near: int) -> bool:
+    """Whether a range about this centre exceeds the `span` of some panel that it meets."""
+    met = panel_of(noise.edges, centre - length / 2, near)
+    while met <= noise.size and noise.edges[met] < centre + length / 2:
+        if length > task.span * (noise.edges[met + 1] - noise.edges[met]):
             return True
         met += 1
     return False

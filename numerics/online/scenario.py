@@ -69,7 +69,7 @@ class Scenario(StudentMeans):
         """The student before any example. Its x is the ridge's alone, and 1 serves for descent."""
         modes, ridge = self.teacher.modes, self.ridge if self.covariance and self.ridge else 1.0
         along = self.initial_overlap / math.sqrt(modes.variance)
-        spread = float(modes.spectrum.mean())
+        spread = modes.mean_variance
         D = spread * self.initial_norm**2 - along**2
         return Student(along - self.teacher.channel.baseline, D, spread / ridge)
 

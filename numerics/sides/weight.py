@@ -65,7 +65,7 @@ class WeightSide:
     def __call__(self, given: Conjugates, intercept: float = 0.0) -> Response:
         """The student that these conjugates make. `intercept` is the b at which they were taken."""
         values = self._respond(*given, intercept, *self.constants, *self._nodes(given))
-        return Response._make(map(float, values))
+        return Response(*values)
 
     def describe(self, given: Conjugates, intercept: float, *rest: float) -> Description:
         """What else is known of a fixed point, whose α, D, x, ⟨E⟩ and ⟨K²⟩ are the `rest`."""

@@ -109,7 +109,7 @@ def require_force(model: Model) -> None:
     E, teacher = model.loss, model.teacher
     if model.norm or model.prior.law or E.potential.is_of_field:  # There w = 0 is an answer.
         return
-    scale = float(teacher.modes.spectrum.mean())
+    scale = teacher.modes.mean_variance
     stiffnesses = STIFFNESSES / max(float(model.prior.ridge) / scale, WEAKEST_RIDGE)
     if teacher.task == REGRESSION:
         if E.potential.is_convex and not _pulls_some_label(model, stiffnesses[-1]):

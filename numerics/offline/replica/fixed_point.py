@@ -85,7 +85,6 @@ class FixedPoint:
         self.model, self.channel, self.modes = model, average.channel, model.teacher.modes
         losses = model.potential.for_labels() if self.has_wall else ()
         self.margin = max((float(V.support[0]) for V in losses), default=0.0)
-        self.mean_variance = float(self.modes.spectrum.mean())
         self.is_tied = structure.has_tied_intercept
         self.has_intercept = model.intercept or self.is_tied
         self.label_size = self.channel.noise.size if isinstance(self.channel, Outputs) else 1.0
@@ -115,7 +114,7 @@ class FixedPoint:
         """How far a pass moves the variables. Those in `pinned` go to the given values instead."""
 
         def change(point: Floats) -> Change | None:
-            if not math.hypot(*point[:3].tolist()) < FARTHEST:
+            if not math.hypot(*point.tolist()[:3]) < FARTHEST:
                 return None
             try:
                 return self._change(alpha, point, pinned or {})
@@ -167,7 +166,7 @@ class FixedPoint:
         excess, D, x = student.excess - self.origin.excess, student.D, student.x
         new = self.respond(alpha, student)
         step = new.step / math.sqrt(self.modes.variance)
-        new_D = max(new.D, least_D(excess))
+        new_D = max(new.D, least_D(excess), least_D(excess + step))
         least_x = LEAST_PINNED_X * math.exp(pinned[LENGTH]) if LENGTH in pinned else NO_WEIGHTS
         square = excess**2 + D
         # At large α the length changes by a part in α², which a difference of logs would lose.
@@ -192,7 +191,7 @@ class FixedPoint:
 
     def usual_x(self, alpha: float) -> float:
         """Roughly the x of least squares."""
-        return 1 / (self.weight.ridge / self.mean_variance + alpha / 2)
+        return 1 / (self.weight.ridge / self.modes.mean_variance + alpha / 2)
 
     def guess(self, alpha: float) -> Student:
         """A rough solution, brought to the model's norm if it has one."""
@@ -200,12 +199,12 @@ class FixedPoint:
         if not self.model.norm:
             return student
         R = excess + self.channel.baseline
-        factor = self.model.norm * math.sqrt(self.mean_variance / (R**2 + D))
+        factor = self.model.norm * math.sqrt(self.modes.mean_variance / (R**2 + D))
         return Student(factor * R - self.channel.baseline, factor**2 * D, factor * x)
 
     def _free_guess(self, alpha: float) -> Student:
         """The solution of least squares, or Hebb's rule for a classifier."""
-        channel, ridge = self.channel, self.weight.ridge / self.mean_variance
+        channel, ridge = self.channel, self.weight.ridge / self.modes.mean_variance
         x = self.usual_x(alpha)
         if not isinstance(channel, RealLabels):
             # To keep a wall's margin, the weights must grow with α.

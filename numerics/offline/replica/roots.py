@@ -87,7 +87,9 @@ def _along_iteration(jacobian: Floats, values: Floats, longest: float) -> Floats
 
     def matrix(passes: float) -> Floats | None:
         inverse = _inverse(np.eye(values.size) / passes - jacobian)
-        return inverse if size(inverse.dot(values)) <= longest and np.linalg.det(inverse) > 0 else None
+        return (
+            inverse if size(inverse.dot(values)) <= longest and np.linalg.det(inverse) > 0 else None
+        )
 
     passes = 1.0
     while (found := matrix(passes)) is None:

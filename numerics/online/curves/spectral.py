@@ -82,7 +82,7 @@ class ModeByMode(Flow):
         self.spectrum, self.of_all, of_teacher = _stand_ins(modes)
         self.measures = self.of_all, of_teacher, modes.outside / self.spectrum.size
         self.variance, self.deviation = modes.variance, math.sqrt(modes.variance)
-        self.constants = modes.variance, modes.spectrum.mean(), scenario.ridge or 0.0
+        self.constants = modes.variance, modes.mean_variance, scenario.ridge or 0.0
         self.origin = self.average.channel.baseline / self.deviation
 
     def start(self, alpha: float) -> Floats:
