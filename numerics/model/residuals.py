@@ -126,7 +126,7 @@ class _Panels(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """The `sums` that are wanted at some `lines` of t. Those of second order need `with_squares`.
+    """The `sums` that are wanted at some `lines` of t.
 
     `span` is as in `_Resolution`. Even the sharpest noise is smooth over the `least_panel`.
     """
@@ -138,7 +138,6 @@ class _Task(NamedTuple):
     excess: float
     span: float
     least_panel: float
-    with_squares: bool
 
 
 class _Piece(NamedTuple):
@@ -209,7 +208,7 @@ class OutputGrid:
             values = noise.law.smoothed(np.zeros(len(points), int), points, width)
             blurred = _Panels.of(used, values.transpose(1, 0, 2))
             sums = np.zeros((6, *z.shape))
-            task = _Task(sums, t, len(t), t.shape[1], excess, *lengths, with_squares)
+            task = _Task(sums, t, len(t), t.shape[1], excess, *lengths)
             for_python(_over_fields)(*task, *polynomials, *blurred)
             sums[0] = np.maximum(sums[0], 0.0)
             return sums
@@ -329,9 +328,8 @@ def _add_piece(task: _Task, index: int, piece: _Piece, noise: _Panels, met: int)
         local = min(max(2 * (needed - low) / (high - low) - 1, -1.0), 1.0)
         value, first = weight * polynomial(own, local), weight * polynomial(own[ORDER:], local)
         one, of_y, of_z = one + value, of_y + value * y, of_z + first
-        if task.with_squares:
-            of_yy, of_yz = of_yy + value * y * y, of_yz + first * y
-            of_zz += weight * polynomial(own[2 * ORDER :], local)
+        of_yy, of_yz = of_yy + value * y * y, of_yz + first * y
+        of_zz += weight * polynomial(own[2 * ORDER :], local)
     found = one, of_z, of_zz, of_y, of_yz, of_yy
     for line in range(6):
         task.sums[line * task.lines * task.length + index] += found[line]

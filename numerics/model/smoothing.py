@@ -7,7 +7,8 @@ array with one line for each panel of a quadrature, and `rows` gives the row of 
 
 import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,35 +154,47 @@ def bell(z: float) -> float:
     return 1 / (1 + excess)
 
 
-def _over_normals(points: _Points, parts: Floats, count: int, finest: float, reach: float) -> float:
-    """Add up the sums of `Law.joint` for `count` parts on each row."""
-    sums, u, settings, lines, length = points
-    size = lines * length
-    for line in range(lines):
-        row, slope, width = settings[3 * line], settings[3 * line + 1], settings[3 * line + 2]
-        least, most = math.inf, -math.inf
-        for i in range(line * length, (line + 1) * length):
-            least, most = min(least, u[i]), max(most, u[i])
-        for index in range(count):
-            part = parts[3 * (row * count + index) :]
-            mean, deviation = part[1], part[2]
-            total = max(math.hypot(slope * deviation, width), abs(finest * slope * mean))
-            if not least - reach * total < slope * mean < most + reach * total:
-                continue
-            height, inverse = NORMAL_FACTOR * part[0] / total, 1 / total
-            share, pull = width / total, slope * deviation * deviation / total
+def _plain_bell(z: float) -> float:
+    return math.exp(-0.5 * z * z)
+
+
+@cache
+def _over_normals(has_many: bool) -> Callable[..., float]:
+    """Code for the sums of `Law.joint`. Only many parts repay the time to vectorise it."""
+    shape, reach = (bell, REACH) if has_many else (_plain_bell, UNDERFLOW)
+
+    def over_normals(points: _Points, parts: Floats, count: int, finest: float) -> float:
+        sums, u, settings, lines, length = points
+        size = lines * length
+        for line in range(lines):
+            row, slope, width = settings[3 * line], settings[3 * line + 1], settings[3 * line + 2]
+            least, most = math.inf, -math.inf
             for i in range(line * length, (line + 1) * length):
-                distance = min(max((slope * mean - u[i]) * inverse, -reach), reach)
-                # Within one part, a and z are jointly normal given u.
-                density = height * bell(distance) * (abs(distance) < reach)
-                z, a = share * distance, mean - pull * distance
-                sums[i] += density
-                sums[i + size] += density * z
-                sums[i + 2 * size] += density * (z * z - share * share)
-                sums[i + 3 * size] += density * a
-                sums[i + 4 * size] += density * (a * z + pull * share)
-                sums[i + 5 * size] += density * (a * a + deviation * deviation * share * share)
-    return 0.0
+                least, most = min(least, u[i]), max(most, u[i])
+            for index in range(count):
+                part = parts[3 * (row * count + index) :]
+                mean, deviation = part[1], part[2]
+                total = max(math.hypot(slope * deviation, width), abs(finest * slope * mean))
+                if not least - reach * total < slope * mean < most + reach * total:
+                    continue
+                height, inverse, share = NORMAL_FACTOR * part[0] / total, 1 / total, width / total
+                pull, spread = slope * deviation * deviation / total, deviation * share
+                for i in range(line * length, (line + 1) * length):
+                    distance = (slope * mean - u[i]) * inverse
+                    is_near = abs(distance) < reach  # To skip the others would not vectorise.
+                    distance = distance if is_near else 0.0
+                    # Within one part, a and z are jointly normal given u.
+                    density = is_near * height * shape(distance)
+                    z, a = share * distance, mean - pull * distance
+                    sums[i] += density
+                    sums[i + size] += density * z
+                    sums[i + 2 * size] += density * (z * z - share * share)
+                    sums[i + 3 * size] += density * a
+                    sums[i + 4 * size] += density * (a * z + pull * share)
+                    sums[i + 5 * size] += density * (a * a + spread * spread)
+        return 0.0
+
+    return for_python(over_normals)
 
 
 class Normals(Law):
@@ -196,8 +209,8 @@ class Normals(Law):
 
     def joint(self, rows: np.ndarray, u: Floats, slope: Any, width: Any) -> Floats:
         points = _Points.of(rows if len(self.parts) > 1 else 0, u, slope, width)
-        reach = UNDERFLOW if (count := self.parts.shape[1]) <= FEW_PARTS else REACH
-        for_python(_over_normals)(*points, self.parts, count, self.finest, reach)
+        count = self.parts.shape[1]
+        _over_normals(count > FEW_PARTS)(*points, self.parts, count, self.finest)
         return points.sums
 
     def outline(self, slope: Any, width: Any) -> tuple[Floats, Features]:

@@ -161,3 +161,24 @@ def test_a_kink_keeps_its_whole_curvature_however_narrow_it_is(edge):
         mean = average.means(0.0, 0.64, stiffness)
         assert [mean.K, mean.KK * stiffness] == pytest.approx([expected] * 2, rel=1e-8)
         assert not mean.jump
+
+
+def test_a_narrow_blur_shows_the_exact_slope_of_an_output():
+    """The residual is −tanh y, so ⟨K⟩ of the absolute loss is twice φ(0) over the slope at 0."""
+    average = Averager.of(Potential(abs(lam)).effective(sp.oo), Teacher(output=sp.tanh(y)))
+    mean = average.means(0.0, 1e-12, 1e-6)
+    assert mean.K + mean.jump == pytest.approx(math.sqrt(2 / math.pi), rel=1e-8)
+
+
+@pytest.mark.parametrize("excess, D", [(-81.0, 0.0024), (30.0, 1e-4), (0.6, 1e-5), (0.6, 0.1)])
+def test_a_student_nearly_along_a_nonlinear_teacher_keeps_its_digits(excess, D):
+    """Under the squared loss F is linear in t, so two integrals over y give the averages."""
+    average = Averager.of(Potential(lam**2 / 2).effective(sp.oo), Teacher(output=sp.tanh(y)))
+    mean = average.means(excess, D, 1.0)
+
+    def over_y(function):
+        return quad(lambda y: stats.norm.pdf(y) * function(y), -12, 12, epsabs=0, epsrel=1e-12)[0]
+
+    square = over_y(lambda y: (excess * y - math.tanh(y)) ** 2) + D
+    along = over_y(lambda y: y * math.tanh(y))
+    assert [mean.FF, mean.signal] == pytest.approx([square / 4, along / 2], rel=1e-8)

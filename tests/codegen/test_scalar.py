@@ -8,6 +8,7 @@ import pytest
 
 from numerics.backends.scalar import for_python, in_any_order
 from numerics.core.checks import Floats
+from numerics.model.smoothing import bell
 
 
 class Table(NamedTuple):
@@ -75,3 +76,14 @@ def steps_taken(count: float) -> float:
 
 def test_a_loop_over_an_undefined_count_takes_no_step():
     assert [for_python(steps_taken)(count) for count in (3, -2, math.nan)] == [3, 0, 0]
+
+
+def compiled_bell(z: float) -> float:
+    return bell(z)
+
+
+def test_the_bell_in_arithmetic_alone_is_the_exponential():
+    points = np.linspace(-25, 25, 2001)
+    found = list(map(for_python(compiled_bell), points))
+    assert np.all(abs(found / np.exp(-(points**2) / 2) - 1) < 1e-15 * (2 + points**2))
+    assert [for_python(compiled_bell)(z) for z in (40, -1e200, math.inf)] == [0, 0, 0]
