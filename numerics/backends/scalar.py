@@ -14,12 +14,14 @@ import ast
 import ctypes
 import inspect
 import math
+import struct
 import textwrap
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import compress
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
@@ -31,10 +33,10 @@ from numerics.core.checks import Floats
 Function = TypeVar("Function")
 NUMBER, INDEX = ir.DoubleType(), ir.IntType(64)
 VECTOR = NUMBER.as_pointer()
-ARRAY = VECTOR.as_pointer()
-"""A contiguous NumPy array of doubles as Python hands it over. Compiled code sees a vector."""
-ARRAY_DATA = INDEX(object.__basicsize__ // 8)
-"""In NumPy's C interface, the pointer to an array's numbers follows the header of every object."""
+FROM_PYTHON = ir.FunctionType(NUMBER, [VECTOR, VECTOR.as_pointer().as_pointer()])
+"""A call from Python brings its numbers packed, and the tuple of all arguments for its arrays."""
+FIRST_ITEM, ARRAY_DATA = tuple.__basicsize__ // 8, INDEX(object.__basicsize__ // 8)
+"""Where the C interfaces put the items of a tuple, and the pointer to a NumPy array's numbers."""
 ROUTINE = ir.FunctionType(NUMBER, [NUMBER, NUMBER, VECTOR, VECTOR, NUMBER])
 """``routine(first, second, data, out, label)``, which fills `out` and returns nothing of use."""
 
@@ -441,24 +443,37 @@ def _engine() -> tuple[Any, Any]:
     return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
+def _unpacked(
+    emit: ir.IRBuilder, numbers: Any, items: Any, is_array: tuple[bool, ...]
+) -> Iterator[Any]:
+    """The arguments of a call `FROM_PYTHON`."""
+    for place, each in enumerate(is_array):
+        if each:
+            array = emit.load(emit.gep(items, [INDEX(FIRST_ITEM + place)]))
+            yield emit.load(emit.gep(array, [ARRAY_DATA]))
+        else:
+            yield emit.load(emit.gep(numbers, [INDEX(is_array[:place].count(False))]))
+
+
 @cache
 def compile_scalar(
     function: Callable[..., Any] | Source,
-    kind: Any = ROUTINE,
+    is_array: tuple[bool, ...] = (),
     records: tuple[tuple[int, Any], ...] = (),
 ) -> Routine:
-    """Compile a function, and all that it calls, for the C signature `kind`.
+    """Compile a function, and all that it calls, as a `ROUTINE`.
 
-    `records` has the place and the class of each argument that arrives there field by field.
+    With `is_array`, which has an entry for each argument, it is to be called `FROM_PYTHON`.
+    `records` has the place and the class of each argument that then arrives field by field.
     """
     source = function if isinstance(function, Source) else _source(function)
     with _LOCK:
         _loaded.append(source)
         module, (machine, engine) = ir.Module(), _engine()
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        entry = ir.Function(module, kind, f"entry_{len(_loaded)}")
+        entry = ir.Function(module, FROM_PYTHON if is_array else ROUTINE, f"entry_{len(_loaded)}")
         emit = ir.IRBuilder(entry.append_basic_block())
-        given = [emit.load(emit.gep(a, [ARRAY_DATA])) if a.type is ARRAY else a for a in entry.args]
+        given = list(_unpacked(emit, *entry.args, is_array) if is_array else entry.args)
         for place, record in records:
             fields = slice(place, place + len(record._fields))
             given[fields] = [_packed(emit, given[fields], record._fields)]
@@ -496,16 +511,22 @@ def for_python(function: Callable[..., float]) -> Callable[..., float]:
         for place, each in enumerate(given)
         for field in (each.__annotations__.values() if place in records else [each])
     ]
-    return with_arguments(function, is_array, tuple(records.items()))
+    return with_arguments(function, tuple(is_array), tuple(records.items()))
 
 
 def with_arguments(
     function: Callable[..., Any] | Source,
-    is_array: Sequence[bool],
+    is_array: tuple[bool, ...],
     records: tuple[tuple[int, Any], ...] = (),
 ) -> Callable[..., float]:
     """The same without annotations. `is_array` has an entry for each argument from Python."""
-    kind = ir.FunctionType(NUMBER, [ARRAY if each else NUMBER for each in is_array])
-    routine = compile_scalar(function, kind, records)
-    kinds = [ctypes.py_object if each else ctypes.c_double for each in is_array]
-    return ctypes.CFUNCTYPE(ctypes.c_double, *kinds)(routine.address)
+    signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p, ctypes.py_object)
+    entry = signature(compile_scalar(function, is_array, records).address)
+    is_number = [not each for each in is_array]
+    pack = struct.Struct(f"{sum(is_number)}d").pack  # ctypes would take five times as long.
+
+    def call(*given: Any) -> float:
+        assert len(given) == len(is_array)
+        return entry(pack(*compress(given, is_number)), given)
+
+    return call

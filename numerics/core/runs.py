@@ -53,9 +53,16 @@ def _one_blas_thread() -> Iterator[None]:
 
 def progress_bar(total: float, description: str, show: bool = True) -> tqdm:
     """A bar that appears only once the work has lasted two seconds. TQDM_DISABLE=1 hides it."""
+    if not show:
+        return _hidden_bar()
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    hidden = {} if show else {"disable": True}
-    return tqdm(total=total, desc=description, delay=2, leave=False, bar_format=layout, **hidden)
+    return tqdm(total=total, desc=description, delay=2, leave=False, bar_format=layout)
+
+
+@cache
+def _hidden_bar() -> tqdm:
+    """It ignores every update, so all callers can share it."""
+    return tqdm(total=1, disable=True)
 
 
 def timed_spans(
