@@ -86,6 +86,7 @@ class Loss(NamedTuple):
         has_label: Whether the kernel is given each branch's label.
         blur: The width √(x/β) over which the kinks are rounded.
         rounding: The absolute error of E, where that is not a share of E itself.
+        needs_ratio: Whether ⟨1 − xK⟩ must keep its own digits, however small it is.
     """
 
     kernel: Kernel
@@ -96,6 +97,7 @@ class Loss(NamedTuple):
     has_label: bool = False
     blur: float = 0.0
     rounding: float = 0.0
+    needs_ratio: bool = False
 
     def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
         """E, ∂E/∂t, K and 1 − xK at each t."""
@@ -141,6 +143,7 @@ class _Task(NamedTuple):
     energy_rounding: float
     has_curvature: bool
     has_energy: bool
+    needs_ratio: bool
     settings: Floats
     rows: int
     length: float
@@ -182,7 +185,9 @@ def _measure(task: _Task, panel: Floats, elsewhere: Floats) -> None:
     for order in range(1 + task.has_curvature):
         missed = _missed(task, panel, order) - KERNEL_ERROR * elsewhere[OF_E + order]
         if missed > 0:
-            errors[OF_SLOPE + order] += _largest(terms) * missed / abs(_setting(task, panel, SCALE))
+            missed *= _largest(terms) / abs(_setting(task, panel, SCALE))
+            errors[OF_SLOPE + order] += missed
+            errors[RATIO] += order * missed * _setting(task, panel, X)
 
 
 def _missed(task: _Task, panel: Floats, order: int) -> float:
@@ -238,8 +243,9 @@ def _raise_to_floors(task: _Task, sizes: Floats, tolerance: float, is_inner: boo
     # At a label where F starts to jump, K is singular and K² has no mean.
     sizes[OF_K] = (SLACK if is_inner else 1) * sizes[OF_K] + least_k
     sizes[OF_KK] = math.inf if is_inner else SLACK * (sizes[OF_KK] + least_k * least_k / mass)
+    sizes[RATIO] += mass * ROUNDING / tolerance if task.needs_ratio else math.inf
     # These follow from the others, and need no goal of their own.
-    sizes[RATIO] = sizes[OF_T] = sizes[JUMP] = sizes[SIGNED] = math.inf
+    sizes[OF_T] = sizes[JUMP] = sizes[SIGNED] = math.inf
 
 
 def _find_jumps(task: _Task, found: Panels, square: float) -> None:
@@ -345,7 +351,8 @@ class KernelIntegrals(OverBranches):
             unit = _cuts_about(length)
             self.kinks = side_by_side(self.kinks, unit) if self.kinks.size else unit
         moments = 6 if with_squares else 3
-        of_loss = *loss.kernel, root, loss.blur, loss.rounding, loss.has_curvature, loss.has_energy
+        wanted = loss.has_curvature, loss.has_energy, loss.needs_ratio
+        of_loss = *loss.kernel, root, loss.blur, loss.rounding, *wanted
         self.task = _Task(
             *of_loss, self.settings, branches.size, length, branches.rounding, moments
         )

@@ -443,10 +443,9 @@ def _engine() -> tuple[Any, Any]:
     return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
-def _unpacked(
-    emit: ir.IRBuilder, numbers: Any, items: Any, is_array: tuple[bool, ...]
-) -> Iterator[Any]:
+def _unpacked(emit: ir.IRBuilder, is_array: tuple[bool, ...]) -> Iterator[Any]:
     """The arguments of a call `FROM_PYTHON`."""
+    numbers, items = emit.function.args
     for place, each in enumerate(is_array):
         if each:
             array = emit.load(emit.gep(items, [INDEX(FIRST_ITEM + place)]))
@@ -473,7 +472,7 @@ def compile_scalar(
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         entry = ir.Function(module, FROM_PYTHON if is_array else ROUTINE, f"entry_{len(_loaded)}")
         emit = ir.IRBuilder(entry.append_basic_block())
-        given = list(_unpacked(emit, *entry.args, is_array) if is_array else entry.args)
+        given = list(_unpacked(emit, is_array) if is_array else entry.args)
         for place, record in records:
             fields = slice(place, place + len(record._fields))
             given[fields] = [_packed(emit, given[fields], record._fields)]

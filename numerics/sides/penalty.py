@@ -131,7 +131,7 @@ class _Penalty(NamedTuple):
     def at(self, x: Floats) -> Loss:
         """The same at one x′ for each branch."""
         blur = math.sqrt(x.min() / self.beta)
-        return Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur)
+        return Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur, needs_ratio=True)
 
 
 def _normal_between(low: float, high: float) -> tuple[float, float, float]:

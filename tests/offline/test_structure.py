@@ -16,6 +16,7 @@ from scipy.optimize import brentq, minimize_scalar
 
 from numerics import (
     Clusters,
+    ConvergenceError,
     InputError,
     Mixture,
     NoSolutionError,
@@ -27,6 +28,8 @@ from numerics import (
     equilibrium,
     simulate_equilibrium,
 )
+from numerics.averages import Averager
+from numerics.core.quadrature_rules import gauss_rule
 from tests.model.teachers import SIGMOID, SPARSE, A, B, assert_digits, assert_values
 from theory import Potential, catalog
 from theory.symbols import lam, y
@@ -274,6 +277,39 @@ def test_a_lasso_is_solved_from_no_weights_to_all_of_them():
             together.support, alphas * together.x / (1 + together.x), rtol=1e-6, atol=1e-20
         )
     assert together.error[0] == pytest.approx(0.2) and together.support[0] == 0
+
+
+@pytest.mark.parametrize("strength", [30, 100, 1000])
+def test_a_strong_lasso_leaves_a_classifier_no_weights(strength):
+    penalty = Potential(strength * abs(lam))
+    for alpha in (0.01, 0.3, 0.9, 1.5):
+        state = equilibrium(LOGISTIC, alpha, teacher=Teacher(flip=0.1), ridge=0, penalty=penalty)
+        assert (state.error, state.support) == (0.5, 0)
+
+
+@pytest.mark.parametrize("power, strength", [(3, 1e6), (4, 1e6), (4, 100)])
+def test_a_penalty_without_curvature_at_zero_keeps_the_digits_of_x(power, strength):
+    """A weight solves U′(w) + kw = B for a normal B, so the means are integrals over w."""
+    alpha, teacher = 0.01, Teacher(flip=0.1)
+    penalty = Potential(strength * abs(lam) ** power)
+    state = equilibrium(LOGISTIC, alpha, teacher=teacher, ridge=0, penalty=penalty)
+    mean = Averager.of(LOGISTIC, teacher)(state.R[0], state.D[0], state.x[0])
+    k, deviation = alpha * mean.K, math.hypot(alpha * mean.signal, (alpha * mean.FF) ** 0.5)
+    w, weights = map(np.ravel, gauss_rule(np.append(0, np.geomspace(1e-14, 1, 500))))
+    weights *= 2 * stats.norm.pdf(strength * power * w ** (power - 1) + k * w, scale=deviation)
+    slopes = strength * power * (power - 1) * w ** (power - 2) + k
+    assert_allclose([state.x[0], state.q[0]], [weights.sum(), weights @ (slopes * w**2)], rtol=1e-8)
+    assert_allclose(state.instability, alpha * mean.KK * weights @ (1 / slopes), rtol=1e-5)
+
+
+def test_a_penalty_that_alone_holds_the_weights_asks_for_a_ridge_that_works():
+    """All margins lie on the hinge's straight part, where it has no curvature."""
+    options = {"teacher": Teacher(flip=0.1), "penalty": Potential(abs(lam) / 10 + 10 * lam**2)}
+    with pytest.raises(ConvergenceError, match="ridge of 2e-07"):
+        equilibrium(HINGE, 1, ridge=0, **options)
+    found = equilibrium(HINGE, 1, ridge=2e-7, **options)
+    same = equilibrium(HINGE, 1, teacher=options["teacher"], ridge=20, penalty=L1)
+    assert_allclose([found.R, found.q, found.x], [same.R, same.q, same.x], rtol=1e-7)
 
 
 def test_the_threshold_of_sparse_recovery():

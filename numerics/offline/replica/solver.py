@@ -31,6 +31,9 @@ NO_SUPPORT = 1e-12
 """A floor of D or x stands for 0 only if kinks hold all weights but this share."""
 RARE = 1e-6
 """No real fit has enough weights to show this share of them."""
+LEAST_CURVATURE, SAFE_CURVATURE = 1e-11, 1e-8
+"""With less from the examples and the ridge, in units of 1/x, a weight keeps under seven digits.
+The second neither loses many, nor changes the weight by much."""
 RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 FEW_STEPS = 30
@@ -151,10 +154,15 @@ class Solver(FixedPoint):
                 "larger α, a smaller norm or a finite beta."
             )
         if is_free and self._first_support(alpha) < RARE:
+            at_zero = Student(-self.channel.baseline, least_D(self.channel.baseline), NO_WEIGHTS)
+            if (root := self._settled(alpha, self.start(alpha, at_zero), FEW_STEPS)).is_root:
+                return root
             raise ConvergenceError(
                 f"At α = {alpha:g} the penalty frees less than a share {RARE:g} of the weights, "
                 "too few to solve for. Real fits have none. Weaken the penalty, or add a ridge."
             )
+        if self.change(alpha)(failed.point):
+            self._require_curvature(alpha, lost)
         if is_free and self._has_collapsed(alpha, lost):
             # A small α needs a ridge, and whether walls can be met does not depend on it.
             model = self.model.with_prior(1.0, self.model.prior.penalty)
@@ -206,6 +214,22 @@ class Solver(FixedPoint):
         given = self.example(Student(-self.channel.baseline, NEARLY_EXACT**2, NO_WEIGHTS), alpha)
         return self.weight.support(given._replace(k=1.0))
 
+    def _require_curvature(self, alpha: float, student: Student) -> None:
+        """A penalised weight is t′ + x′F, whose terms cancel if the penalty alone holds it."""
+        if not self.model.prior.penalty or self.model.norm:
+            return
+        given = self.example(student, alpha)
+        if abs(given.k + self.weight.ridge / self.weight.top) * student.x > LEAST_CURVATURE:
+            return
+        # x is also that small if kinks hold nearly all weights, and those are exact.
+        if self.weight.support(given._replace(k=max(given.k, LEAST_CURVATURE * alpha))) > RARE:
+            ridge = SAFE_CURVATURE * self.weight.top / student.x
+            raise ConvergenceError(
+                f"At α = {alpha:g} the penalty is so strong that the examples and the ridge add "
+                "no curvature to it, and rounding then hides the weights. Weaken it, or use a "
+                f"ridge of {ridge:.0e}, which it still far outweighs."
+            )
+
     def _where(self, student: Student) -> str:
         q = (student.excess + self.channel.baseline) ** 2 + student.D
         return f"q = {q:.3g} and x = {student.x:.3g}"
@@ -224,7 +248,7 @@ class Solver(FixedPoint):
 
     def solution_at(self, alpha: float, root: Outcome) -> Solution:
         """All that is reported of a root."""
-        student = self.student_at(root.point)
+        self._require_curvature(alpha, student := self.student_at(root.point))
         found = self.solution(alpha, student, self.student_at(root.point + root.step))
         if self._is_on_kink(student):
             support = self.weight.support_along_teacher(0.0)
