@@ -305,7 +305,13 @@ class PenaltyDenoiser:
         at, mode, jump, _ = kernel_rule(loss, branches, TOLERANCE)
         weight = np.where(at.weight > 0, at.weight, 1.0)
         truth, share = at.along / weight, self.other_share * self.shares[mode] * at.weight
-        where = share, self.spectrum[mode], truth, at.along_along / weight - truth**2
+        variance = at.along_along / weight - truth**2
+        if (is_sharp := deviations < abs(fields.pull) * law.size).any():
+            # That difference would lose its digits. Given t′, w* varies exactly as the noise does.
+            blur = np.divide(deviations, fields.pull, where=is_sharp, out=np.zeros(is_sharp.size))
+            of_noise = at.across_across / weight - (at.tilt / weight) ** 2
+            variance = np.where(is_sharp[mode], blur[mode] ** 2 * of_noise, variance)
+        where = share, self.spectrum[mode], truth, variance
         return _Rule(*where, at.t, fields.x[mode], at.E, at.F, at.ratio, jump[mode])
 
 

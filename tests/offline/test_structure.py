@@ -312,6 +312,18 @@ def test_a_penalty_that_alone_holds_the_weights_asks_for_a_ridge_that_works():
     assert_allclose([found.R, found.q, found.x], [same.R, same.q, same.x], rtol=1e-7)
 
 
+@pytest.mark.parametrize("law", [stats.laplace(0, 0.5**0.5), stats.uniform(-1, 3)])
+def test_any_law_of_weights_keeps_the_digits_of_a_tiny_error(law):
+    """Least squares has the error σ²/α. A weak lasso moves each weight by ±strength·x′."""
+    alphas = np.array([1e12, 1e14, 1e16])
+    noisy = equilibrium(SQUARE, alphas, teacher=Teacher(output=y, noise=1, weights=law), penalty=L1)
+    assert_allclose(noisy.error * alphas, 1, rtol=1e-7)
+    for strength in (1e-7, 1e-9):
+        options = {"ridge": 0, "penalty": Potential(strength * abs(lam))}
+        exact = equilibrium(SQUARE, 3, teacher=Teacher(output=y, weights=law), **options)
+        assert_allclose(exact.error, 3 * strength**2 / 2**3, rtol=1e-5)
+
+
 def test_the_threshold_of_sparse_recovery():
     def error(share):
         teacher = Teacher(output=y, weights=Mixture((1 - share, 0), (share, stats.norm())))
