@@ -338,7 +338,9 @@ def _new_edges(panel: Floats, edges: Floats) -> int:
     low, high, known = panel[LOW], panel[HIGH], 2
     edges[0], edges[1] = low, high
     if panel[STATE] != KEPT:
-        middle = panel[LEFT] if panel[STATE] == JUMPS else (low + high) / 2
+        # What looks like a jump at an end may be a pole, beside which the panel must shrink.
+        is_parted = panel[STATE] == JUMPS and low < panel[LEFT] and panel[RIGHT] < high
+        middle = panel[LEFT] if is_parted else (low + high) / 2
         for z in (panel[LEFT], middle, panel[RIGHT]):
             known = _insert(edges, known, min(max(z, low), high))
     for side in range(2):

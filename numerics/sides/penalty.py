@@ -74,7 +74,8 @@ class WeightNodes(NamedTuple):
     """A rule for [·]. Each node has a `share` of the weights, on a mode with the eigenvalue s.
 
     There the teacher's weight has the mean `truth` and the variance `truth_variance`. The student's
-    has the mean w and the variance c/β, and adds `free_energy` to the whole.
+    has the mean w and the variance c/β, and adds `free_energy` to the whole. `cost` is
+    that without the terms that grow with the number of examples.
     """
 
     share: Floats
@@ -84,6 +85,7 @@ class WeightNodes(NamedTuple):
     w: Floats
     c: Floats
     free_energy: Floats
+    cost: Floats
 
 
 class _Rule(NamedTuple):
@@ -248,9 +250,9 @@ class PenaltyDenoiser:
 
     def __call__(self, fields: Fields) -> WeightNodes:
         at = self._rule(fields)
-        w, c, energy = self._denoise(at.t, at.x, at.E, at.F, at.ratio - at.x * at.jump, self.beta)
+        w, *rest = self._denoise(at.t, at.x, at.E, at.F, at.ratio - at.x * at.jump, self.beta)
         w[(at.ratio == 0) & (abs(w) < ROUNDING * abs(at.t))] = 0.0
-        return WeightNodes(at.share, at.s, at.truth, at.truth_variance, w, c, energy)
+        return WeightNodes(at.share, at.s, at.truth, at.truth_variance, w, *rest)
 
     def has_jump(self, fields: Fields) -> bool:
         """Whether a weight jumps as its field grows, which needs a U that is not convex."""

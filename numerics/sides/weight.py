@@ -17,7 +17,7 @@ from theory.macroscopic.system import System
 WEAKEST_RIDGE = 1e-12
 """Holds the weights on which no input varies, where nothing else does."""
 
-NAMES = "R drift k g nu b T T_out N beta ridge share s mu truth truth_variance w c f_w"
+NAMES = "R drift k g nu b T T_out N beta ridge share s mu truth truth_variance w c cost"
 """What the generated functions take: the conjugates, the model's constants, and the nodes."""
 
 
@@ -69,8 +69,10 @@ class WeightSide:
 
     def describe(self, given: Conjugates, intercept: float, *rest: float) -> Description:
         """What else is known of a fixed point, whose α, D, x, ⟨E⟩ and ⟨K²⟩ are the `rest`."""
-        function = of_system(sides.at_solution, self.system, f"{NAMES} alpha D x mean_E KK")
-        values = function(*given, intercept, *self.constants, *self._nodes(given), *rest)
+        names = f"{NAMES} plain_ridge alpha D x mean_E KK"
+        values = of_system(sides.at_solution, self.system, names)(
+            *given, intercept, *self.constants, *self._nodes(given), self.ridge, *rest
+        )
         found = Description._make(map(float, values))
         # A jump of a weight is a δ-function in c, whose square has no finite mean.
         return found._replace(instability=math.inf) if self.has_jump(given) else found
@@ -121,7 +123,7 @@ class WeightSide:
         if not self.denoiser:
             return self._modes
         at = self.nodes(given)
-        return None, at.share, at.s, None, at.truth, at.truth_variance, at.w, at.c, at.free_energy
+        return None, at.share, at.s, None, at.truth, at.truth_variance, at.w, at.c, at.cost
 
     @cached_property
     def _modes(self) -> tuple[Any, ...]:

@@ -33,6 +33,7 @@ from theory.macroscopic.symbols import (
     norm,
     nu,
     q,
+    ridge,
     s,
     sigma,
     t_prime,
@@ -64,6 +65,11 @@ truth_variance = sp.Symbol("truth_variance", nonnegative=True)
 
 ratio = sp.Symbol("ratio", real=True)
 """1 − x′K_U, which a kernel gives without the cancellation."""
+
+cost, plain_ridge = sp.symbols("cost plain_ridge", real=True)
+"""A weight's f_w without the terms that grow with k and m, and the ridge as one number."""
+
+_GROWING = w**2 / (2 * x_prime) - w * t_prime / x_prime
 
 dot = sp.Function("dot")
 """The scalar product of two arrays over the nodes."""
@@ -110,9 +116,11 @@ def weight_fields(system: System) -> Computation:
 
 
 def denoiser(system: System) -> Computation:
-    """A weight's w, c and free energy, from its t′, its x′ and the penalty's E_U, F_U, `ratio`."""
-    rights = (system.right(name).xreplace({K_U: (1 - ratio) / x_prime}) for name in (w, c, f_w))
-    return Computation([], tuple(map(sp.expand, rights)))
+    """A weight's w, c, f_w and `cost`, from its t′, its x′ and the penalty's E_U, F_U, `ratio`."""
+    rights = (system.substituted(each, f_w, w, c) for each in (w, c, f_w, f_w - _GROWING))
+    return Computation(
+        [], tuple(sp.expand(r.xreplace({K_U: (1 - ratio) / x_prime})) for r in rights)
+    )
 
 
 def _tidy(expr: sp.Expr) -> sp.Expr:
@@ -123,7 +131,7 @@ def _tidy(expr: sp.Expr) -> sp.Expr:
 
 
 class _WeightSide:
-    """Builds a `Computation` from the rows with [·]. Any `denoiser` has supplied w, c and f_w."""
+    """Builds a `Computation` from the rows with [·]. Any `denoiser` has supplied w, c, `cost`."""
 
     def __init__(self, system: System) -> None:
         self.system, self.steps = system, list[tuple[sp.Symbol, sp.Expr]]()
@@ -149,8 +157,9 @@ class _WeightSide:
             )
         )
         self.known[w] = self.distance + R / T * teacher_weight
-        for name in (c, f_w):
-            self.known[name] = system.substituted(name, name, t_prime, x_prime).xreplace(self.known)
+        for name, value in ((c, c), (cost, f_w - _GROWING)):
+            value = sp.expand(system.substituted(value, f_w, w, c))
+            self.known[name] = system.substituted(value, x_prime)
         if system.defines(b):
             # The examples' force falls by k for each unit of b. Allowing for that leaves the fixed
             # point as it is, and removes the stiffest part of the iteration.
@@ -212,8 +221,14 @@ def square_norm(system: System) -> Computation:
 def at_solution(system: System) -> Computation:
     """Γ, the free energy, and the mean of w²."""
     side, variance = _WeightSide(system), R**2 / T + D
-    energy = side.averaged(system.substituted(system.right(f), norm**2).xreplace({q: variance}))
+    energy = system.substituted(system.right(f), norm**2).xreplace({q: variance})
+    instability = side.averaged(system.right(Gamma))
     if not system.defines(w):
-        return Computation([], (side.averaged(system.right(Gamma)), _tidy(energy), variance))
-    outputs = side.averaged(system.right(Gamma)), energy, side.averaged(ModeMean(w**2))
-    return Computation(side.steps, outputs)
+        return Computation([], (instability, _tidy(side.averaged(energy)), variance))
+    # The growing terms cancel against mR − kq/2. The one with z·w is integrated by parts.
+    growing = sp.expand(system.substituted(_GROWING, t_prime))
+    noise = (system.right(t_prime) / x_prime).diff(z)
+    growing = system.substituted(growing.subs(z, 0) + growing.diff(z, w) * noise * c, x_prime)
+    rest = energy.xreplace({f_w: growing}).xreplace({m: in_drift(system), ridge: plain_ridge})
+    energy = side.averaged(ModeMean(cost)) + side.about(rest, R / T, side.distance)
+    return Computation(side.steps, (instability, energy, side.averaged(ModeMean(w**2))))

@@ -14,7 +14,14 @@ from numerics.model.conditional import Counts
 from numerics.model.field_function import Line
 from numerics.model.outputs import LinearOutputs, Outputs
 from numerics.model.task import REGRESSION
-from numerics.offline.replica.fixed_point import ANGLE, LEAST_PINNED_X, LENGTH, VARIANCE, Solution
+from numerics.offline.replica.fixed_point import (
+    ANGLE,
+    LEAST_PINNED_X,
+    LENGTH,
+    VARIANCE,
+    Solution,
+    least_D,
+)
 from numerics.offline.replica.roots import find_root
 from numerics.offline.replica.solver import FEW_STEPS, NEARLY_EXACT, SAME_ROOT, Solver
 from numerics.sides.example import Student
@@ -101,6 +108,10 @@ def _exact_recovery(solver: Solver, line: Line, alpha: float) -> Solution | None
     turn = solver.point_of(near)[ANGLE] - solver.point_of(far)[ANGLE]
     if (solver.weight.ridge or abs(turn) > SAME_ROOT) and near.x >= SHRINKING * far.x:
         return None
+    # Noise on the other labels leaves a D that may be tiny, but that does not shrink with this one.
+    left_far, left_near = (solver.respond(alpha, each).D for each in (far, near))
+    if left_near > max(left_far / 100, least_D(line.slope)):
+        return None
     return _limit(solver, alpha, far, near, origin.excess)._replace(intercept=line.offset)
 
 
@@ -128,7 +139,14 @@ def _limit(solver: Solver, alpha: float, far: Student, near: Student, excess: fl
         solver.example.overlap(near._replace(excess=excess))
     )
     x = 0.0 if near.x < SHRINKING * far.x else near.x
-    return solver.solution(alpha, near)._replace(excess=excess, D=0.0, x=x, support=support)
+    found = _extrapolated(solver.solution(alpha, far), solver.solution(alpha, near), 100)
+    return found._replace(excess=excess, D=0.0, x=x, support=support)
+
+
+def _extrapolated(far: Solution, near: Solution, ratio: float) -> Solution:
+    """`near` with the free energy at D = 0, which is linear in √D. Their √D have this `ratio`."""
+    change = (near.free_energy - far.free_energy) / (ratio - 1)
+    return near._replace(free_energy=near.free_energy + change)
 
 
 def _on_atoms(solver: Solver, alpha: float) -> Solution | None:
@@ -144,9 +162,7 @@ def _on_atoms(solver: Solver, alpha: float) -> Solution | None:
         if max(new.D / near.D, new.x / near.x) > SMALL_ANGLE or step**2 > near.D:
             return None
         found.append(solver.solution(alpha, near)._replace(excess=near.excess + step, D=0.0, x=0.0))
-    # Nearer still, the terms of the free energy would cancel. It is linear in the angle.
-    further, nearer = (solution.free_energy for solution in found)
-    return found[-1]._replace(free_energy=nearer + (nearer - further) / 9)
+    return _extrapolated(found[0], found[1], 10)
 
 
 def _at_rest(solver: Solver, alpha: float) -> Solution | None:

@@ -161,8 +161,6 @@ class Solver(FixedPoint):
                 f"At α = {alpha:g} the penalty frees less than a share {RARE:g} of the weights, "
                 "too few to solve for. Real fits have none. Weaken the penalty, or add a ridge."
             )
-        if self.change(alpha)(failed.point):
-            self._require_curvature(alpha, lost)
         if is_free and self._has_collapsed(alpha, lost):
             # A small α needs a ridge, and whether walls can be met does not depend on it.
             model = self.model.with_prior(1.0, self.model.prior.penalty)
@@ -174,6 +172,8 @@ class Solver(FixedPoint):
             if root.is_root:
                 break
         else:
+            if self.change(alpha)(failed.point):
+                self._require_curvature(alpha, lost)
             raise self.failure or ConvergenceError(
                 f"The replica equations could not be solved at α = {alpha:g}, nor near α = 0. "
                 "Rescale V so that it varies on a scale of order one near λ = 0."
@@ -222,7 +222,8 @@ class Solver(FixedPoint):
         if abs(given.k + self.weight.ridge / self.weight.top) * student.x > LEAST_CURVATURE:
             return
         # x is also that small if kinks hold nearly all weights, and those are exact.
-        if self.weight.support(given._replace(k=max(given.k, LEAST_CURVATURE * alpha))) > RARE:
+        support = self.weight.support(given._replace(k=max(given.k, LEAST_CURVATURE * alpha)))
+        if support > RARE + self.weight.idle_support:
             ridge = SAFE_CURVATURE * self.weight.top / student.x
             raise ConvergenceError(
                 f"At α = {alpha:g} the penalty is so strong that the examples and the ridge add "
