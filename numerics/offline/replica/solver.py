@@ -38,6 +38,8 @@ RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 FEW_STEPS = 30
 """For a search that starts near a root, or from one of many starts."""
+HELD_PASSES = 2
+"""These cross the many decades of x and D for which a search would need fifty steps."""
 MOST_UNCONVERGED = 12
 """After so many averages have not converged, the root is taken to lie where none does."""
 LEAST_STRIDE = 1e-5
@@ -64,7 +66,7 @@ class Solver(FixedPoint):
     def root(self, alpha: float, near: Outcome | None = None) -> Outcome:
         """A fixed point, from a start `near` it or from the guess, or an error that says why."""
         self.failure, self.unconverged = None, 0
-        near = near or self._for_normal_weights(alpha)
+        near = near or self._under_prior(alpha)
         if near and (found := self._settled(alpha, near, FEW_STEPS)).is_root:
             return found
         found = self._settled(alpha, self.start(alpha))
@@ -128,14 +130,30 @@ class Solver(FixedPoint):
             return False
         return alpha * student.x**2 * self.example.means(*student).FF > DISPLACED * student.D
 
-    def _for_normal_weights(self, alpha: float) -> Outcome | None:
-        """The root for normal weights, if the teacher's own law is slow to average over."""
-        if not (weight := self.weight.with_normal_weights()):
+    def _under_prior(self, alpha: float) -> Outcome | None:
+        """A better start than the guess, which knows neither the prior nor the teacher's weights.
+
+        It is the root for normal weights, if their own law is slow to average over.
+        """
+        if not self.weight.denoiser:
             return None
-        simpler = copy(self)
-        simpler.weight = weight
-        found = find_root(simpler.change(alpha), self.start(alpha), SAME_ROOT, most_steps=FEW_STEPS)
+        simpler, start = copy(self), self.start(alpha)
+        simpler.weight = self.weight.with_normal_weights() or self.weight
+        first = simpler.change(alpha)(start.point)
+        if first and self.model.prior.penalty and first.values[VARIANCE] < math.log(RARE):
+            return self._while_held(alpha, start.point + first.units * first.values)
+        if simpler.weight is self.weight:
+            return None
+        found = find_root(simpler.change(alpha), start, SAME_ROOT, most_steps=FEW_STEPS)
         return found if found.is_root else None
+
+    def _while_held(self, alpha: float, point: Floats) -> Outcome | None:
+        """Where whole passes lead. They settle at once if a penalty holds nearly all weights."""
+        for _ in range(HELD_PASSES):
+            if not (here := self.change(alpha)(point)):
+                return None
+            point = point + here.units * here.values
+        return Outcome(point)
 
     def _continued(self, alpha: float, failed: Outcome) -> Outcome:
         """Follow the solution up from a small α, where the prior holds it, or say where it ends."""
@@ -154,9 +172,6 @@ class Solver(FixedPoint):
                 "larger α, a smaller norm or a finite beta."
             )
         if is_free and self._first_support(alpha) < RARE:
-            at_zero = Student(-self.channel.baseline, least_D(self.channel.baseline), NO_WEIGHTS)
-            if (root := self._settled(alpha, self.start(alpha, at_zero), FEW_STEPS)).is_root:
-                return root
             raise ConvergenceError(
                 f"At α = {alpha:g} the penalty frees less than a share {RARE:g} of the weights, "
                 "too few to solve for. Real fits have none. Weaken the penalty, or add a ridge."
