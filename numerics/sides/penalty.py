@@ -243,26 +243,33 @@ class PenaltyDenoiser:
         self.spectrum, self.shares, _ = _fewer_modes(modes)
         self.normals, self.other_share, self.other_law = _split_law(modes)
         self._denoise = of_system(sides.denoiser, system, "tprime xprime E_U F_U ratio beta")
-        self._last: tuple[Floats, _Rule] | None = None
+        self._last: tuple[Floats, _Rule, WeightNodes] | None = None
 
     def _compile(self, U: Any, beta: Any) -> tuple[_Penalty, Floats]:
         return _compiled(U.effective(beta))
 
     def __call__(self, fields: Fields) -> WeightNodes:
-        at = self._rule(fields)
-        w, *rest = self._denoise(at.t, at.x, at.E, at.F, at.ratio - at.x * at.jump, self.beta)
-        w[(at.ratio == 0) & (abs(w) < ROUNDING * abs(at.t))] = 0.0
-        return WeightNodes(at.share, at.s, at.truth, at.truth_variance, w, *rest)
+        return self._solved(fields)[1]
+
+    def _solved(self, fields: Fields) -> tuple[_Rule, WeightNodes]:
+        """The last are kept, since a solver ends on fields that its caller asks about next."""
+        if not (self._last and np.array_equal(self._last[0], fields)):
+            at = self._rule(fields)
+            w, *rest = self._denoise(at.t, at.x, at.E, at.F, at.ratio - at.x * at.jump, self.beta)
+            w[(at.ratio == 0) & (abs(w) < ROUNDING * abs(at.t))] = 0.0
+            nodes = WeightNodes(at.share, at.s, at.truth, at.truth_variance, w, *rest)
+            self._last = np.array(fields), at, nodes
+        return self._last[1:]
 
     def has_jump(self, fields: Fields) -> bool:
         """Whether a weight jumps as its field grows, which needs a U that is not convex."""
-        at = self._rule(fields)
+        at, _ = self._solved(fields)
         return not self.penalty.is_quadratic and bool((at.s * at.jump).any())
 
     def support(self, fields: Fields) -> float:
         """The share of weights that no corner of U holds."""
-        at, w = self._rule(fields), self(fields).w
-        gaps = abs(w - self.corners[:, None])
+        at, nodes = self._solved(fields)
+        gaps = abs(nodes.w - self.corners[:, None])
         is_pressed = (at.ratio == 0) & (
             gaps <= ON_CORNER * (abs(at.t) + abs(self.corners[:, None]))
         )
@@ -289,16 +296,11 @@ class PenaltyDenoiser:
         return simpler
 
     def _rule(self, fields: Fields) -> _Rule:
-        """The last rule is kept, since a solver ends on fields that its caller asks about next."""
-        if self._last and np.array_equal(self._last[0], fields):
-            return self._last[1]
         if self.other_law and not fields.pull.any():  # Then only two moments of w* matter.
             return self.with_normal_weights()._rule(fields)
         rules = [_over_normals(self.penalty, fields, self.normals)] if self.normals.s.size else []
         rules += [self._over_other_law(self.other_law, fields)] if self.other_law else []
-        rule = _Rule(*np.hstack(rules)) if len(rules) > 1 else rules[0]
-        self._last = np.array(fields), rule
-        return rule
+        return _Rule(*np.hstack(rules)) if len(rules) > 1 else rules[0]
 
     def _over_other_law(self, law: Noise, fields: Fields) -> _Rule:
         """The rule for the parts of the law of w* that are not normal."""
@@ -335,7 +337,7 @@ class PriorDenoiser(PenaltyDenoiser):
 
     def support(self, fields: Fields) -> float:
         """The mean probability that a weight is not zero."""
-        at = self._rule(fields)
+        at, _ = self._solved(fields)
         nonzero = evaluate_many(self._moments, at.t / at.x, 1 / at.x - self.ridge)[3]
         return float(np.average(nonzero, weights=at.share))
 

@@ -324,6 +324,35 @@ def test_any_law_of_weights_keeps_the_digits_of_a_tiny_error(law):
         assert_allclose(exact.error, 3 * strength**2 / 2**3, rtol=1e-5)
 
 
+@pytest.mark.parametrize("weights", [None, stats.laplace(0, 0.5**0.5), [1.0]])
+@pytest.mark.parametrize("penalty", [None, L1])
+def test_the_free_energy_keeps_its_digits_however_many_examples_there_are(weights, penalty):
+    """Without noise the weights tend to the teacher's, and cost what those cost."""
+    teacher = Teacher(output=y, spectrum=[0.1, 1, 5], weights=weights)
+    mean_size = 1 if weights == [1.0] else 0.5**0.5 if weights else (2 / math.pi) ** 0.5
+    expected = 0.001 / 2 + (mean_size / 10 if penalty else 0)
+    for loss, alphas in ((HUBER, [1e8, 1e9]), (Potential(abs(lam)), [100, 1e4])):
+        state = equilibrium(loss, alphas, teacher=teacher, ridge=0.001, penalty=penalty)
+        assert_allclose(state.free_energy, expected, rtol=1e-6)
+
+
+def test_a_penalty_with_a_cusp_is_followed_until_it_no_longer_matters():
+    penalty, options = Potential(abs(lam) ** 1.5 / 5), {"teacher": Teacher(flip=0.1)}
+    found, plain = (equilibrium(LOGISTIC, 1e11, penalty=U, **options) for U in (penalty, None))
+    assert_allclose(found.error, plain.error, rtol=1e-6)
+
+
+def test_noise_on_some_labels_leaves_an_error_however_small():
+    teacher = Teacher(output=y, noise=Mixture((0.8, 0), (0.2, stats.norm(0, 3))), weights=[10])
+    assert_allclose(equilibrium(SQUARE, 1e15, teacher=teacher, ridge=0).error, 1.8e-15, rtol=1e-6)
+
+
+def test_a_box_can_hold_all_weights_beside_inputs_that_do_not_vary():
+    teacher = Teacher(output=y, noise=1, spectrum=[0, 1, 2], weights=[3])
+    state = equilibrium(HUBER, [1e3, 1e9], teacher=teacher, penalty=BOX, intercept=True)
+    assert_allclose([state.error, state.support], [[4, 4], [1 / 3, 1 / 3]])
+
+
 def test_the_threshold_of_sparse_recovery():
     def error(share):
         teacher = Teacher(output=y, weights=Mixture((1 - share, 0), (share, stats.norm())))

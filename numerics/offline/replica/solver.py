@@ -19,7 +19,7 @@ from numerics.offline.replica.fixed_point import (
     Solution,
     least_D,
 )
-from numerics.offline.replica.roots import Change, Map, Outcome, find_root, size
+from numerics.offline.replica.roots import LONGEST_STEP, Change, Map, Outcome, find_root, size
 from numerics.sides.example import NO_WEIGHTS, Conjugates, Student
 from theory.errors import ConvergenceError, NoSolutionError
 
@@ -38,7 +38,7 @@ RUNAWAY = 10.0
 """A search that ends with ln √q or ln x above this has run off to infinity."""
 FEW_STEPS = 30
 """For a search that starts near a root, or from one of many starts."""
-HELD_PASSES = 2
+HELD_PASSES = 3
 """These cross the many decades of x and D for which a search would need fifty steps."""
 MOST_UNCONVERGED = 12
 """After so many averages have not converged, the root is taken to lie where none does."""
@@ -116,7 +116,7 @@ class Solver(FixedPoint):
         # Beside the excess, a floored D is no part of a regression's error, but all of an angle.
         floor = least_D(0.0 if self.channel.task == REGRESSION else student.excess)
         is_floored = 2 * floor > student.D or student.x < 2 * NO_WEIGHTS
-        if is_floored and self.weight.support(given) > NO_SUPPORT:
+        if is_floored and self._varied_support(given) > NO_SUPPORT:
             return False
         if max(point[LENGTH], point[VARIANCE]) < RUNAWAY:
             return True
@@ -140,20 +140,21 @@ class Solver(FixedPoint):
         simpler, start = copy(self), self.start(alpha)
         simpler.weight = self.weight.with_normal_weights() or self.weight
         first = simpler.change(alpha)(start.point)
-        if first and self.model.prior.penalty and first.values[VARIANCE] < math.log(RARE):
-            return self._while_held(alpha, start.point + first.units * first.values)
+        is_held = first and self.model.prior.penalty and first.values[VARIANCE] < math.log(RARE)
+        if is_held and (held := self._while_held(alpha, start.point)):
+            return held
         if simpler.weight is self.weight:
             return None
-        found = find_root(simpler.change(alpha), start, SAME_ROOT, most_steps=FEW_STEPS)
+        found = find_root(simpler.change(alpha), start, SAME_ROOT)
         return found if found.is_root else None
 
     def _while_held(self, alpha: float, point: Floats) -> Outcome | None:
-        """Where whole passes lead. They settle at once if a penalty holds nearly all weights."""
+        """Where whole passes settle, as they do at once if a penalty holds nearly all weights."""
         for _ in range(HELD_PASSES):
             if not (here := self.change(alpha)(point)):
                 return None
             point = point + here.units * here.values
-        return Outcome(point)
+        return Outcome(point) if here and size(here.values) < LONGEST_STEP else None
 
     def _continued(self, alpha: float, failed: Outcome) -> Outcome:
         """Follow the solution up from a small α, where the prior holds it, or say where it ends."""
@@ -227,7 +228,11 @@ class Solver(FixedPoint):
         if not self.model.prior.penalty or self.model.loss.beta.is_finite or self.has_wall:
             return 1.0
         given = self.example(Student(-self.channel.baseline, NEARLY_EXACT**2, NO_WEIGHTS), alpha)
-        return self.weight.support(given._replace(k=1.0))
+        return self._varied_support(given._replace(k=1.0))
+
+    def _varied_support(self, given: Conjugates) -> float:
+        """The share of the weights that no kink holds, and whose inputs vary."""
+        return self.weight.support(given) - self.weight.idle_support
 
     def _require_curvature(self, alpha: float, student: Student) -> None:
         """A penalised weight is t′ + x′F, whose terms cancel if the penalty alone holds it."""
@@ -237,8 +242,7 @@ class Solver(FixedPoint):
         if abs(given.k + self.weight.ridge / self.weight.top) * student.x > LEAST_CURVATURE:
             return
         # x is also that small if kinks hold nearly all weights, and those are exact.
-        support = self.weight.support(given._replace(k=max(given.k, LEAST_CURVATURE * alpha)))
-        if support > RARE + self.weight.idle_support:
+        if self._varied_support(given._replace(k=max(given.k, LEAST_CURVATURE * alpha))) > RARE:
             ridge = SAFE_CURVATURE * self.weight.top / student.x
             raise ConvergenceError(
                 f"At α = {alpha:g} the penalty is so strong that the examples and the ridge add "
