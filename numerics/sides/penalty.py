@@ -136,21 +136,33 @@ class _Penalty(NamedTuple):
         return Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur, needs_ratio=True)
 
 
-def _normal_between(low: float, high: float) -> tuple[float, float, float]:
+class _End(NamedTuple):
+    """An end of an interval of a standard normal z. `tail` is the mass further from zero."""
+
+    z: float
+    tail: float
+    density: float
+
+
+def _end_at(z: float) -> _End:
+    return _End(z, math.erfc(abs(z) * 0.5**0.5) / 2, NORMAL_FACTOR * math.exp(-z * z / 2))
+
+
+def _normal_between(low: _End, high: _End) -> tuple[float, float, float]:
     """The probability of an interval of a standard normal z, and the mean and deviation there."""
-    if high - low < NARROW:
-        centre, half, mass, first, second = (low + high) / 2, (high - low) / 2, 0.0, 0.0, 0.0
+    if high.z - low.z < NARROW:
+        centre, half = (low.z + high.z) / 2, (high.z - low.z) / 2
+        mass, first, second = 0.0, 0.0, 0.0
         for i in range(ORDER):
             u = POINTS[i]
             term = WEIGHTS[i] * NORMAL_FACTOR * math.exp(-((centre + half * u) ** 2) / 2)
             mass, first, second = mass + term, first + term * u, second + term * u * u
         mean = first / mass
         return half * mass, centre + half * mean, half * math.sqrt(second / mass - mean * mean)
-    side = math.copysign(0.5**0.5, low + high)  # The tail's own side keeps the digits.
-    mass = abs(math.erfc(side * low) - math.erfc(side * high)) / 2
-    first, last = math.exp(-low * low / 2), math.exp(-high * high / 2)
-    mean = NORMAL_FACTOR * (first - last) / mass
-    return mass, mean, math.sqrt(1 + NORMAL_FACTOR * (low * first - high * last) / mass - mean**2)
+    mass = 1 - low.tail - high.tail if low.z < 0 < high.z else abs(low.tail - high.tail)
+    mean = (low.density - high.density) / mass
+    square = 1 + (low.z * low.density - high.z * high.density) / mass
+    return mass, mean, math.sqrt(square - mean**2)
 
 
 def _write_exact_rule(rows: int, kinks: int, places: Floats, z: Floats, weights: Floats) -> float:
@@ -159,10 +171,11 @@ def _write_exact_rule(rows: int, kinks: int, places: Floats, z: Floats, weights:
     This is scalar code. Each of the `rows` has so many `kinks`, whose `places` are values of z.
     """
     for row in range(rows):
-        low = -NO_MASS
+        low = _End(-NO_MASS, 0.0, 0.0)
         for kink in range(kinks + 1):
-            high = places[row * kinks + kink] if kink < kinks else NO_MASS
-            if kink == kinks or (low < high and abs(high) < FARTHEST_KINK):
+            place = places[row * kinks + kink] if kink < kinks else NO_MASS
+            if kink == kinks or (low.z < place and abs(place) < FARTHEST_KINK):
+                high = _end_at(place) if kink < kinks else _End(NO_MASS, 0.0, 0.0)
                 mass, mean, deviation = _normal_between(low, high)
                 node, low = 2 * (row * (kinks + 1) + kink), high
                 z[node], z[node + 1] = mean - deviation, mean + deviation
@@ -188,8 +201,9 @@ def _over_normals(penalty: _Penalty, fields: Fields, groups: _Normals) -> _Rule:
     if penalty.is_quadratic:
         z, weight = np.zeros((2, x.size, 2 * kinks.shape[1] + 2))
         for_python(_write_exact_rule)(*kinks.shape, places, z, weight)
-        used = weight.nonzero()
-        group, z, weight, jump = used[0], z[used], weight[used], np.zeros(x.size)
+        used = np.flatnonzero(weight != 0)
+        group, jump = used // weight.shape[1], np.zeros(x.size)
+        z, weight = z.take(used), weight.take(used)
         t = centre[group] + width[group] * z
         E, slope, _, ratio = evaluate_many(penalty.kernel, t, x[group])
         F = -slope
