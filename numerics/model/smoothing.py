@@ -32,8 +32,8 @@ FEW_PARTS, UNDERFLOW = 16, 38.0
 """A mixture of so few parts is followed to this many deviations, and a larger one to `REACH`."""
 HERMITE_ORDER = ORDER // 2 + 1
 HERMITE_POINTS, HERMITE_WEIGHTS = map(np.array, hermegauss(HERMITE_ORDER))
-"""Within one panel of a table, this rule is exact. Its weights are to leave out the `bell`."""
-HERMITE_WEIGHTS *= np.exp(HERMITE_POINTS**2 / 2)
+"""Within one panel of a table, this rule is exact."""
+HERMITE_WEIGHTS *= np.exp(HERMITE_POINTS**2 / 2)  # `_add_points` multiplies by the bell itself.
 HELD = 12 * ORDER
 """So many points are gathered before they are added, since a long loop costs less for each."""
 SQUARINGS = 9

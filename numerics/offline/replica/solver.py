@@ -139,8 +139,8 @@ class Solver(FixedPoint):
             return None
         simpler, start = copy(self), self.start(alpha)
         simpler.weight = self.weight.with_normal_weights() or self.weight
-        first = simpler.change(alpha)(start.point)
-        is_held = first and self.model.prior.penalty and first.values[VARIANCE] < math.log(RARE)
+        first = simpler.change(alpha)(start.point) if self.model.prior.penalty else None
+        is_held = first and first.values[VARIANCE] < math.log(RARE)
         if is_held and (held := self._while_held(alpha, start.point)):
             return held
         if simpler.weight is self.weight:

@@ -60,10 +60,10 @@ class Flow(ABC):
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, rule, teacher = scenario, scenario.rule, scenario.teacher
-        alphas, spectrum = scenario.alphas, teacher.modes.spectrum
+        alphas, modes = scenario.alphas, teacher.modes
         # The first step must be short for the fastest mode too.
-        shortest = alphas.min(where=alphas > 0, initial=1.0) * spectrum.mean() / spectrum.max()
-        self.first = EARLIEST * float(shortest)
+        least = alphas.min(where=alphas > 0, initial=1.0)
+        self.first = EARLIEST * float(least * modes.mean_variance / modes.spectrum.max())
         self.rate: SampledRate | None = None
         if isinstance(rule, GradientDescent):
             self.average = Averager.of(rule.potential, teacher, kernel=rule.kernel())
@@ -144,8 +144,8 @@ def _resting_excess(flow: Flow, alpha: float, student: Path) -> float | None:
         goal, is_near = excess, spread < (baseline + excess) ** 2
     if is_near and rate:
         # The squared distance from the goal changes by the rate times pull + rate·noise.
-        mean, spectrum = flow.means(alpha, excess, D, x), scenario.teacher.modes.spectrum
-        pull, noise = 2 * (mean.hF - goal * mean.yF), spectrum.mean() * mean.FF
+        mean, modes = flow.means(alpha, excess, D, x), scenario.teacher.modes
+        pull, noise = 2 * (mean.hF - goal * mean.yF), modes.mean_variance * mean.FF
         rate.require_rest(alpha, lambda later: pull + later * noise > 0)
     return goal if is_near else None
 
