@@ -11,32 +11,31 @@ constants, other such functions, and `scratch` and `invoke`. Nothing raises: err
 """
 
 import ast
-import ctypes
 import inspect
 import math
-import struct
 import textwrap
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import compress
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from numerics.backends.python_calls import (
+    FROM_PYTHON,
+    INDEX,
+    NUMBER,
+    VECTOR,
+    as_builtin,
+    emit_entry,
+)
 from numerics.core.checks import Floats
 
 Function = TypeVar("Function")
-NUMBER, INDEX = ir.DoubleType(), ir.IntType(64)
-VECTOR = NUMBER.as_pointer()
-FROM_PYTHON = ir.FunctionType(NUMBER, [VECTOR, VECTOR.as_pointer().as_pointer()])
-"""A call from Python brings its numbers packed, and the tuple of all arguments for its arrays."""
-FIRST_ITEM, ARRAY_DATA = tuple.__basicsize__ // 8, INDEX(object.__basicsize__ // 8)
-"""Where the C interfaces put the items of a tuple, and the pointer to a NumPy array's numbers."""
 ROUTINE = ir.FunctionType(NUMBER, [NUMBER, NUMBER, VECTOR, VECTOR, NUMBER])
 """``routine(first, second, data, out, label)``, which fills `out` and returns nothing of use."""
 
@@ -443,17 +442,6 @@ def _engine() -> tuple[Any, Any]:
     return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
-def _unpacked(emit: ir.IRBuilder, is_array: tuple[bool, ...]) -> Iterator[Any]:
-    """The arguments of a call `FROM_PYTHON`."""
-    numbers, items = emit.function.args
-    for place, each in enumerate(is_array):
-        if each:
-            array = emit.load(emit.gep(items, [INDEX(FIRST_ITEM + place)]))
-            yield emit.load(emit.gep(array, [ARRAY_DATA]))
-        else:
-            yield emit.load(emit.gep(numbers, [INDEX(is_array[:place].count(False))]))
-
-
 @cache
 def compile_scalar(
     function: Callable[..., Any] | Source,
@@ -472,19 +460,25 @@ def compile_scalar(
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         entry = ir.Function(module, FROM_PYTHON if is_array else ROUTINE, f"entry_{len(_loaded)}")
         emit = ir.IRBuilder(entry.append_basic_block())
-        given = list(_unpacked(emit, is_array) if is_array else entry.args)
-        for place, record in records:
-            fields = slice(place, place + len(record._fields))
-            given[fields] = [_packed(emit, given[fields], record._fields)]
-        made: dict[Any, _Function] = {}
-        inner = _Function(module, made, source, [argument.type for argument in given])
-        emit.call(inner.code, [result := emit.alloca(NUMBER), *given])
-        emit.ret(emit.load(result))
+        result, made = emit.alloca(NUMBER), dict[Any, _Function]()
+
+        def body(given: list[Any]) -> Any:
+            for place, record in records:
+                fields = slice(place, place + len(record._fields))
+                given[fields] = [_packed(emit, given[fields], record._fields)]
+            made[source] = _Function(module, made, source, [argument.type for argument in given])
+            emit.call(made[source].code, [result, *given])
+            return emit.load(result)
+
+        if is_array:
+            emit_entry(emit, is_array, body)
+        else:
+            emit.ret(body(list(entry.args)))
 
         parsed = llvm.parse_assembly(str(module))
         parsed.verify()
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-        if source is function or any(each.liberties for each in (inner, *made.values())):
+        if source is function or any(each.liberties for each in made.values()):
             passes = builder.getModulePassManager()
         else:
             passes = llvm.create_new_module_pass_manager()
@@ -519,13 +513,4 @@ def with_arguments(
     records: tuple[tuple[int, Any], ...] = (),
 ) -> Callable[..., float]:
     """The same without annotations. `is_array` has an entry for each argument from Python."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p, ctypes.py_object)
-    entry = signature(compile_scalar(function, is_array, records).address)
-    is_number = [not each for each in is_array]
-    pack = struct.Struct(f"{sum(is_number)}d").pack  # ctypes would take five times as long.
-
-    def call(*given: Any) -> float:
-        assert len(given) == len(is_array)
-        return entry(pack(*compress(given, is_number)), given)
-
-    return call
+    return as_builtin(compile_scalar(function, is_array, records).address)

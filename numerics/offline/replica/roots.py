@@ -27,6 +27,7 @@ LONGEST_STEP = 2.0
 NEAR = 0.1
 """A shorter Newton step is taken even towards a root that repels the iteration."""
 SHORTEST_STEP = 1e-9
+FIRST_PASSES = 5
 MOST_KNOWN = 6
 """The earlier roots from which the next on a grid is extrapolated."""
 ACROSS = 0.05
@@ -76,6 +77,18 @@ def _jacobian(change: Map, point: Floats, here: Change) -> Floats:
     return slopes
 
 
+def _after_passes(change: Map, point: Floats, here: Change) -> tuple[Floats, Change]:
+    """Plain passes, while they are long and shrink. A Jacobian taken before them is soon stale."""
+    for _ in range(FIRST_PASSES):
+        if (length := size(here.values)) < NEAR:
+            break
+        there = change(moved := point + here.values * here.units * min(1, LONGEST_STEP / length))
+        if not there or size(there.values) > length:
+            break
+        point, here = moved, there
+    return point, here
+
+
 def _inverse(matrix: Floats) -> Floats:
     """The inverse, or NaN. NumPy's own function spends five times as long on its checks."""
     inverse, status = lapack.dgetri(*lapack.dgetrf(matrix)[:2])
@@ -119,6 +132,8 @@ def find_root(
     """
     point, jacobian, age = start.point, start.jacobian, start.age
     here, radius, last = change(point), LONGEST_STEP, 0 * point
+    if here and jacobian is None and not any_root:
+        point, here = _after_passes(change, point, here)
     for _ in range(most_steps if here else 0):
         assert here
         if jacobian is None or age > LONGEST_STEP:
