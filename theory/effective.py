@@ -181,6 +181,12 @@ class Potential(PiecewiseSmooth, Displayed):
         return len(self.pieces) == 1 and self.pieces[0].is_quadratic
 
     @cached_property
+    def is_piecewise_quadratic(self) -> bool:
+        """Whether it is convex, and of at most second degree between its breakpoints and walls."""
+        pieces = (piece for V in self.for_labels() for piece in V.pieces)
+        return all(piece.is_wall or piece.is_quadratic for piece in pieces) and self.is_convex
+
+    @cached_property
     def has_wall(self) -> bool:
         """Whether V is infinite on some interval."""
         return any(piece.is_wall for V in self.for_labels() for piece in V.pieces)

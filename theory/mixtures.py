@@ -158,3 +158,41 @@ class Sigmoid(Named):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self * Sigmoid(-self.args[0])
+
+
+class Squareplus(Named):
+    """u + √(1 + u²), whose terms cancel as u → −∞."""
+
+    source = (special.squareplus, 0)
+    trend = 1
+    is_positive = True
+
+    @classmethod
+    def precise(cls, *values: mp.mpf) -> mp.mpf:
+        return mp.exp(mp.asinh(values[0]))
+
+    @classmethod
+    def definition(cls, *args: sp.Expr) -> sp.Expr:
+        return args[0] + sp.sqrt(1 + args[0] ** 2)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return SquareplusSlope(*self.args)
+
+
+class SquareplusSlope(Named):
+    """1 + u/√(1 + u²)."""
+
+    source = (special.squareplus, 1)
+    trend = 1
+    is_positive = True
+
+    @classmethod
+    def precise(cls, *values: mp.mpf) -> mp.mpf:
+        return 2 / (1 + mp.exp(-2 * mp.asinh(values[0])))
+
+    @classmethod
+    def definition(cls, *args: sp.Expr) -> sp.Expr:
+        return 1 + args[0] / sp.sqrt(1 + args[0] ** 2)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return (1 + self.args[0] ** 2) ** sp.Rational(-3, 2)

@@ -8,7 +8,7 @@ quadrature in one variable t: the margin, the residual, or for a loss of (h, lab
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from numerics.codegen import Kernel, bind
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
 from numerics.model.branches import Branches, Examples
-from numerics.model.channel import Channel
 from numerics.model.smoothing import per_panel
 from numerics.model.teacher import as_teacher
 from theory import EffectivePotential, Potential
@@ -49,7 +48,7 @@ class Averages(NamedTuple):
     jump: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Averager:
     """Averages of one kernel under one teacher. Call it with R, D, x and any intercept.
 
@@ -76,10 +75,11 @@ class Averager:
     has_energy: bool = True
     shape: Shape | None = None
     beta: float = math.inf
-    channel: Channel = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "channel", as_teacher(self.teacher).channel)
+        self.channel = as_teacher(self.teacher).channel
+        self._is_in_h = self.shape is not None and self.shape.is_in_h
+        self._needs_labels = self._is_in_h and not (self.shape and self.shape.is_of_residual)
 
     @classmethod
     def of(
@@ -192,14 +192,6 @@ class Averager:
             along = min(along, abs(self.channel.baseline + excess))
         return math.hypot(along, math.sqrt(D))
 
-    @property
-    def _needs_labels(self) -> bool:
-        return self._is_in_h and not (self.shape and self.shape.is_of_residual)
-
-    @property
-    def _is_in_h(self) -> bool:
-        return self.shape is not None and self.shape.is_in_h
-
     def _examples(self, excess: float, D: float, intercept: float | None, in_h: bool) -> Examples:
         if not (math.isfinite(excess) and 0 <= D < math.inf):
             raise InputError(f"R and D must be finite, with D ≥ 0, not {excess} and {D}.")
@@ -208,9 +200,9 @@ class Averager:
     def _loss(self, branches: Branches, x: float, in_h: bool) -> Loss:
         if not 0 < x < math.inf:
             raise InputError(f"x must be finite and positive, not {x}.")
-        kinks, rounding = self.breakpoints[None], 0.0
+        kinks, rounding, is_quadratic = self.breakpoints[None], 0.0, False
         if self.shape:
-            rounding = self.shape.rounding
+            rounding, is_quadratic = self.shape.rounding, self.shape.V.is_piecewise_quadratic
             kinks = self.shape.kinks(branches.labels if in_h else 0.0, x * self.has_curvature)
         options = self.has_curvature, self.has_energy, in_h, math.sqrt(x / self.beta)
-        return Loss(self.kernel, float(x), kinks, *options, rounding)
+        return Loss(self.kernel, float(x), kinks, *options, rounding, is_quadratic)

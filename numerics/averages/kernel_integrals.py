@@ -86,6 +86,7 @@ class Loss(NamedTuple):
         has_label: Whether the kernel is given each branch's label.
         blur: The width √(x/β) over which the kinks are rounded.
         rounding: The absolute error of E, where that is not a share of E itself.
+        is_quadratic: Whether V is a parabola between its kinks, and so has no other feature.
         needs_ratio: Whether ⟨1 − xK⟩ must keep its own digits, however small it is.
     """
 
@@ -97,6 +98,7 @@ class Loss(NamedTuple):
     has_label: bool = False
     blur: float = 0.0
     rounding: float = 0.0
+    is_quadratic: bool = False
     needs_ratio: bool = False
 
     def __call__(self, branches: Branches, rows: np.ndarray, t: Floats) -> Floats:
@@ -347,7 +349,7 @@ class KernelIntegrals(OverBranches):
         if self.kinks.size and length > LONG * loss.blur > 0:
             beside = self.kinks[..., None] + loss.blur * _cuts_about(length / loss.blur)
             self.kinks = beside.reshape(len(beside), -1)
-        if length > LONG:  # V itself is expected to vary over t of order one.
+        if length > LONG and not loss.is_quadratic:  # V is expected to vary over t of order one.
             unit = _cuts_about(length)
             self.kinks = side_by_side(self.kinks, unit) if self.kinks.size else unit
         moments = 6 if with_squares else 3

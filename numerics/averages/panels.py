@@ -44,6 +44,8 @@ DONE, STUCK, INFINITE = 0, -1, -2
 ROUNDING, FINEST = 1e-15, 8e-15
 """The relative error of z, and the least relative length of a panel."""
 TINY = 1e-290
+SAME_CUT = 0.25
+"""A kink stands in for a cut of the law that is within this share of the panels beside it."""
 MOST_ROUNDS, MOST_PANELS = 200, 2048
 MANY_PANELS, RELAXATION = 128, 100
 """After this many more panels the integrand counts as noisy, and the goal widens by this factor."""
@@ -173,9 +175,16 @@ def cut(
         low, high, known = own[0], own[cuts.size - 1], 1
         edges[0] = low
         shift, scale = settings[row], settings[rows + row]
-        for i in range(1, cuts.size + kinks.size):
-            z = own[i] if i < cuts.size else (others[i - cuts.size] - shift) / scale
-            if low < z <= high:
+        for i in range(kinks.size):
+            z = (others[i] - shift) / scale
+            if low < z < high:
+                known = _insert(edges, known, z)
+        for i in range(1, cuts.size):
+            z, nearest = own[i], math.inf
+            for kink in range(kinks.size):
+                nearest = min(nearest, abs((others[kink] - shift) / scale - z))
+            room = min(z - own[i - 1], own[min(i + 1, cuts.size - 1)] - z)
+            if low < z <= high and not nearest < SAME_CUT * room:
                 known = _insert(edges, known, z)
         for i in range(1, known):
             if edges[i] - edges[i - 1] > FINEST * abs(edges[i]):

@@ -134,6 +134,12 @@ static inline Results logistic(double u) {
     return (Results) {{log1p(tiny), tiny * large, large}};
 }
 
+/* u + sqrt(1 + u^2) and its slope. */
+static inline Results squareplus(double u) {
+    const double root = hypot(1.0, u), large = root + fabs(u), slope = 1.0 / large / root;
+    return u > 0.0 ? (Results) {{large, 2.0 - slope}} : (Results) {{1.0 / large, slope}};
+}
+
 /* W(exp(z)). */
 static inline Results wright_omega(double z) {
     if (z < -40.0) return (Results) {{exp(z)}};

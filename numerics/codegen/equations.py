@@ -27,7 +27,7 @@ def as_function(
 
     Arguments go by position, or by the names of their symbols.
     """
-    modules = [ARRAY_FUNCTIONS, "math"] if arrays else "math"
+    modules = [ARRAY_FUNCTIONS, {"dot": np.dot}, "math"] if arrays else "math"
     return sp.lambdify(arguments, outputs, modules, cse=True, docstring_limit=0)
 
 

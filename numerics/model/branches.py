@@ -66,15 +66,16 @@ def normal_cuts(shares: Floats) -> Floats:
     return np.where(shares[:, None].clip(0) >= NEEDED_FROM * shares.max(), NORMAL_CUTS, -REACH)
 
 
-def graded_cuts(ends: Floats, features: Features) -> Floats:
+def graded_cuts(ends: Floats, features: Features, widest: float = WIDEST_PANEL) -> Floats:
     """The least of `ends` on each line, cuts about each feature, and the greatest, in order.
 
-    The cuts lie on grids whose steps are powers of two, so that nearby features share them.
+    The cuts lie on grids whose steps are powers of two, so that nearby features share them. A step
+    spans at most the `widest` number of its feature's widths.
     """
     low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
     if features.centres.shape[1] == 1 and (high - low <= (2 * REACH + 1) * features.widths).all():
         return (low + high) / 2 + (high - low) / (2 * REACH) * NORMAL_CUTS  # One normal peak.
-    steps = np.exp2(np.floor(np.log2(WIDEST_PANEL * features.widths)))
+    steps = np.exp2(np.floor(np.log2(widest * features.widths)))
     levels = math.ceil(math.log((high - low).max() / (2 * steps.min(initial=np.inf)) + 1, GROWTH))
     # Each cut is some steps from the nearest point of a grid. Each level has a coarser one.
     places = [(1.0, offset) for offset in BESIDE]
@@ -202,15 +203,15 @@ class Branches(NamedTuple):
         return cls(_normal_field(likelihood, cosine, sine), cuts, length)
 
     @classmethod
-    def of_field(cls, field: Law, angle: Angle) -> "Branches":
-        """A y that has any law on each row. Again z is f₁."""
+    def of_field(cls, field: Law, angle: Angle, widest: float = WIDEST_PANEL) -> "Branches":
+        """A y that has any law on each row. Again z is f₁. `widest` is for `graded_cuts`."""
         length, cosine, sine = angle
         matrix = turning(cosine, sine, 1.0, sine) @ FROM_JOINT
 
         def law(rows: np.ndarray, z: Floats, with_squares: bool) -> Floats:
             return field.joint(rows, z, cosine, sine)
 
-        return cls(law, graded_cuts(*field.outline(cosine, sine)), length).mapped(matrix)
+        return cls(law, graded_cuts(*field.outline(cosine, sine), widest), length).mapped(matrix)
 
     @classmethod
     def of_sum(cls, field: Law, slopes: Floats, widths: Floats) -> "Branches":

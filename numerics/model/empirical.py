@@ -18,6 +18,8 @@ from theory.symbols import y
 
 BIN_WIDTH, BIN_ORDER = 4.0, 10
 """A Gauss rule of this order stands for the fields within this many deviations √D/R, to 10⁻¹⁰."""
+WIDEST_PANEL = 16.0
+"""In those deviations. The theory of real data asks for six digits, which so long a panel gives."""
 LEAST_SINE = 1e-3
 """A smaller angle would resolve single rows, which say nothing of fresh ones."""
 QUANTILES = (0.01, 0.2, 0.5, 0.8, 0.99)
@@ -72,7 +74,7 @@ class EmpiricalLabels(Labels):
             means = np.array([np.resize(fields, size) for fields, _ in rules])
             shares = np.array([np.pad(each, (0, size - each.size)) for _, each in rules])
             self._laws[by_label, level] = Normals(shares, means, np.zeros_like(means))
-        return Branches.of_field(self._laws[by_label, level], angle)
+        return Branches.of_field(self._laws[by_label, level], angle, WIDEST_PANEL)
 
     def definitions(self) -> list[tuple[sp.Expr, sp.Expr]]:
         law = sp.Function("empirical")(y, sigma, self.fields.size)

@@ -88,14 +88,14 @@ class ExampleSide:
         """The student's R."""
         return math.sqrt(self.variance) * (self.channel.baseline + student.excess)
 
-    def curvature(self, student: Student) -> float:
-        """⟨K⟩, with the jumps of F.
+    def curvature(self, student: Student, mean: Averages) -> float:
+        """⟨K⟩ with the jumps of F, from the student's averages.
 
         By parts it needs only F, and so misses no narrow peak of K. But that is a difference of
         values of F, which has no digits left if the student's field hardly varies, against F's own
         scale or against the thermal width √(x/β), on which K has no peaks.
         """
-        mean, length = self.means(*student), self.average.least_length(student.excess, student.D)
+        length = self.average.least_length(student.excess, student.D)
         is_flat = length * abs(mean.K + mean.jump) <= BY_PARTS * math.sqrt(mean.FF)
         if is_flat or length**2 * self.beta < student.x:
             return mean.K + mean.jump
@@ -104,6 +104,6 @@ class ExampleSide:
     def __call__(self, student: Student, alpha: float = 1.0) -> Conjugates:
         """The conjugates of αN examples."""
         mean = self.means(*student)
-        yF, curvature = math.sqrt(self.variance) * mean.yF, self.curvature(student)
+        yF, curvature = math.sqrt(self.variance) * mean.yF, self.curvature(student, mean)
         found = self._conjugates(alpha, self.variance, yF, curvature, mean.FF, mean.sigmaF)
         return Conjugates(self.overlap(student), *found)

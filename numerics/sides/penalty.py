@@ -133,7 +133,8 @@ class _Penalty(NamedTuple):
     def at(self, x: Floats) -> Loss:
         """The same at one x′ for each branch."""
         blur = math.sqrt(x.min() / self.beta)
-        return Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur, needs_ratio=True)
+        loss = Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur, needs_ratio=True)
+        return loss._replace(is_quadratic=self.is_quadratic)
 
 
 class _End(NamedTuple):
@@ -241,8 +242,7 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
     beside = np.ravel(points[:, None] + np.outer(BESIDE * (1 + abs(points)), [-1, 1]))
     slopes = values_of(U.slope, beside)
     finite = np.isfinite(slopes)
-    is_quadratic = penalty.beta is sp.oo and U.is_convex
-    is_quadratic &= all(p.is_wall or p.is_quadratic for p in U.pieces)
+    is_quadratic = penalty.beta is sp.oo and U.is_piecewise_quadratic
     kinks = np.repeat(points, 2)[finite], slopes[finite]
     compiled = _Penalty(bind(penalty), *kinks, is_quadratic, float(penalty.beta))
     return compiled, np.array(corners_of(U) if penalty.beta is sp.oo else [])
@@ -257,7 +257,7 @@ class PenaltyDenoiser:
         self.spectrum, self.shares, _ = _fewer_modes(modes)
         self.normals, self.other_share, self.other_law = _split_law(modes)
         self._denoise = of_system(sides.denoiser, system, "tprime xprime E_U F_U ratio beta")
-        self._last: tuple[Floats, _Rule, WeightNodes] | None = None
+        self._last: tuple[list[bytes], _Rule, WeightNodes] | None = None
 
     def _compile(self, U: Any, beta: Any) -> tuple[_Penalty, Floats]:
         return _compiled(U.effective(beta))
@@ -267,12 +267,13 @@ class PenaltyDenoiser:
 
     def _solved(self, fields: Fields) -> tuple[_Rule, WeightNodes]:
         """The last are kept, since a solver ends on fields that its caller asks about next."""
-        if not (self._last and np.array_equal(self._last[0], fields)):
+        key = [each.tobytes() for each in fields]
+        if not (self._last and self._last[0] == key):
             at = self._rule(fields)
             w, *rest = self._denoise(at.t, at.x, at.E, at.F, at.ratio - at.x * at.jump, self.beta)
             w[(at.ratio == 0) & (abs(w) < ROUNDING * abs(at.t))] = 0.0
             nodes = WeightNodes(at.share, at.s, at.truth, at.truth_variance, w, *rest)
-            self._last = np.array(fields), at, nodes
+            self._last = key, at, nodes
         return self._last[1:]
 
     def has_jump(self, fields: Fields) -> bool:

@@ -1,6 +1,7 @@
 """The weight side: the student that given conjugates make, under any prior and inputs."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -115,8 +116,12 @@ class WeightSide:
 
     def _fields(self, given: Conjugates) -> Fields:
         assert self.denoiser
-        function = of_system(sides.weight_fields, self.system, "R drift k g nu T ridge s")
-        return Fields(*function(*given, self.modes.variance, self.ridges, self.denoiser.spectrum))
+        settings = self.modes.variance, self.ridges, self.denoiser.spectrum
+        return Fields(*self._to_fields(*given, *settings))
+
+    @cached_property
+    def _to_fields(self) -> Callable[..., Any]:
+        return of_system(sides.weight_fields, self.system, "R drift k g nu T ridge s")
 
     def _nodes(self, given: Conjugates) -> tuple[Any, ...]:
         """The last of `NAMES`, from the ridge on."""

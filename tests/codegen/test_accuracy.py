@@ -277,5 +277,21 @@ def test_a_finite_value_whose_part_overflows_is_refused(expr):
         function([-30, -800])
 
 
+@pytest.mark.parametrize(
+    "expr",
+    [
+        sp.sqrt(sp.Rational(1, 100) + (1 - lam) ** 2) + 1 - lam,
+        (sp.sqrt(lam**2 + 4) + lam) / 2,
+        (sp.sqrt(lam**2 - 2 * lam + 5) + 1 - lam) ** 2,
+        sp.sqrt(1 + lam**4) - lam**2,
+    ],
+)
+def test_a_loss_and_its_slope_keep_their_digits_in_a_tail_whose_terms_cancel(expr):
+    points, V = [-1e9, -30, -1.5, 0.4, 40, 1e4, 1e9], Potential(expr)
+    for found, exact in ((V, expr), (V.slope, expr.diff(lam))):
+        right = [float(exact.evalf(30, subs={lam: sp.Rational(at)}, maxn=1000)) for at in points]
+        np.testing.assert_allclose(generate(found)(np.array(points)), right, rtol=1e-12)
+
+
 def test_a_value_beyond_the_doubles_is_infinite():
     assert generate(Potential(lam**2 + sp.exp(-lam)))(-800) == math.inf

@@ -12,7 +12,7 @@ import sympy as sp
 from numerics import UnsupportedError, generate
 from tests.reference import TABLE, misfit, potential
 from theory import Potential, catalog, tails
-from theory.mixtures import Sigmoid, Softplus
+from theory.mixtures import Sigmoid, Softplus, Squareplus, SquareplusSlope
 from theory.symbols import beta, lam, t, x
 
 needs_compiler = pytest.mark.skipif(
@@ -51,6 +51,7 @@ def test_special_functions_equal_those_of_the_default_back_end():
     rng = np.random.default_rng(0)
     u, v = rng.normal(size=(2, 20_000)) * 10 ** rng.uniform(-3, 3, (2, 20_000))
     exprs = [f(t) for f in (tails.LogPhi, tails.Mills, tails.Shrinkage, Softplus, Sigmoid)]
+    exprs += [Squareplus(t), SquareplusSlope(t)]
     exprs += [f(t, abs(lam)) for f in (tails.LogWindow, tails.WindowMills, tails.WindowShrinkage)]
     exprs += [f(t, lam) for f in (tails.UnitLogMass, tails.UnitMean, tails.UnitVariance)]
     exprs += [sp.LambertW(t), sp.LambertW(sp.exp(t)), sp.Max(0, sp.sqrt(t)), 10**20 * t]

@@ -87,3 +87,9 @@ def test_the_bell_in_arithmetic_alone_is_the_exponential():
     found = list(map(for_python(compiled_bell), points))
     assert np.all(abs(found / np.exp(-(points**2) / 2) - 1) < 1e-15 * (2 + points**2))
     assert [for_python(compiled_bell)(z) for z in (40, -1e200, math.inf)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("arguments", [(), (1, 2), ("three",), (None,)])
+def test_a_compiled_function_refuses_arguments_that_are_not_its_own(arguments):
+    with pytest.raises(TypeError):
+        for_python(steps_taken)(*arguments)

@@ -100,6 +100,13 @@ def test_a_machine_that_ignores_a_rare_class_has_no_weights(alpha, share, option
     assert_allclose(np.ravel(found), [rare, np.sign(share - 0.5), 2 * rare], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("power", "x"), [(1.5, 0), (2, 0.25), (2.5, np.inf), (4, np.inf)])
+def test_x_at_exact_recovery_is_that_of_the_curvature_at_zero(power, x):
+    state = equilibrium(Potential(abs(lam) ** power), 3, teacher=Teacher(output=y), ridge=0)
+    assert state.error == state.training_error == 0
+    assert_allclose(state.x, x, rtol=1e-6)  # Least squares has 1/x = V″·(α − 1).
+
+
 @pytest.mark.parametrize("function", [equilibrium, simulate_equilibrium, learning_curve])
 @pytest.mark.parametrize("V", [catalog.quadratic(), catalog.huber(), catalog.logistic()])
 def test_a_regression_refuses_a_loss_with_a_margin(function, V):

@@ -18,6 +18,7 @@ from theory.macroscopic.averages import (
     in_solver_averages,
     solve_linear,
 )
+from theory.macroscopic.sides import dot
 from theory.macroscopic.symbols import (
     FF,
     D,
@@ -216,23 +217,24 @@ def solver_mode_rates(system: System) -> tuple[sp.Expr, ...]:
 
 
 of_all, of_teacher, of_outside = sp.symbols("of_all of_teacher of_outside", real=True)
-"""A mode's terms in [s], in [s w*²], and in the part of T that lies outside the inputs."""
+"""Each mode's term in [s] and in [s w*²], and the part of T that lies outside the inputs."""
 
 
 def solver_mode_sums(system: System) -> tuple[sp.Expr, ...]:
-    """One mode's terms in R/T − `origin`, in D = q − R²/T, and in x.
-
-    The first takes a − `origin` for a, and the second takes the `offset`. Descent ignores x.
-    """
+    """R/T − `origin`, D = q − R²/T and x, with a − `origin` for a. Descent ignores x."""
 
     def term(integrand: sp.Expr) -> sp.Expr:
         parts = sp.expand(integrand / s)
         return parts.coeff(teacher_weight, 2) * of_teacher + parts.coeff(teacher_weight, 0) * of_all
 
+    def over_modes(terms: sp.Expr) -> sp.Expr:
+        terms = sp.expand(terms)
+        sums = (dot(each, terms.coeff(each)) for each in (of_all, of_teacher) if terms.has(each))
+        return sp.Add(*sums, terms.coeff(of_outside) * of_outside)
+
     of_R, of_q = (system.right(name).replace(ModeMean, term) for name in (R, q))
     of_T = of_teacher + of_outside
-    return (
-        sp.expand(of_R.xreplace({a: a + origin}) - origin * of_T) / T,
-        sp.expand((of_q - 2 * rho * of_R + rho**2 * of_T).xreplace({a: rho + offset})),
-        system.right(x).replace(ModeMean, term) if system.defines(x) else of_all,
-    )
+    centre = over_modes(of_R.xreplace({a: a + origin}) - origin * of_T) / T
+    of_D = over_modes((of_q - 2 * rho * of_R + rho**2 * of_T).xreplace({a: rho + offset}))
+    of_x = system.right(x).replace(ModeMean, term) if system.defines(x) else c * of_all
+    return centre, of_D.xreplace({rho: centre + origin, offset: a - centre}), over_modes(of_x)

@@ -6,7 +6,7 @@ from itertools import permutations
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from theory.mixtures import LogSumExp, Sigmoid, Softplus
+from theory.mixtures import LogSumExp, Sigmoid, Softplus, Squareplus
 from theory.symbols import lam
 from theory.tails import LogPhi
 
@@ -80,11 +80,29 @@ def _safe_difference(node: sp.Expr) -> sp.Expr:
     return node
 
 
+def _rounded_hinge(total: sp.Expr) -> sp.Expr | None:
+    """k·(√(c² + u²) + u) + a constant, as k·c·`Squareplus`(u/c) + that constant."""
+    for term in total.args:
+        k, root = term.as_independent(lam, as_Add=False)
+        if not (root.is_Pow and root.exp == sp.S.Half):
+            continue
+        square, rest = root.base, total - term
+        if not (rest.has(lam) and square.is_polynomial(lam) and rest.is_polynomial(lam)):
+            continue
+        u = sp.cancel(k * square.diff(lam) / (2 * rest.diff(lam)))
+        c_squared, constant = sp.expand(square - u**2), sp.expand(rest - k * u)
+        if c_squared.is_positive and not (c_squared.has(lam) or constant.has(lam)):
+            return k * sp.sqrt(c_squared) * Squareplus(u / sp.sqrt(c_squared)) + constant
+    return None
+
+
 def _safe_node(node: sp.Expr) -> sp.Expr:
     if isinstance(node, sp.log):
         return _safe_log(node.args[0])
     if isinstance(node, LogSumExp):
         return _log_sum(*node.args)
+    if node.is_Add and (hinge := _rounded_hinge(node)) is not None:
+        return hinge
     if node.is_Add and len(node.args) == 2:
         return _safe_difference(node)
     if isinstance(node, sp.tan):

@@ -160,6 +160,14 @@ def logistic(u: float) -> Triple:
     return max(u, 0.0) + tail, large if u > 0.0 else small, small if u > 0.0 else large
 
 
+def squareplus(u: float) -> tuple[float, float]:
+    """Return u + √(1 + u²) and its slope. At −u, they are its inverse and 2 less that slope."""
+    root = math.hypot(1.0, u)
+    large = root + abs(u)
+    slope = 1.0 / large / root
+    return large if u > 0.0 else 1.0 / large, 2.0 - slope if u > 0.0 else slope
+
+
 def wright_omega(z: float) -> tuple[float]:
     """Return W(eᶻ), the root of w + ln w = z, without forming eᶻ where it would overflow."""
     if z < -40.0:

@@ -138,7 +138,8 @@ def _limit(solver: Solver, alpha: float, far: Student, near: Student, excess: fl
     support = solver.weight.support_along_teacher(
         solver.example.overlap(near._replace(excess=excess))
     )
-    x = 0.0 if near.x < SHRINKING * far.x else near.x
+    # x vanishes on a kink of V, and diverges where V is flatter than a parabola.
+    x = 0.0 if near.x < SHRINKING * far.x else math.inf if far.x < SHRINKING * near.x else near.x
     found = _extrapolated(solver.solution(alpha, far), solver.solution(alpha, near), 100)
     return found._replace(excess=excess, D=0.0, x=x, support=support)
 

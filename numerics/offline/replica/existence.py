@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
@@ -104,6 +105,7 @@ def _pulls_some_label(model: Model, x: float) -> bool:
     return bool(Averager.of(model.loss, model.teacher)(0.0, 0.0, x).FF)
 
 
+@lru_cache(maxsize=32)
 def require_force(model: Model) -> None:
     """Refuse an E that exerts no force on w = 0, where R = q = 0 then solves the equations."""
     E, teacher = model.loss, model.teacher

@@ -154,8 +154,8 @@ class FixedPoint:
     def intercept_unit(self, student: Student) -> float:
         """The distance over which the examples' force on the intercept changes."""
         reach = math.hypot(student.excess, math.sqrt(student.D), self.label_size)
-        force = math.sqrt(self.example.means(*student).FF)
-        curvature = self.example.curvature(student)
+        mean = self.example.means(*student)
+        force, curvature = math.sqrt(mean.FF), self.example.curvature(student, mean)
         return force / curvature if 0 < force < curvature * reach else reach
 
     def _intercept(self, student: Student) -> float:

@@ -144,15 +144,16 @@ def find_root(
         if is_close and remaining < tolerance:
             return Outcome(point, True, jacobian, age, step * here.units)
         is_direct = remaining <= 2 * radius and (remaining < NEAR or np.linalg.det(inverse) > 0)
+        length = remaining
         if not (is_direct or (any_root and remaining < math.inf)):
             inverse = _along_iteration(jacobian, here.values, 2 * radius)
-            step = inverse.dot(here.values)
-        if not 0 < (length := size(step)) < math.inf:
+            length = size(step := inverse.dot(here.values))
+        if not 0 < length < math.inf:
             break
         if length > radius:
             step, length = step * (radius / length), radius
         moved = point + step * here.units
-        if any(size(moved - root) < NEAR for root in known):
+        if known and any(size(moved - root) < NEAR for root in known):
             break
         miss, there = math.inf, change(moved)
         if there:
@@ -160,7 +161,7 @@ def find_root(
             miss = size(inverse.dot(error)) / length
         if miss < LARGEST_MISS:
             # An update across the last step keeps what that step has shown.
-            square, along = step.dot(step), step.dot(last)
+            square, along = float(step.dot(step)), float(step.dot(last))
             across, rest = step - along * last, square - along * along
             across, rest = (across, rest) if rest > ACROSS * square else (step, square)
             jacobian = blas.dger(1 / rest, error, across, a=jacobian)

@@ -70,7 +70,7 @@ class Solver(FixedPoint):
         if near and (found := self._settled(alpha, near, FEW_STEPS)).is_root:
             return found
         found = self._settled(alpha, self.start(alpha))
-        return found if found.is_root else self._continued(alpha, found)
+        return found if found.is_root else self._on_kink(alpha) or self._continued(alpha, found)
 
     def start(self, alpha: float, student: Student | None = None) -> Outcome:
         """That student, or the guess. On a sphere V may fall, and then x must be small enough."""
@@ -97,10 +97,10 @@ class Solver(FixedPoint):
         student = self.student_at(found.point)
         if not found.is_root and self._has_vanished(student) and change(found.point):
             # Weights can shrink faster than the intercept reaches a kink, where it is to rest.
-            student = self._balanced(student)
-            if self._is_on_kink(student) and (on_kink := self.contracting(alpha, student)):
-                return Outcome(self.point_of(on_kink), True)
-            found = find_root(change, Outcome(self.point_of(student)), self.tolerance)
+            if on_kink := self._on_kink(alpha):
+                return on_kink
+            start = Outcome(self.point_of(self._balanced(student)))
+            found = find_root(change, start, self.tolerance)
         return found._replace(is_root=found.is_root and self.is_sound(alpha, found.point))
 
     def is_sound(self, alpha: float, point: Floats, pinned: Map | None = None) -> bool:
@@ -212,7 +212,8 @@ class Solver(FixedPoint):
                 f"their capacity ends at α = {reached:.4g}. Use a smaller α, or a potential that "
                 "is finite everywhere, such as catalog.hinge()."
             )
-        if has_run_off or isinstance(self.failure, NoSolutionError):
+        has_minimum = self.model.is_convex and not is_free
+        if (has_run_off and not has_minimum) or isinstance(self.failure, NoSolutionError):
             raise NoSolutionError(
                 f"No finite solution was found at α = {alpha:g}: the one that starts at α = 0 ends "
                 f"at {where}. A large q marks an energy without a minimum. Use a smaller α, a "
@@ -309,6 +310,20 @@ class Solver(FixedPoint):
                 root = brentq(force, -width, width, xtol=accuracy, maxiter=MOST_BISECTIONS)
                 return student._replace(intercept=root)
         return student
+
+    def _on_kink(self, alpha: float) -> Outcome | None:
+        """The root with no weights and the intercept on a kink of V, if there is one.
+
+        The weights are taken as large as still counts as none, lest the intercept's rounding hide
+        them.
+        """
+        length = NEARLY_EXACT * self.label_size / 2
+        student = Student(0.0, length**2, length, 0.0)
+        if not (self._has_vanished(student) and self.change(alpha)(self.point_of(student))):
+            return None
+        student = self._balanced(student)
+        found = self._is_on_kink(student) and self.contracting(alpha, student)
+        return Outcome(self.point_of(found), True) if found else None
 
     def _is_on_kink(self, student: Student) -> bool:
         """Whether the weights have all but vanished, and the intercept sits on a kink of V."""

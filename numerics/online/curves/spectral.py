@@ -26,13 +26,19 @@ LEAST_MEAN = 1e-3
 """A mode's mean is followed to the solver's tolerance times this share of its natural size."""
 
 
+class _OnModes(NamedTuple):
+    """a − baseline/√T, v and c. Their first axis runs over the modes."""
+
+    means: Floats
+    variances: Floats
+    sizes: Floats
+
+
 class _Compiled(NamedTuple):
-    """The rates on each mode, and each mode's terms in the three order parameters."""
+    """The rates on each mode, and the three order parameters as sums over the modes."""
 
     rates: Callable[..., Any]
-    centre: Callable[..., Floats]
-    D: Callable[..., Floats]
-    x: Callable[..., Floats]
+    sums: Callable[..., Any]
 
 
 @cache
@@ -40,12 +46,10 @@ def _compiled(system: System) -> _Compiled:
     mode = online.offset, online.v, c, s
     shared = online.rho, R, symbols.D, *online.AVERAGES, T, online.mean_s, ridge
     measures = online.of_all, online.of_teacher, online.of_outside
-    centre, D, x = online.solver_mode_sums(system)
+    summed = online.a, online.v, c, online.origin, T, *measures
     return _Compiled(
         as_function(online.solver_mode_rates(system), (*mode, *shared), arrays=True),
-        as_function(centre, (online.a, online.origin, T, *measures), arrays=True),
-        as_function(D, (online.offset, online.v, online.rho, *measures), arrays=True),
-        as_function(x, (c, *measures), arrays=True),
+        as_function(online.solver_mode_sums(system), summed, arrays=True),
     )
 
 
@@ -80,10 +84,11 @@ class ModeByMode(Flow):
         super().__init__(scenario)
         modes, self.compiled = scenario.teacher.modes, _compiled(system)
         self.spectrum, self.of_all, of_teacher = _stand_ins(modes)
-        self.measures = self.of_all, of_teacher, modes.outside / self.spectrum.size
+        self.measures = self.of_all, of_teacher, modes.outside
         self.variance, self.deviation = modes.variance, math.sqrt(modes.variance)
         self.constants = modes.variance, modes.mean_variance, scenario.ridge or 0.0
         self.origin = self.average.channel.baseline / self.deviation
+        self.limits = np.repeat([RANGE, 2 * LOG_RANGE, 2 * LOG_RANGE], self.spectrum.size)
 
     def start(self, alpha: float) -> Floats:
         drift, diffusion, step = self.first_step(alpha)
@@ -93,14 +98,17 @@ class ModeByMode(Flow):
         sizes = np.full(self.spectrum.size, 0.0 if self.rate else math.log(step))
         return np.concatenate([means, np.log(variances), sizes])
 
+    def _modes(self, variables: Floats) -> _OnModes:
+        count = self.spectrum.size
+        positive = np.exp(variables[count:])
+        return _OnModes(variables[:count], positive[:count], positive[count:])
+
     def student(self, variables: Floats) -> Path:
-        blocks = variables.reshape(3, self.spectrum.size, *variables.shape[1:])
-        means, log_variances, log_sizes = (block.T for block in blocks)  # The modes come last.
-        terms, measures, origin = self.compiled, self.measures, self.origin
-        centre = terms.centre(means, origin, self.variance, *measures).sum(-1, keepdims=True)
-        D = terms.D(means - centre, np.exp(log_variances), centre + origin, *measures)
-        x = terms.x(np.exp(log_sizes), *measures).sum(-1) + np.zeros(variables.shape[1:])
-        return Path(self.deviation * centre[..., 0], D.sum(-1), x)
+        return self._summed(self._modes(variables))
+
+    def _summed(self, modes: _OnModes) -> Path:
+        centre, D, x = self.compiled.sums(*modes, self.origin, self.variance, *self.measures)
+        return Path(self.deviation * centre, D, x)
 
     def _forces(self, alpha: float, student: Any) -> tuple[float, ...]:
         """What the modes feel of each other: the excess, D and the averages."""
@@ -108,12 +116,11 @@ class ModeByMode(Flow):
         mean = self.means(alpha, excess, D, x)
         return excess, D, mean.signal, mean.hF, mean.FF, mean.K
 
-    def _rates_at(self, alpha: float, variables: Floats, forces: tuple[float, ...]) -> Floats:
-        means, log_variances, log_sizes = variables.reshape(3, -1)
+    def _rates_at(self, alpha: float, modes: _OnModes, forces: tuple[float, ...]) -> Floats:
         centre = forces[0] / self.deviation
-        sizes = self.rate(alpha) if self.rate else np.exp(log_sizes)
-        mode = means - centre, np.exp(log_variances), sizes, self.spectrum
-        rates = np.empty((3, means.size))
+        sizes = self.rate(alpha) if self.rate else modes.sizes
+        mode = modes.means - centre, modes.variances, sizes, self.spectrum
+        rates = np.empty((3, self.spectrum.size))
         rates[0], rates[1], rates[2] = self.compiled.rates(
             *mode, centre + self.origin, *forces, *self.constants
         )
@@ -121,9 +128,10 @@ class ModeByMode(Flow):
 
     def __call__(self, log_alpha: float, variables: Floats) -> Floats:
         alpha, logs = math.exp(log_alpha), variables[self.spectrum.size :]
-        if not (np.abs(logs).max() < 2 * LOG_RANGE and np.abs(variables).max() < RANGE):
+        if not (np.abs(variables) < self.limits).all():
             raise self.runaway(alpha, logs[np.abs(logs).argmax()])
-        return self._rates_at(alpha, variables, self._forces(alpha, self.student(variables)))
+        modes = self._modes(variables)
+        return self._rates_at(alpha, modes, self._forces(alpha, self._summed(modes)))
 
     def _jacobian(self, log_alpha: float, variables: Floats) -> Floats:
         """A mode's own part, and the part that acts through the three order parameters.
@@ -132,9 +140,9 @@ class ModeByMode(Flow):
         apiece, and these cost four.
         """
         alpha, count = math.exp(log_alpha), self.spectrum.size
-        student = np.array(self.student(variables))
+        student, modes = np.array(self.student(variables)), self._modes(variables)
         forces = self._forces(alpha, student)
-        rates, across = self._rates_at(alpha, variables, forces), math.sqrt(student[1])
+        rates, across = self._rates_at(alpha, modes, forces), math.sqrt(student[1])
         nudges = NUDGE * np.repeat([across / self.deviation, 1.0, 1.0], count)
         gradients = (
             np.array(self.student(variables[:, None] + np.diag(nudges))) - student[:, None]
@@ -143,13 +151,12 @@ class ModeByMode(Flow):
         for index, step in enumerate(NUDGE * np.array([across, *student[1:]])):
             moved = self._forces(alpha, student + step * np.eye(3)[index])
             jacobian += np.outer(
-                (self._rates_at(alpha, variables, moved) - rates) / step, gradients[index]
+                (self._rates_at(alpha, modes, moved) - rates) / step, gradients[index]
             )
         rows = np.arange(variables.size)
         for block in range(3):
-            own = (
-                self._rates_at(alpha, variables + nudges * (rows // count == block), forces) - rates
-            )
+            nudged = self._modes(variables + nudges * (rows // count == block))
+            own = self._rates_at(alpha, nudged, forces) - rates
             jacobian[rows, block * count + rows % count] += own / nudges[block * count]
         return jacobian
 
