@@ -35,7 +35,7 @@ from numerics.averages.integrals import (
 )
 from numerics.averages.kernel_integrals import Loss
 from numerics.averages.losses import BESIDE, shape_of
-from numerics.averages.panels import Panels, nodes_of
+from numerics.averages.panels import ERROR, ROUNDING, Panels, nodes_of
 from numerics.codegen import bind, kinks
 from numerics.core.checks import Floats
 from numerics.model.any_teacher import AnyTeacher
@@ -50,7 +50,8 @@ from theory.symbols import h, label, lam, y
 
 Function = Callable[[np.ndarray, Floats, Floats | None], Floats]
 """It takes rows, t and the weight of each t. It gives a number for each cell within which it is
-smooth, and after that its values. Without weights, only the cells are wanted."""
+smooth, then its values, and then perhaps how much rounding could change each. Without weights, only
+the cells are wanted."""
 Values = Callable[[Floats, Any, Any], Floats]
 """It gives the same from the variable, the labels and the teacher's fields."""
 
@@ -62,6 +63,8 @@ LARGEST_EXPONENT = 1e7
 """Beyond this β|E|, as in a heavy tail, the weight has too few digits, so λ is put at its mean."""
 EXPONENT_ERROR = 1e-14
 """The relative error of E."""
+LEAST_RATIO = 1e-5
+"""Where learning shrinks the distances between examples more, rounding can exceed the tolerance."""
 FIELD_BLUR = 1e-6
 """The angle of the student whose field stands for y. The error is its square."""
 LEAST_ANGLE = 1e-12
@@ -109,10 +112,15 @@ class Means(OverBranches):
             _, c, s = self.angle
             of_square = c * c * moments[3] + 2 * c * s * moments[4] + s * s * moments[5]
             weights = np.array([moments[0], c * moments[1] + s * s * moments[2], of_square])
-        terms = np.concatenate([moments[:1], np.where(moments[0] > 0, values[1:], 0.0) * weights])
+        own, noise = np.split(np.where(moments[0] > 0, values[1:], 0.0), [len(weights)])
+        terms = np.concatenate([moments[:1], own * weights])
         if np.isinf(terms).any():
             raise _InfiniteError(terms[np.isinf(terms)].sum())
-        return refined_at_changes(measured(heads, terms, values[:2]))
+        found = measured(heads, terms, values[:2])
+        if noise.size:  # No shorter panel would remove that part of the error.
+            errors = found.integrals[ERROR, 1:]
+            errors -= np.minimum(errors, 2 * half * np.abs(noise * weights).max(axis=2))
+        return refined_at_changes(found)
 
     def floors(self, sizes: Floats) -> Floats:
         sizes[1:] += sizes[MASS] * self.rounding / self.tolerance
@@ -178,7 +186,15 @@ class _Learning:
             nearest = np.abs(points[:, None] - means[..., None]).argmin(axis=2)
             nearest = np.take_along_axis(points, nearest, axis=1)
             means = np.where((ratio == 0) & np.isfinite(nearest), nearest, means)
-        return after(means, labels, fields)
+        found = after(means, labels, fields)
+        if not (is_pulled := (0 < ratio) & (ratio < LEAST_RATIO)).any():
+            return found
+        # These examples end near the minimum of V, and keep the rounding of t, which is far larger.
+        # A nudge back towards t measures that, and leaves each on its own side of a kink there.
+        nudges = is_pulled * np.sign(slope) * ROUNDING * (abs(t) + abs(means))
+        nudged = after(means + nudges, labels, fields)
+        noise = np.nan_to_num(nudged - found, posinf=0, neginf=0)
+        return np.concatenate([nudged[:1], found[1:], noise[1:]])
 
     def _thermal(
         self,

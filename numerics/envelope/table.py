@@ -22,6 +22,7 @@ from theory.errors import ConvergenceError
 from theory.potential.branches import WALL, leaves
 from theory.potential.function import PiecewiseSmooth, bends_upwards
 from theory.potential.labelled import regions
+from theory.potential.overflow import derivative
 from theory.precise.intervals import HORIZON, Piece
 from theory.symbols import lam
 
@@ -57,7 +58,7 @@ def _routine(
         terms = []
         for by_index, choice in zip(reachable, choices, strict=True):
             options = [
-                lower(leaf.xreplace({WALL: sp.S.Zero}).diff(lam, order))
+                lower(derivative(leaf.xreplace({WALL: sp.S.Zero}), order))
                 for leaf in by_index.values()
             ]
             tests = [*(choice <= index for index in list(by_index)[:-1]), True]
@@ -80,7 +81,7 @@ def _derivatives(potential: PiecewiseSmooth, functions: Functions) -> Routine:
 
 def _bounds(potential: PiecewiseSmooth, functions: Functions) -> Routine | None:
     """None if every branch is evidently convex: each then holds one minimum at most."""
-    bends = (leaf.diff(lam, 2) for tree in potential.terms for leaf in leaves(tree))
+    bends = (derivative(leaf, 2) for tree in potential.terms for leaf in leaves(tree))
     if all(bend.is_nonnegative or bend is sp.nan for bend in bends):
         return None
     enclosing = Enclosing(_names(potential))
@@ -142,7 +143,7 @@ def _row(piece: Piece, values: Sequence[float], code: Routine, bounds: Routine |
     if row[minima.LEAST_BEND] < 0 and bends_upwards(piece):
         row[minima.LEAST_BEND] = 0.0
     row[[minima.TRUSTED_LOW, minima.TRUSTED_HIGH]] = cancellation.trusted_range(
-        tuple(piece.expr.diff(lam, order) for order in range(3)),
+        tuple(derivative(piece.expr, order) for order in range(3)),
         (lam,),
         (),
         lambda points: _run(code, points, points, data, 3),

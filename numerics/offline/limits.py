@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 from theory import Potential
 from theory.errors import NoSolutionError, UnsupportedError
-from theory.potential.overflow import stabilised
+from theory.potential.overflow import derivative
 from theory.precise.intervals import Piece, evaluator, far_limit, one_sided_limit
 from theory.precise.nodes import precise
 from theory.symbols import lam
@@ -33,7 +33,7 @@ def hard_constraint(V: Potential) -> Potential | float:
         side = 1 if low > 0 else -1
         if V.asymptotic_slopes[side > 0]:
             raise NoSolutionError(f'{V!r} falls without bound, so it has no limit "0+".')
-        slope = stabilised(_outermost(V, side).expr.diff(lam))
+        slope = derivative(_outermost(V, side).expr)
         if far_limit(-lam * slope.diff(lam) / slope, side) != math.inf:
             raise UnsupportedError(
                 f'The tail of {V!r} falls like a power of λ, so its limit "0+" is not the maximal '
@@ -73,17 +73,17 @@ def linear_pieces(V: Potential) -> list[tuple[float, float, float]]:
 
 def _first_rise(piece: Piece) -> float | None:
     """Where a convex piece stops falling, or None if it falls throughout."""
-    derivative = piece.expr.diff(lam)
+    gradient = derivative(piece.expr)
     low, high = max(float(piece.lower), -FARTHEST), min(float(piece.upper), FARTHEST)
     ends = {
-        end: float(one_sided_limit(derivative, edge if edge.is_finite else sp.S(end), side))
+        end: float(one_sided_limit(gradient, edge if edge.is_finite else sp.S(end), side))
         for end, edge, side in ((low, piece.lower, 1), (high, piece.upper, -1))
     }
     if ends[low] >= 0 or ends[high] < 0:
         return low if ends[low] >= 0 else None
 
     def slope(point: float) -> float:  # The arctangent keeps a barrier's slope finite.
-        return math.atan(ends.get(point) or evaluator(derivative)(precise(sp.S(point))))
+        return math.atan(ends.get(point) or evaluator(gradient)(precise(sp.S(point))))
 
     return high if ends[high] == 0 else brentq(slope, low, high, xtol=ROOT_TOLERANCE, maxiter=500)
 

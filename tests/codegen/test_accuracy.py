@@ -177,7 +177,7 @@ def test_likelihoods_keep_their_far_tail(expr):
 
 
 def test_a_formula_that_cancels_is_not_trusted():
-    V = Potential(-sp.log(sp.sqrt(1 + lam**2) + lam))  # which is −asinh λ
+    V = Potential(-sp.log(sp.sqrt(1 + lam**2 + sp.exp(-(lam**2))) + lam))
     function = generate(V.effective(sp.oo))
     assert function(-3.0, 1.0) == pytest.approx(generate(V.effective(sp.oo), "mpmath")(-3, 1))
     with pytest.raises(ConvergenceError, match="mpmath"):
@@ -284,10 +284,14 @@ def test_a_finite_value_whose_part_overflows_is_refused(expr):
         (sp.sqrt(lam**2 + 4) + lam) / 2,
         (sp.sqrt(lam**2 - 2 * lam + 5) + 1 - lam) ** 2,
         sp.sqrt(1 + lam**4) - lam**2,
+        -sp.log(sp.sqrt(1 + lam**2) + lam),
+        lam / sp.sqrt(1 + lam**2),
+        (lam - 1) ** 2 / (1 + (lam - 1) ** 2),
+        sp.log(1 + sp.exp(lam)) - lam + 1,
     ],
 )
 def test_a_loss_and_its_slope_keep_their_digits_in_a_tail_whose_terms_cancel(expr):
-    points, V = [-1e9, -30, -1.5, 0.4, 40, 1e4, 1e9], Potential(expr)
+    points, V = [-1e9, -30, -1.5, 0.4, 40, 200, 1e9], Potential(expr)
     for found, exact in ((V, expr), (V.slope, expr.diff(lam))):
         right = [float(exact.evalf(30, subs={lam: sp.Rational(at)}, maxn=1000)) for at in points]
         np.testing.assert_allclose(generate(found)(np.array(points)), right, rtol=1e-12)

@@ -67,7 +67,7 @@ def test_forms_that_keep_their_digits_are_right():
 
 
 def test_cancellation_far_out_spoils_only_the_values_there():
-    V = Potential(-sp.log(sp.sqrt(1 + lam**2) + lam))
+    V = Potential(-sp.log(sp.sqrt(1 + lam**2 + sp.exp(-(lam**2))) + lam))  # Far out, −asinh λ.
     points = np.array([-50.0, 1e8, -1e7])
     values = evaluate_many(compile_kernel([V.value], (lam, x)), points, np.ones(3))[0]
     np.testing.assert_allclose(values, [*-np.arcsinh(points[:2]), np.nan], rtol=1e-10)

@@ -90,6 +90,8 @@ OF_ONE = {
     sp.Piecewise((sp.log(a), a > 0), (7, True)): lambda u: mp.log(u) if u > 0 else 7,
     mixtures.Softplus(a): lambda u: mp.log1p(mp.exp(u)),
     mixtures.Sigmoid(a): lambda u: 1 / (1 + mp.exp(-u)),
+    mixtures.Squareplus(a): lambda u: mp.exp(mp.asinh(u)),
+    mixtures.SquareplusSlope(a): lambda u: 2 / (1 + mp.exp(-2 * mp.asinh(u))),
 }
 OF_TWO = {
     a**b: mp.power,

@@ -79,6 +79,21 @@ def test_quadratic_is_ridge_regression(ridge, temperature):
     assert_allclose(state.training_energy, energy, rtol=1e-6, atol=1e-12)
 
 
+@pytest.mark.parametrize("ridge", [1e-8, 1e-10, 1e-12])
+def test_an_interpolator_has_the_training_error_of_a_random_matrix(ridge):
+    # The residuals are ridge·G⁻¹·labels, and the Gram matrix G has the Marchenko-Pastur law.
+    alpha, teacher = 0.5, Teacher(output=y, noise=0.5)
+    right = ridge**2 * (1 / (1 - alpha) + 0.5**2 / (1 - alpha) ** 3)
+    state = equilibrium(Potential(lam**2 / 2), alpha, teacher=teacher, ridge=ridge)
+    assert_allclose([state.training_error, 2 * state.training_energy], right, rtol=1e-15 / ridge)
+
+
+def test_a_training_loss_below_rounding_is_that_small():
+    V, teacher = Potential(abs(lam) ** 1.5), Teacher(output=y, noise=0.5)
+    weak, weaker = (equilibrium(V, 0.5, teacher=teacher, ridge=ridge) for ridge in (1e-6, 1e-10))
+    assert 0 <= weaker.training_energy < weak.training_energy < 1e-15
+
+
 def test_hebb():
     state = equilibrium(catalog.hebb().effective(beta=sp.oo), WIDE)
     assert_allclose(state.error, np.arctan(np.sqrt(np.pi / (2 * WIDE))) / np.pi, rtol=1e-9)
@@ -289,7 +304,7 @@ def test_a_huge_alpha_gives_the_right_norm_or_an_error(V, limit, options):
 
 def test_a_root_among_averages_that_do_not_converge_is_soon_given_up(monkeypatch):
     # Far to the right, this slope is a difference of two numbers near 1, which x magnifies.
-    V, means, calls = Potential(sp.sqrt(0.01 + (1 - lam) ** 2) + 1 - lam), Averager.means, []
+    V, means, calls = Potential(lam * (sp.atan(lam) - sp.pi / 2)), Averager.means, []
     monkeypatch.setattr(Averager, "means", lambda *given: calls.append(1) or means(*given))
     with pytest.raises(ConvergenceError, match="larger ridge"):
         equilibrium(V, 1, ridge=1e-15, teacher=Teacher(flip=0.1))

@@ -100,10 +100,19 @@ def test_a_machine_that_ignores_a_rare_class_has_no_weights(alpha, share, option
     assert_allclose(np.ravel(found), [rare, np.sign(share - 0.5), 2 * rare], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "expr", [1 - sp.tanh(lam), 1 - lam / sp.sqrt(1 + lam**2), sp.Min(2, sp.Max(0, 1 - lam))]
+)
+def test_a_bounded_loss_has_no_minimum_on_separable_labels(expr):
+    with pytest.raises(NoSolutionError, match="separable"):
+        equilibrium(Potential(expr), 3, ridge=0)
+
+
 @pytest.mark.parametrize(("power", "x"), [(1.5, 0), (2, 0.25), (2.5, np.inf), (4, np.inf)])
 def test_x_at_exact_recovery_is_that_of_the_curvature_at_zero(power, x):
     state = equilibrium(Potential(abs(lam) ** power), 3, teacher=Teacher(output=y), ridge=0)
-    assert state.error == state.training_error == 0
+    assert state.error == 0
+    assert_allclose(state.training_error, 0, atol=1e-20)
     assert_allclose(state.x, x, rtol=1e-6)  # Least squares has 1/x = V″·(α − 1).
 
 

@@ -13,6 +13,7 @@ import sympy as sp
 from theory import spelling
 from theory.errors import InputError
 from theory.potential import branches
+from theory.potential.overflow import derivative
 from theory.potential.splitting import UnknownOrderError, cases, gap, split
 from theory.precise import intervals
 from theory.precise.intervals import Piece, bounds, evaluator, far_limit, one_sided_limit
@@ -41,7 +42,7 @@ def rises(pieces: Sequence[Piece], order: int) -> Iterator[float]:
 @lru_cache(maxsize=1024)  # The compiler asks too, and a proof takes longer than a prediction.
 def bends_upwards(piece: Piece) -> bool:
     """Whether V is shown to be convex on this piece."""
-    curvature = piece.expr.diff(lam, 2)
+    curvature = derivative(piece.expr, 2)
     if curvature.is_nonnegative or piece.is_self_bounding:
         return bool(curvature.is_nonnegative)
     with working_digits(DIGITS):
@@ -158,7 +159,7 @@ class PiecewiseSmooth:
     @cached_property
     def slope(self) -> sp.Expr:
         """dV/dλ between the breakpoints, so without DiracDelta. It is NaN inside a wall."""
-        return self.in_own_symbols(branches.as_piecewise(self.terms, lambda v: v.diff(lam)))
+        return self.in_own_symbols(branches.as_piecewise(self.terms, derivative))
 
     @cached_property
     def value(self) -> sp.Expr:

@@ -1,6 +1,7 @@
 """Rewrite the forms that would overflow or lose their tails, such as ln(1 + exp(−λ))."""
 
 from collections import defaultdict
+from functools import lru_cache
 from itertools import permutations
 
 import sympy as sp
@@ -131,3 +132,24 @@ def stabilised(expr: sp.Expr) -> sp.Expr:
         return expr
     node = expr.func(*map(stabilised, expr.args))
     return _safe_node(node) if node.has(lam) else node
+
+
+def _joined(total: sp.Expr) -> sp.Expr:
+    """A sum of fractions as one, if its numerator is then too simple to cancel."""
+    if not total.is_Add or any(each.has(lam) for each in total.atoms(sp.Function)):
+        return total
+    numerator, denominator = sp.fraction(sp.together(total))
+    if not (denominator.has(lam) and numerator.is_polynomial(lam)):
+        return total
+    numerator = sp.Poly(numerator, lam)
+    is_simple = numerator.is_linear or numerator.is_monomial
+    return sp.factor(numerator.as_expr()) / denominator if is_simple else total
+
+
+@lru_cache(maxsize=1024)
+def derivative(expr: sp.Expr, order: int = 1) -> sp.Expr:
+    """A derivative in λ that keeps its tails, which the product rule loses for λ/√(1 + λ²)."""
+    if not order:
+        return expr
+    terms = sp.Add.make_args(derivative(expr, order - 1))
+    return stabilised(sp.Add(*(_joined(term.diff(lam)) for term in terms)))

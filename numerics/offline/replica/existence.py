@@ -16,6 +16,8 @@ from numerics.model.task import REGRESSION
 from numerics.offline.separability import separable_below
 from theory import Potential
 from theory.errors import InputError, NoSolutionError
+from theory.potential.function import rises
+from theory.potential.overflow import derivative
 
 STIFFNESSES = np.array([1e-6, 1e-4, 1e-2, 1])
 """The x at which a force is looked for, in units of the prior's."""
@@ -75,7 +77,7 @@ def unconfined(model: Model, alpha: float) -> str | None:
     if E.potential.is_of_field:
         return None
     left, right = E.potential.asymptotic_slopes
-    if left < 0 == right or right < 0:
+    if right < 0 or (right == 0 and (left < 0 or _never_rises(E.potential))):
         # Far out, real labels no longer matter, and the residuals are as random as coin flips.
         is_real = teacher.task == REGRESSION
         most = 2 * rank if is_real else separable_below(teacher, intercept=model.intercept)
@@ -87,6 +89,12 @@ def unconfined(model: Model, alpha: float) -> str | None:
     if E.beta != sp.oo and _levels_off(E.potential):
         return "V is bounded, so the Gibbs distribution cannot be normalised"
     return None
+
+
+def _never_rises(V: Potential) -> bool:
+    """Whether it is evident that a larger margin never costs more, as for a sigmoid or a ramp."""
+    falls = all(not p.is_wall and derivative(p.expr).is_nonpositive for p in V.pieces)
+    return falls and all(jump <= 0 for jump in rises(V.pieces, 0))
 
 
 def _levels_off(V: Potential) -> bool:
