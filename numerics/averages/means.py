@@ -50,8 +50,7 @@ from theory.symbols import h, label, lam, y
 
 Function = Callable[[np.ndarray, Floats, Floats | None], Floats]
 """It takes rows, t and the weight of each t. It gives a number for each cell within which it is
-smooth, then its values, and then perhaps how much rounding could change each. Without weights, only
-the cells are wanted."""
+smooth, and after that its values. Without weights, only the cells are wanted."""
 Values = Callable[[Floats, Any, Any], Floats]
 """It gives the same from the variable, the labels and the teacher's fields."""
 
@@ -63,8 +62,6 @@ LARGEST_EXPONENT = 1e7
 """Beyond this β|E|, as in a heavy tail, the weight has too few digits, so λ is put at its mean."""
 EXPONENT_ERROR = 1e-14
 """The relative error of E."""
-LEAST_RATIO = 1e-5
-"""Where learning shrinks the distances between examples more, rounding can exceed the tolerance."""
 FIELD_BLUR = 1e-6
 """The angle of the student whose field stands for y. The error is its square."""
 LEAST_ANGLE = 1e-12
@@ -83,7 +80,8 @@ class Means(OverBranches):
     """The mass, and the means of a function's values.
 
     With the `angle` of the moments, those are the coefficients of 1, y and y² in one mean.
-    `rounding` is the values' absolute error.
+    `rounding` is the values' absolute error. If it `has_noise`, the function gives as many lines
+    again, with a further error of each value.
     """
 
     rough, dominant = 1, 0.0
@@ -96,9 +94,11 @@ class Means(OverBranches):
         angle: Angle | None = None,
         tolerance: float = TOLERANCE,
         rounding: float = 0.0,
+        has_noise: bool = False,
     ) -> None:
         super().__init__(branches, kinks, tolerance)
         self.function, self.angle, self.rounding = function, angle, rounding
+        self.has_noise = has_noise
 
     def probe(self, rows: np.ndarray, z: Floats) -> Floats:
         return self.function(rows, self.branches.t(rows, z), None)
@@ -112,12 +112,13 @@ class Means(OverBranches):
             _, c, s = self.angle
             of_square = c * c * moments[3] + 2 * c * s * moments[4] + s * s * moments[5]
             weights = np.array([moments[0], c * moments[1] + s * s * moments[2], of_square])
-        own, noise = np.split(np.where(moments[0] > 0, values[1:], 0.0), [len(weights)])
+        own = np.where(moments[0] > 0, values[1:], 0.0)
+        own, noise = np.split(own, 2) if self.has_noise else (own, None)
         terms = np.concatenate([moments[:1], own * weights])
         if np.isinf(terms).any():
             raise _InfiniteError(terms[np.isinf(terms)].sum())
         found = measured(heads, terms, values[:2])
-        if noise.size:  # No shorter panel would remove that part of the error.
+        if noise is not None:  # No shorter panel would remove that part of the error.
             errors = found.integrals[ERROR, 1:]
             errors -= np.minimum(errors, 2 * half * np.abs(noise * weights).max(axis=2))
         return refined_at_changes(found)
@@ -167,11 +168,12 @@ class _Learning:
         self.V, self.x, self.beta = E.potential, x, float(E.beta)
         self.shape = shape_of(self.V, teacher)
         self.loss = Loss(bind(E), x, NO_KINKS, has_label=True)
+        self.has_noise = self.beta == math.inf
 
     def values(
         self, after: Values, branches: Branches, rows: np.ndarray, t: Floats, weights: Floats | None
     ) -> Floats:
-        """A `Function` of t, from one of the loss's variable `after` learning."""
+        """A `Function` of t, from one of the loss's variable `after` learning. See `has_noise`."""
         E, slope, _, ratio = self.loss(branches, rows, t)
         for failed in np.flatnonzero(np.isnan(slope).any(axis=1)):
             self.loss.raise_failure(branches, rows[failed], t[failed])
@@ -187,11 +189,9 @@ class _Learning:
             nearest = np.take_along_axis(points, nearest, axis=1)
             means = np.where((ratio == 0) & np.isfinite(nearest), nearest, means)
         found = after(means, labels, fields)
-        if not (is_pulled := (0 < ratio) & (ratio < LEAST_RATIO)).any():
-            return found
-        # These examples end near the minimum of V, and keep the rounding of t, which is far larger.
+        # At a large x, examples end near the minimum of V, and keep the far larger rounding of t.
         # A nudge back towards t measures that, and leaves each on its own side of a kink there.
-        nudges = is_pulled * np.sign(slope) * ROUNDING * (abs(t) + abs(means))
+        nudges = (ratio > 0) * np.sign(slope) * ROUNDING * (abs(t) + abs(means))
         nudged = after(means + nudges, labels, fields)
         noise = np.nan_to_num(nudged - found, posinf=0, neginf=0)
         return np.concatenate([nudged[:1], found[1:], noise[1:]])
@@ -303,7 +303,9 @@ class _Mean:
         if learning := self.learning:
             function = partial(learning.values, self._values, branches)
             cuts = learning.shape.kinks(branches.labels, learning.x)
-            return Means(branches, function, cuts, angle, rounding=self.rounding)
+            return Means(
+                branches, function, cuts, angle, TOLERANCE, self.rounding, learning.has_noise
+            )
 
         def fresh(rows: np.ndarray, t: Floats, _: Floats | None) -> Floats:
             return self._values(t, *_labels_and_fields(branches, rows))

@@ -287,7 +287,8 @@ def test_a_finite_value_whose_part_overflows_is_refused(expr):
         -sp.log(sp.sqrt(1 + lam**2) + lam),
         lam / sp.sqrt(1 + lam**2),
         (lam - 1) ** 2 / (1 + (lam - 1) ** 2),
-        sp.log(1 + sp.exp(lam)) - lam + 1,
+        sp.log(1 + sp.exp(lam)) - lam,
+        1 - sp.erf(lam / 10),
     ],
 )
 def test_a_loss_and_its_slope_keep_their_digits_in_a_tail_whose_terms_cancel(expr):
@@ -295,6 +296,12 @@ def test_a_loss_and_its_slope_keep_their_digits_in_a_tail_whose_terms_cancel(exp
     for found, exact in ((V, expr), (V.slope, expr.diff(lam))):
         right = [float(exact.evalf(30, subs={lam: sp.Rational(at)}, maxn=1000)) for at in points]
         np.testing.assert_allclose(generate(found)(np.array(points)), right, rtol=1e-12)
+
+
+@pytest.mark.parametrize("expr", [sp.log(sp.cosh(lam)), sp.exp(lam) - lam])
+def test_a_slope_keeps_its_digits_at_the_minimum(expr):
+    points = np.array([-1e-12, 1e-20])
+    np.testing.assert_allclose(generate(Potential(expr).slope)(points), points, rtol=1e-11)
 
 
 def test_a_value_beyond_the_doubles_is_infinite():

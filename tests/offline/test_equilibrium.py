@@ -85,7 +85,8 @@ def test_an_interpolator_has_the_training_error_of_a_random_matrix(ridge):
     alpha, teacher = 0.5, Teacher(output=y, noise=0.5)
     right = ridge**2 * (1 / (1 - alpha) + 0.5**2 / (1 - alpha) ** 3)
     state = equilibrium(Potential(lam**2 / 2), alpha, teacher=teacher, ridge=ridge)
-    assert_allclose([state.training_error, 2 * state.training_energy], right, rtol=1e-15 / ridge)
+    accuracy = 100 * ridge + 1e-15 / ridge  # The next order in the ridge, and rounding.
+    assert_allclose([state.training_error, 2 * state.training_energy], right, rtol=accuracy)
 
 
 def test_a_training_loss_below_rounding_is_that_small():

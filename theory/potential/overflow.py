@@ -1,4 +1,4 @@
-"""Rewrite the forms that would overflow or lose their tails, such as ln(1 + exp(−λ))."""
+"""Rewrite the forms that would overflow or cancel, such as ln(1 + exp(−λ)) and √(1 + λ²) − λ."""
 
 from collections import defaultdict
 from functools import lru_cache
@@ -76,24 +76,32 @@ def _safe_difference(node: sp.Expr) -> sp.Expr:
     if isinstance(part, Sigmoid):
         return constant * Sigmoid(-part.args[0])
     for side in (1, -1):
+        if isinstance(side * part, sp.erf):
+            return constant * sp.erfc(side * (side * part).args[0])
         if isinstance(side * part, sp.tanh):
             return 2 * constant * Sigmoid(-2 * side * (side * part).args[0])
     return node
 
 
 def _rounded_hinge(total: sp.Expr) -> sp.Expr | None:
-    """k·(√(c² + u²) + u) + a constant, as k·c·`Squareplus`(u/c) + that constant."""
+    """k·(√(c² + u²) + u) or k·(ln(1 + e⁻ᵘ) + u), and a constant, with one term in λ."""
     for term in total.args:
-        k, root = term.as_independent(lam, as_Add=False)
-        if not (root.is_Pow and root.exp == sp.S.Half):
+        (k, curve), rest = term.as_independent(lam, as_Add=False), total - term
+        if not (rest.has(lam) and rest.is_polynomial(lam)):
             continue
-        square, rest = root.base, total - term
-        if not (rest.has(lam) and square.is_polynomial(lam) and rest.is_polynomial(lam)):
+        if isinstance(curve, Softplus):
+            u = -curve.args[0]
+            hinge = Softplus(u)
+        elif curve.is_Pow and curve.exp == sp.S.Half and curve.base.is_polynomial(lam):
+            u = sp.cancel(k * curve.base.diff(lam) / (2 * rest.diff(lam)))
+            c = sp.sqrt(sp.expand(curve.base - u**2))
+            if c.has(lam) or not c.is_positive:
+                continue
+            hinge = c * Squareplus(u / c)
+        else:
             continue
-        u = sp.cancel(k * square.diff(lam) / (2 * rest.diff(lam)))
-        c_squared, constant = sp.expand(square - u**2), sp.expand(rest - k * u)
-        if c_squared.is_positive and not (c_squared.has(lam) or constant.has(lam)):
-            return k * sp.sqrt(c_squared) * Squareplus(u / sp.sqrt(c_squared)) + constant
+        if not (constant := sp.expand(rest - k * u)).has(lam):
+            return k * hinge + constant
     return None
 
 
@@ -146,10 +154,16 @@ def _joined(total: sp.Expr) -> sp.Expr:
     return sp.factor(numerator.as_expr()) / denominator if is_simple else total
 
 
+def _as_tanh(total: sp.Expr) -> sp.Expr:
+    """c − 2c·Sigmoid(u), the slope of ln cosh, in the form that keeps its digits at u = 0."""
+    constant, term = total.as_independent(lam, as_Add=True)
+    part = -term / (2 * constant) if constant != 0 else total
+    return -constant * sp.tanh(part.args[0] / 2) if isinstance(part, Sigmoid) else total
+
+
 @lru_cache(maxsize=1024)
 def derivative(expr: sp.Expr, order: int = 1) -> sp.Expr:
     """A derivative in λ that keeps its tails, which the product rule loses for λ/√(1 + λ²)."""
-    if not order:
-        return expr
-    terms = sp.Add.make_args(derivative(expr, order - 1))
-    return stabilised(sp.Add(*(_joined(term.diff(lam)) for term in terms)))
+    for _ in range(order):
+        expr = sp.Add(*(_joined(term.diff(lam)) for term in sp.Add.make_args(expr)))
+    return stabilised(expr).replace(lambda node: node.is_Add, _as_tanh) if order else expr
