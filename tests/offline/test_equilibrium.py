@@ -95,6 +95,11 @@ def test_a_training_loss_below_rounding_is_that_small():
     assert 0 <= weaker.training_energy < weak.training_energy < 1e-15
 
 
+def test_rounding_does_not_excuse_an_infinite_training_mean():
+    with pytest.raises(ConvergenceError, match="may be infinite"):
+        equilibrium(catalog.logistic(), 2).training_mean(1 / (lam - 1) ** 2)
+
+
 def test_hebb():
     state = equilibrium(catalog.hebb().effective(beta=sp.oo), WIDE)
     assert_allclose(state.error, np.arctan(np.sqrt(np.pi / (2 * WIDE))) / np.pi, rtol=1e-9)

@@ -17,6 +17,7 @@ from numerics.core.declaration import Declaration
 from numerics.core.results import Prediction, public
 from numerics.core.runs import progress_bar
 from numerics.model.any_teacher import AnyTeacher
+from numerics.model.model import VANISHING
 from numerics.model.task import REGRESSION
 from numerics.offline.limits import hard_constraint
 from numerics.offline.model import FullFit, offline_model
@@ -115,10 +116,12 @@ class Equilibrium(FullFit, Prediction):
     def _training_mean(self, expr: Any, index: int) -> float:
         # x vanishes where no weight is free, as when the student has recovered the teacher.
         E, x = self.rule, float(self.x[index]) or NEARLY_EXACT**2
-        if x == math.inf:  # In the limit "0+" each example moves just far enough to meet V's least.
+        if x == math.inf and self.ridge == VANISHING:
+            # In that limit each example moves just far enough to meet V's least.
             V = hard_constraint(E.potential)
             V = V if isinstance(V, Potential) else Potential(abs(lam - V))
-            E, x = V.effective(beta=sp.oo), NEARLY_EXACT**-2
+            E = V.effective(beta=sp.oo)
+        x = x if x < math.inf else NEARLY_EXACT**-2
         excess, D, intercept = (row[index] for row in self._students())
         return mean_of(expr, self.teacher, excess, D, intercept, learnt=(E, x))
 

@@ -27,7 +27,8 @@ LONGEST_STEP = 2.0
 NEAR = 0.1
 """A shorter Newton step is taken even towards a root that repels the iteration."""
 SHORTEST_STEP = 1e-9
-FIRST_PASSES = 5
+PLAIN_PASSES = 5
+"""The most that are taken before the first Jacobian."""
 MOST_KNOWN = 6
 """The earlier roots from which the next on a grid is extrapolated."""
 ACROSS = 0.05
@@ -79,7 +80,7 @@ def _jacobian(change: Map, point: Floats, here: Change) -> Floats:
 
 def _after_passes(change: Map, point: Floats, here: Change) -> tuple[Floats, Change]:
     """Plain passes, while they are long and shrink. A Jacobian taken before them is soon stale."""
-    for _ in range(FIRST_PASSES):
+    for _ in range(PLAIN_PASSES):
         if (length := size(here.values)) < NEAR:
             break
         there = change(moved := point + here.values * here.units * min(1, LONGEST_STEP / length))

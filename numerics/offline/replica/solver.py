@@ -212,7 +212,7 @@ class Solver(FixedPoint):
                 f"their capacity ends at α = {reached:.4g}. Use a smaller α, or a potential that "
                 "is finite everywhere, such as catalog.hinge()."
             )
-        has_minimum = self.model.is_convex and not is_free
+        has_minimum = self.model.is_convex and not (is_free or self.has_wall)
         if (has_run_off and not has_minimum) or isinstance(self.failure, NoSolutionError):
             raise NoSolutionError(
                 f"No finite solution was found at α = {alpha:g}: the one that starts at α = 0 ends "
