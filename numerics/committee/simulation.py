@@ -169,10 +169,11 @@ def _run(
     inside, outside = rows[:, :span].copy(), rows[:, span:] @ rows[:, span:].T
     # Inputs and prior are isotropic, so the basis may be the first coordinate axes.
     weights = np.pad(rows, ((0, 0), (0, dim - span - units if explicit else 0))) * np.sqrt(dim)
+    room = np.empty(span + units), np.empty(units), np.zeros((units, units))
 
     def learn(rates: Floats) -> int:
         if not explicit:
-            return steps.advance_chain(rng, student, teacher, inside, outside, rates, dim)
+            return steps.advance_chain(rng, student, teacher, inside, outside, rates, dim, room)
         draws = rng.standard_normal((len(rates), dim + 1))
         X, outputs = draws[:, :-1].copy(), values_of(net.shape.value, draws[:, :span] @ root.T)
         labels = outputs @ teacher.output + net.noise * draws[:, -1]

@@ -42,7 +42,7 @@ class Student(NamedTuple):
     output_rate: float
 
 
-@compiled()
+@compiled(_nrt=True)  # It allocates, whatever its caller does.
 def _mix(student: Student, label: float, length: float, dim: int) -> None:
     """Learn an example with |S|²/N = `length` into the K×K covariance c, and turn F into cF."""
     given, found, c, units = student.given, student.found, student.matrix, len(student.matrix)
@@ -105,7 +105,7 @@ class Teacher(NamedTuple):
     noise: float
 
 
-@compiled(fastmath={"contract", "arcp"})
+@compiled(fastmath={"contract", "arcp"}, _nrt=False)  # Reference counts would double its time.
 def advance_chain(
     rng: np.random.Generator,
     student: Student,
@@ -114,15 +114,17 @@ def advance_chain(
     outside: Floats,
     rates: Floats,
     dim: int,
+    room: tuple[Floats, Floats, Floats],
 ) -> int:
     """Learn an example for each of the `rates`, in place, and return how many were learnt.
 
     The order parameters form an exact Markov chain. An input acts only through its K + M components
     in the span of all weights, and through the squared length of the rest, which is χ². The weights
     over √N have the components `inside` the teacher's span, and the rest the overlaps `outside`.
+    There must be `room` for K + M numbers, for K, and for K×K.
     """
     (units, span), h, step = inside.shape, student.given, student.found[1:]
-    z, beyond, root = np.empty(span + units), np.empty(units), np.zeros((units, units))
+    z, beyond, root = room
     for example in range(rates.size):
         spare, length, label = rng.chisquare(dim - units - span), 0.0, 0.0
         factor(outside, root)

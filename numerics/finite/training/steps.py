@@ -75,6 +75,8 @@ class State(NamedTuple):
     w: Floats
     velocity: Floats
     average: Floats
+    change: Floats
+    """Room for the gradient, which is zero between steps."""
     order: Any
     """The examples in the order of the current shuffled epoch."""
 
@@ -157,7 +159,7 @@ def _gap(rng: Generator, mean: float) -> int:
     return int(min(rng.standard_exponential() * mean, LONGEST_GAP)) + 1
 
 
-@cached_jit()
+@cached_jit(_nrt=False)  # Reference counts would cost a third of a small step with momentum.
 def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> None:
     """Steps in which all weights use the same examples."""
     X, y, epsilon, update = problem.X, problem.y, problem.epsilon, problem.update
@@ -169,7 +171,7 @@ def by_examples(problem: Problem, rng: Generator, state: State, plan: Plan) -> N
     has_options = update.momentum or update.decay or update.stiffness or update.radius
     plain = not has_options and plan.ends[-1] <= update.unaveraged
     direct = plain and batch == 1
-    change = w if direct else np.zeros(X.shape[1])
+    change = w if direct else state.change
     place = plan.first % -(-size // batch) * batch  # how far the epoch has got
     for record in range(len(plan.ends)):
         for step in _steps_to(plan, record):
@@ -296,7 +298,7 @@ def sitewise(problem: Problem, rng: Generator, state: State, plan: Plan) -> None
     """LO eq. 2. Jump from pick to pick in the p×N mask, and compute only the fields needed."""
     X, y, bits, epsilon, w = problem.X, problem.y, problem.bits, problem.epsilon, state.w
     dim, mean = X.shape[1], -1 / math.log1p(-plan.durations[0])
-    scale, change, update = 1 / math.sqrt(dim), np.zeros(dim), problem.update
+    scale, change, update = 1 / math.sqrt(dim), state.change, problem.update
     picks, slots = np.empty(PICKS, np.int64), np.empty(PICKS, np.uint64)
     rows, pushes = np.zeros(PICKS + ROWS, np.uint64), np.empty(PICKS + ROWS)
     for record in range(len(plan.ends)):

@@ -77,7 +77,7 @@ class _Ending(NamedTuple):
     label: float
 
 
-@cached_jit(error_model="numpy", fastmath={"contract"})
+@cached_jit(error_model="numpy", fastmath={"contract"}, _nrt=False)  # It allocates nothing.
 def _learn_block(
     settings: _Settings, block: _Block, state: _State, rng: np.random.Generator, records: np.ndarray
 ) -> tuple[_State, _Ending]:
