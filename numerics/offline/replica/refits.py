@@ -31,6 +31,7 @@ from numerics.offline.sample.rows import Rows, times
 from numerics.offline.sample.terms import Cost
 from numerics.offline.sample.ties import central_intercept
 from numerics.offline.simulation import minimum_of
+from theory import Potential
 from theory.errors import ConvergenceError, EquilearnError, UnsupportedError
 
 SAFE_GAP, LARGEST_GAP, WRONG_GAP = 0.10, 0.15, 0.20
@@ -236,29 +237,30 @@ def refitted_fields(model: Model, train: np.ndarray) -> Floats:
     teacher, ridge = cast(DataTeacher, model.teacher), model.prior.ridge
     dim, labels = teacher.X.shape[1], teacher.labels[train]
     if train.size * dim >= LARGE and ridge not in (0, VANISHING) and not model.potential.has_wall:
-        signs, offsets, _ = row_map(model.loss, labels, teacher.task)
-        inputs = _inputs(teacher, model.intercept)
-        matrix, ones = inputs[train], np.ones(train.size)
-        matrix *= signs.astype(matrix.dtype)[:, None]
+        signs, rows = _signed_rows(teacher, model.potential, model.intercept)
+        matrix, ones = (chosen := rows.select(train)).matrix, np.ones(train.size)
         ridges = np.append(np.full(matrix.shape[1] - 1, ridge), 0.0 if model.intercept else ridge)
-        loss = Cost(model.loss, Rows(matrix, offsets, ones), ones)
+        loss = Cost(model.loss, chosen, ones)
         with suppress(ConvergenceError):  # Single precision was too little.
             found = Lagrangian([loss], ridges, accuracy=ROUGH_ERROR).solve(np.zeros(ridges.size))
             if model.intercept and not loss.is_smooth:
                 found.weights[-1] = central_intercept(loss, found)
-            return times(inputs, found.weights)
+            return signs * times(rows.matrix, found.weights)
     best = minimum_of(model, teacher.X[train], labels)
     return teacher.X @ best.weights / math.sqrt(dim) + best.intercept
 
 
 @lru_cache(maxsize=1)
-def _inputs(teacher: DataTeacher, intercept: bool) -> np.ndarray:
-    """The rows over √N on the principal axes, in single precision, and one more column.
+def _signed_rows(teacher: DataTeacher, V: Potential, intercept: bool) -> tuple[Floats, Rows]:
+    """The signs of V's argument, and the rows over √N with those signs, in single precision.
 
-    That is the intercept's, or without one, the part of the inputs' mean that those axes miss.
+    They lie on the principal axes. One more column is the intercept's, or without one, the part of
+    the inputs' mean that those axes miss.
     """
     means, rank = np.asarray(teacher.modes.means), teacher.scores.shape[1]
     inputs = np.pad(teacher.scores, [(0, 0), (0, 1)], constant_values=intercept)
     if not intercept:
         inputs += np.append(means, 0.0)[: rank + 1] / means.size
-    return inputs
+    signs, offsets, _ = row_map(V, teacher.labels, teacher.task)
+    inputs *= signs[:, None]
+    return signs, Rows(inputs, offsets, np.ones(signs.size))

@@ -36,12 +36,14 @@ class Hessian:
 
     Attributes:
         last: The inverse from the latest factorisation, or before the first, of the diagonal.
+        roughest: The largest share of the gradient that a step may leave.
         is_exact: Whether every step comes from a factorisation.
         is_collinear: Whether forming the matrix would round some direction away.
     """
 
-    def __init__(self, rows: Rows, ridge: Floats) -> None:
+    def __init__(self, rows: Rows, ridge: Floats, roughest: float = ROUGHEST) -> None:
         self.matrix, self.squares, self.ridge = rows.matrix, rows.lengths**2, ridge
+        self.roughest = roughest
         self.last: Inverse | None = None
         self.factorised_at = np.empty(0)  # the curvatures for which `last` is exact
         self.is_diagonal, self.is_worn, self.is_collinear = True, False, False
@@ -105,7 +107,7 @@ class Hessian:
         found, residual, direction = np.zeros_like(gradient), gradient, self.last(gradient)
         first = square = residual @ direction
         steps = max(min(rows.shape) // SIZE_PER_STEP, FEWEST_STEPS)
-        aim, count = min(max(share, FINEST), ROUGHEST) ** 2 * first, 0
+        aim, count = min(max(share, FINEST), self.roughest) ** 2 * first, 0
         while count < steps and not abs(square) < aim:
             image = times(rows.T, curvatures * times(rows, direction)) + self.ridge * direction
             if not (square > 0 and 0 < (bend := direction @ image) < np.inf):
@@ -115,7 +117,7 @@ class Hessian:
             direction, count = scaled + square / before * direction, count + 1
         gain = abs(square) / first
         self.is_worn = share < 1 and gain > 0.01 ** (count / max(WORN * steps, FEWEST_STEPS))
-        return found if gain < ROUGHEST**2 else None
+        return found if gain < self.roughest**2 else None
 
 
 def gram_root(rows: Floats, ridge: Floats) -> Floats:

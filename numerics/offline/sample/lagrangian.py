@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numerics.core.checks import Floats
-from numerics.offline.sample.hessian import Hessian, Inverse
+from numerics.offline.sample.hessian import ROUGHEST, Hessian, Inverse
 from numerics.offline.sample.rows import ROUNDING, Rows, times, typical_size
 from numerics.offline.sample.terms import Term
 from theory.errors import ConvergenceError, NoSolutionError
@@ -33,6 +33,7 @@ SHRINK = 3  # of x, in a round that gains less than two digits
 FAR = 1e-7  # relative; multipliers that will change by less get an exact minimum
 DAMPING = 1e-6  # the first extra curvature, in units of 1/x, which is the most that E has
 OVERSHOOT = 0.8  # the slope at the end of a step, as a share of the fall at its start
+ROUGH_RESIDUAL = 0.5  # the share of the gradient that a step towards a rough minimum may leave
 SHORT_STEP = 0.01  # a step that is cut to this share has met much more curvature than it assumed
 
 
@@ -87,7 +88,7 @@ class Lagrangian:
         self.sizes = sizes = [len(term.rows.offsets) for term in terms]
         self.spans = [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]))]  # of each term
         self.offset = float(typical_size(self.rows.offsets))
-        self.hessian = Hessian(self.rows, ridge)
+        self.hessian = Hessian(self.rows, ridge, ROUGH_RESIDUAL if self.is_rough else ROUGHEST)
         self.multipliers = np.zeros(sum(sizes))
         self.known = self.multipliers.copy(), np.zeros(len(ridge))  # forces, and their `_pulls`
         # Under the ridge alone, a unit force would move its row by this much.

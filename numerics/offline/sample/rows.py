@@ -33,7 +33,7 @@ CLEAR_RANK = 1e-10  # relative; an eigenvalue of a Gram matrix above this is no 
 
 def times(matrix: Floats, vector: Floats) -> Floats:
     """Their product, formed in the precision of the matrix."""
-    if not vector.any():
+    if not np.count_nonzero(vector):
         return np.zeros(len(matrix))
     return (matrix @ vector.astype(matrix.dtype, copy=False)).astype(float, copy=False)
 
