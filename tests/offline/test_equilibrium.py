@@ -308,6 +308,11 @@ def test_a_huge_alpha_gives_the_right_norm_or_an_error(V, limit, options):
     assert found == pytest.approx([limit] * len(found), rel=1e-5)
 
 
+def test_a_convex_loss_with_a_ridge_is_never_said_to_have_no_minimum():
+    with pytest.raises(ConvergenceError, match="smaller α"):
+        equilibrium(catalog.exponential(), 1e20, ridge=1e-8)
+
+
 def test_a_root_among_averages_that_do_not_converge_is_soon_given_up(monkeypatch):
     # Far to the right, this slope is a difference of two numbers near 1, which x magnifies.
     V, means, calls = Potential(lam * (sp.atan(lam) - sp.pi / 2)), Averager.means, []

@@ -191,7 +191,7 @@ class Stepper:
         """Yield the weights at the recorded times, as the rows of several blocks."""
         (size, dim), done, last = self.data.X.shape, 0, start
         w, rows = np.append(start, np.zeros(-dim % steps.LANES)), 1 + MOST_FIELDS // max(size, dim)
-        state = steps.State(w, *np.zeros((3, dim)), np.arange(size))
+        state = steps.State(w, np.zeros(dim), np.zeros(dim), np.zeros(dim), np.arange(size))
         for first in range(0, len(self.marks), rows := min(rows, MOST_ROWS)):
             marks, durations = self.marks[first : first + rows], self.durations[first:]
             block = last[None].repeat(len(marks), axis=0)
