@@ -62,8 +62,6 @@ LARGEST_EXPONENT = 1e7
 """Beyond this β|E|, as in a heavy tail, the weight has too few digits, so λ is put at its mean."""
 EXPONENT_ERROR = 1e-14
 """The relative error of E."""
-PULLED = 1e-5
-"""If learning shrinks the gaps between examples to this share, rounding nears the tolerance."""
 FIELD_BLUR = 1e-6
 """The angle of the student whose field stands for y. The error is its square."""
 LEAST_ANGLE = 1e-12
@@ -193,10 +191,11 @@ class _Learning:
         found = after(means, labels, fields)
         # At a large x, examples end near the minimum of V, and keep the far larger rounding of t.
         # A nudge back towards t measures that, and leaves each on its own side of a kink there.
-        is_pulled = (ratio > 0) & (ratio < PULLED)
-        nudges = is_pulled * np.sign(slope) * ROUNDING * (abs(t) + abs(means))
+        nudges = (ratio > 0) * np.sign(slope) * ROUNDING * (abs(t) + abs(means))
         nudged = after(means + nudges, labels, fields)
-        noise = np.nan_to_num(nudged - found, posinf=0, neginf=0)
+        # Only the rounding of the values at t is excused. More than that marks a pole.
+        noise = np.minimum(abs(nudged - found), 10 * ROUNDING * abs(after(t, labels, fields)))
+        noise = np.nan_to_num(noise, posinf=0)
         return np.concatenate([nudged[:1], found[1:], noise[1:]])
 
     def _thermal(

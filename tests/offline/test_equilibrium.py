@@ -95,9 +95,10 @@ def test_a_training_loss_below_rounding_is_that_small():
     assert 0 <= weaker.training_energy < weak.training_energy < 1e-15
 
 
-def test_rounding_does_not_excuse_an_infinite_training_mean():
-    with pytest.raises(ConvergenceError, match="may be infinite"):
-        equilibrium(catalog.logistic(), 2).training_mean(1 / (lam - 1) ** 2)
+@pytest.mark.parametrize(("ridge", "square"), [(1, 2), (1e-12, 600)])
+def test_rounding_does_not_excuse_an_infinite_training_mean(ridge, square):
+    with pytest.raises((ConvergenceError, NoSolutionError), match="finite"):
+        equilibrium(catalog.logistic(), 2, ridge=ridge).training_mean(1 / (lam**2 - square) ** 2)
 
 
 def test_hebb():
