@@ -182,9 +182,9 @@ class Potential(PiecewiseSmooth, Displayed):
 
     @cached_property
     def is_piecewise_quadratic(self) -> bool:
-        """Whether it is convex, and of at most second degree between its breakpoints and walls."""
+        """Whether it is of at most second degree between its breakpoints and walls."""
         pieces = (piece for V in self.for_labels() for piece in V.pieces)
-        return all(piece.is_wall or piece.is_quadratic for piece in pieces) and self.is_convex
+        return all(piece.is_wall or piece.is_quadratic for piece in pieces)
 
     @cached_property
     def has_wall(self) -> bool:

@@ -202,7 +202,7 @@ class Averager:
             raise InputError(f"x must be finite and positive, not {x}.")
         kinks, rounding, is_quadratic = self.breakpoints[None], 0.0, False
         if self.shape:
-            rounding, is_quadratic = self.shape.rounding, self.shape.V.is_piecewise_quadratic
+            rounding, is_quadratic = self.shape.rounding, self.shape.is_quadratic
             kinks = self.shape.kinks(branches.labels if in_h else 0.0, x * self.has_curvature)
         options = self.has_curvature, self.has_energy, in_h, math.sqrt(x / self.beta)
         return Loss(self.kernel, float(x), kinks, *options, rounding, is_quadratic)

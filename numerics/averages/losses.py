@@ -64,6 +64,11 @@ class Shape:
         return rounding_near_zero(self.V.value) if self._has_residuals else 0.0
 
     @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether V is a parabola between its kinks, and convex, so that F has no jump either."""
+        return self.V.is_piecewise_quadratic and self.V.is_convex
+
+    @cached_property
     def _may_jump_at_zero(self) -> bool:
         """An even V that is not convex has two minima there, between which F jumps."""
         return self.V.in_lam.xreplace({lam: -lam}) == self.V.in_lam and not self.V.is_convex

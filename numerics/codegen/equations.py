@@ -17,7 +17,14 @@ from scipy.special import ndtr
 from numerics.backends.scalar import Source, in_any_order, with_arguments
 from theory.macroscopic.sides import Computation, dot
 
-ARRAY_FUNCTIONS = {"Phi": ndtr, "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "atan2": np.arctan2}
+ARRAY_FUNCTIONS = {
+    "Phi": ndtr,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "atan2": np.arctan2,
+    "dot": np.dot,
+}
 
 
 def as_function(
@@ -27,7 +34,7 @@ def as_function(
 
     Arguments go by position, or by the names of their symbols.
     """
-    modules = [ARRAY_FUNCTIONS, {"dot": np.dot}, "math"] if arrays else "math"
+    modules = [ARRAY_FUNCTIONS, "math"] if arrays else "math"
     return sp.lambdify(arguments, outputs, modules, cse=True, docstring_limit=0)
 
 

@@ -133,8 +133,8 @@ class _Penalty(NamedTuple):
     def at(self, x: Floats) -> Loss:
         """The same at one x′ for each branch."""
         blur = math.sqrt(x.min() / self.beta)
-        loss = Loss(self.kernel, x, self.kinks(x), self.has_curvature, blur=blur, needs_ratio=True)
-        return loss._replace(is_quadratic=self.is_quadratic)
+        given = self.kernel, x, self.kinks(x), self.has_curvature
+        return Loss(*given, blur=blur, is_quadratic=self.is_quadratic, needs_ratio=True)
 
 
 class _End(NamedTuple):
@@ -242,7 +242,7 @@ def _compiled(penalty: EffectivePotential) -> tuple[_Penalty, Floats]:
     beside = np.ravel(points[:, None] + np.outer(BESIDE * (1 + abs(points)), [-1, 1]))
     slopes = values_of(U.slope, beside)
     finite = np.isfinite(slopes)
-    is_quadratic = penalty.beta is sp.oo and U.is_piecewise_quadratic
+    is_quadratic = penalty.beta is sp.oo and U.is_piecewise_quadratic and U.is_convex
     kinks = np.repeat(points, 2)[finite], slopes[finite]
     compiled = _Penalty(bind(penalty), *kinks, is_quadratic, float(penalty.beta))
     return compiled, np.array(corners_of(U) if penalty.beta is sp.oo else [])

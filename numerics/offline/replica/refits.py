@@ -235,18 +235,18 @@ def refitted_fields(model: Model, train: np.ndarray) -> Floats:
     diagonal, and starts from zero, so that it knows nothing of the held-out labels.
     """
     teacher, ridge = cast(DataTeacher, model.teacher), model.prior.ridge
-    dim, labels = teacher.X.shape[1], teacher.labels[train]
+    dim = teacher.X.shape[1]
     if train.size * dim >= LARGE and ridge not in (0, VANISHING) and not model.potential.has_wall:
         signs, rows = _signed_rows(teacher, model.potential, model.intercept)
-        matrix, ones = (chosen := rows.select(train)).matrix, np.ones(train.size)
-        ridges = np.append(np.full(matrix.shape[1] - 1, ridge), 0.0 if model.intercept else ridge)
-        loss = Cost(model.loss, chosen, ones)
+        axes = rows.matrix.shape[1] - 1
+        ridges = np.append(np.full(axes, ridge), 0.0 if model.intercept else ridge)
+        loss = Cost(model.loss, rows.select(train), np.ones(train.size))
         with suppress(ConvergenceError):  # Single precision was too little.
             found = Lagrangian([loss], ridges, accuracy=ROUGH_ERROR).solve(np.zeros(ridges.size))
             if model.intercept and not loss.is_smooth:
                 found.weights[-1] = central_intercept(loss, found)
             return signs * times(rows.matrix, found.weights)
-    best = minimum_of(model, teacher.X[train], labels)
+    best = minimum_of(model, teacher.X[train], teacher.labels[train])
     return teacher.X @ best.weights / math.sqrt(dim) + best.intercept
 
 

@@ -70,7 +70,9 @@ class Solver(FixedPoint):
         if near and (found := self._settled(alpha, near, FEW_STEPS)).is_root:
             return found
         found = self._settled(alpha, self.start(alpha))
-        return found if found.is_root else self._on_kink(alpha) or self._continued(alpha, found)
+        return (
+            found if found.is_root else self._root_on_kink(alpha) or self._continued(alpha, found)
+        )
 
     def start(self, alpha: float, student: Student | None = None) -> Outcome:
         """That student, or the guess. On a sphere V may fall, and then x must be small enough."""
@@ -97,7 +99,7 @@ class Solver(FixedPoint):
         student = self.student_at(found.point)
         if not found.is_root and self._has_vanished(student) and change(found.point):
             # Weights can shrink faster than the intercept reaches a kink, where it is to rest.
-            if on_kink := self._on_kink(alpha):
+            if on_kink := self._root_on_kink(alpha):
                 return on_kink
             start = Outcome(self.point_of(self._balanced(student)))
             found = find_root(change, start, self.tolerance)
@@ -311,7 +313,7 @@ class Solver(FixedPoint):
                 return student._replace(intercept=root)
         return student
 
-    def _on_kink(self, alpha: float) -> Outcome | None:
+    def _root_on_kink(self, alpha: float) -> Outcome | None:
         """The root with no weights and the intercept on a kink of V, if there is one.
 
         The weights are taken as large as still counts as none, lest the intercept's rounding hide
